@@ -1,0 +1,1 @@
+"""RabbitMQ, through its management API and AMQP."""

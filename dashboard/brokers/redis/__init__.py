@@ -1,0 +1,1 @@
+"""Redis and Valkey: streams, lists, schedules and channels."""

@@ -1,0 +1,1 @@
+"""Throwaway brokers with live traffic."""

@@ -1,0 +1,1 @@
+"""Frozen structs shared by every package. Times are seconds since the epoch, on our clock."""

@@ -1,0 +1,89 @@
+"""Messages: raw as a broker holds them, and shown as a person may see them."""
+
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+MessageState = Literal["waiting", "pending"]
+PAGE_BYTES = 32_000_000  # a page ends once it holds this much
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """Where a dead letter came from, and why."""
+
+    queue: str | None = None
+    reason: str | None = None
+    exception: str | None = None
+
+
+class Message(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Unmasked. Round-trips through MessagePack, and holds all that is needed to publish it."""
+
+    id: str = ""
+    body: bytes = b""
+    fields: tuple[tuple[bytes, bytes], ...] = ()  # a stream entry, in place of a body
+    headers: dict[str, Any] = {}  # JSON values only
+    properties: dict[str, Any] = {}  # JSON values only, by their AMQP names
+    wire: bytes = b""  # headers and properties as received; when set, this is what is sent
+    exchange: str = ""
+    routing_key: str = ""
+    gone: bool = False  # a pending entry whose body was deleted
+    at: float | None = None  # when it was added; in a schedule, when it is due
+    group: str | None = None
+    consumer: str | None = None
+    deliveries: int | None = None
+    idle_ms: int | None = None
+    origin: Origin | None = None
+    task: str | None = None  # a job framework's name for the work
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + sum(len(name) + len(value) for name, value in self.fields)
+
+
+class Shown(Struct, frozen=True, kw_only=True):
+    """Decoded, masked and bounded in size."""
+
+    id: str
+    text: str
+    size: int
+    format: str = "text"  # json, msgpack, gzip+json, celery, fields, text, hex, …
+    note: str | None = None  # why it is cut or withheld
+    masked: bool = False
+    editable: bool = False
+    headers: dict[str, Any] = {}
+    properties: dict[str, Any] = {}
+    routing_key: str = ""
+    at: float | None = None
+    consumer: str | None = None
+    deliveries: int | None = None
+    idle_ms: int | None = None
+    origin: Origin | None = None
+    task: str | None = None
+
+
+class Matcher(Protocol):
+    def matches(self, message: Message) -> bool:
+        """Called once for each whole message that a search passes, in order."""
+
+    def might_match(self, raw: bytes) -> bool:
+        """False only if no body or field that lies within `raw` can match: a cheap first sieve."""
+
+
+class Query(Struct, frozen=True, kw_only=True):
+    state: MessageState = "waiting"
+    group: str | None = None
+    consumer: str | None = None
+    matcher: Matcher | None = None
+    ids: tuple[str, ...] | None = None  # only these
+    start: str | None = None  # an id, or milliseconds since the epoch
+    limit: int = 50  # a page of large messages may hold fewer
+    cursor: str | None = None
+
+
+class Page(Struct, frozen=True, kw_only=True):
+    messages: list[Message]
+    scanned: int  # by this call
+    next: str | None
+    total: int | None = None  # how many a whole pass would scan
+    notes: tuple[str, ...] = ()

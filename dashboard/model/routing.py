@@ -1,0 +1,41 @@
+"""How a broker treats a queue's messages, and where it sends them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
+    """A queue's arguments merged with its policy. Here `None` is "not set"."""
+
+    type: str  # classic, quorum, stream
+    ttl_ms: int | None = None
+    expires_ms: int | None = None
+    auto_delete: bool = False
+    exclusive: bool = False
+    single_active_consumer: bool = False
+    max_priority: int | None = None
+    max_length: int | None = None
+    max_bytes: int | None = None
+    overflow: str = "drop-head"
+    delivery_limit: int | None = None
+    dead_letter_exchange: str | None = None
+    dead_letter_key: str | None = None
+    dead_letter_queues: tuple[str, ...] = ()  # ids of the queues that its dead letters can reach
+    dead_end: str | None = None  # why they certainly reach none, as a clause
+
+
+class Stop(Struct, frozen=True, kw_only=True, gc=False):
+    id: str  # for a queue, its id
+    name: str
+    kind: Literal["queue", "exchange", "nowhere"]
+    detail: str = ""  # an exchange's type; why a path leads nowhere
+
+
+class Route(Struct, frozen=True, kw_only=True, gc=False):
+    scope: str
+    source: Stop
+    target: Stop
+    via: Literal["binding", "alternate", "dead-letter", "failure"]
+    key: str = ""
+    ttl_ms: int | None = None

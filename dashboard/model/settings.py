@@ -1,0 +1,74 @@
+"""Settings, after flags, environment and file are merged."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+from dashboard.model.alerts import AlertSettings
+from dashboard.model.queue import Kind, Role, Side
+
+Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
+UserRole = Literal["viewer", "reader", "operator"]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class BrokerSettings(Section, kw_only=True, frozen=True):
+    url: str
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    read_only: bool = False
+
+    def watches(self, name: str) -> bool:
+        included = not self.include or any(fnmatchcase(name, each) for each in self.include)
+        return included and not any(fnmatchcase(name, each) for each in self.exclude)
+
+
+class QueueRule(Section, kw_only=True, frozen=True):
+    match: str
+    broker: str | None = None
+    scope: str | None = None
+    kind: Kind | None = None  # of the queue that it declares; a list unless the key says otherwise
+    role: Role | None = None
+    push: Side | None = None
+    failure_list: str | None = None
+    mask: tuple[str, ...] = ()
+    stale_after: Seconds | None = None
+    poison_deliveries: Annotated[int, Meta(ge=2)] | None = None
+    near_limit: Annotated[float, Meta(gt=0, le=1)] | None = None
+    min_backlog: Annotated[int, Meta(ge=1)] | None = None
+
+    @property
+    def declares(self) -> bool:
+        return not any(wildcard in self.match for wildcard in "*?[")
+
+
+class Settings(Section, kw_only=True, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 8080
+    data_dir: str = ""
+    interval: Seconds = 2
+    stale_after: Seconds = 120
+    read_only: bool = False
+    public_url: str | None = None
+    trash_mb: Annotated[float, Meta(ge=0)] = 1024
+    mask: tuple[str, ...] = ()
+    brokers: dict[str, BrokerSettings] = {}
+    queues: tuple[QueueRule, ...] = ()
+    alerts: AlertSettings = AlertSettings()
+
+    def rule_for(self, broker: str, scope: str, name: str) -> QueueRule:
+        """Every rule that matches, merged: a later one wins, and masks add up."""
+        merged = QueueRule(match="*", mask=self.mask, stale_after=self.stale_after)
+        for rule in self.queues:
+            applies = rule.broker in (None, broker) and rule.scope in (None, scope)
+            if applies and (name == rule.match or fnmatchcase(name, rule.match)):
+                given = {k: v for k, v in structs.asdict(rule).items() if v is not None}
+                merged = structs.replace(merged, **given | {"mask": merged.mask + rule.mask})
+        return merged
+
+    def is_read_only(self, broker: str) -> bool:
+        return self.read_only or self.brokers[broker].read_only

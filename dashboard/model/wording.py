@@ -1,0 +1,29 @@
+"""Figures as they appear in sentences and tables."""
+
+_TIME_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """`1 message`, `1,204 messages`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    """The largest unit that there are at least two of: `90 s`, `14 min`, `3 d`."""
+    for unit, length in _TIME_UNITS:
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)} {unit}"
+    return f"{seconds:.2g} s" if 0 < seconds < 1 else f"{max(0, int(seconds))} s"
+
+
+def per_second(rate: float) -> str:
+    """`0`, `0.4`, `38`, `1,200`, without the unit."""
+    return f"{rate:,.0f}" if abs(rate) >= 9.95 else f"{round(rate, 1) + 0.0:g}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if size < 999.5:
+            return f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} GB"

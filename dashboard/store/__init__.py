@@ -1,0 +1,1 @@
+"""All that Queuedeck stores, in SQLite."""

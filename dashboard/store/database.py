@@ -1,0 +1,65 @@
+"""The connection and its migrations."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dashboard.model.errors import StartupError
+
+FILE_NAME = "queuedeck.sqlite3"
+# One folder of scripts for each schema version. A released folder never changes.
+_MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*"))
+SCHEMA_VERSION = len(_MIGRATIONS)
+
+
+class Database:
+    """One connection that threads take in turn. With no folder, nothing is written to disk."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._lock = threading.Lock()
+        try:
+            self._connection = _connect(folder)
+        except (OSError, sqlite3.Error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise StartupError(f"Cannot use the data folder {folder}: {reason}.") from None
+
+    @contextmanager
+    def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        """Every commit survives a killed process; a durable one also survives a power cut."""
+        with self._lock:
+            self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._connection:
+                yield self._connection
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+
+def _connect(folder: Path | None) -> sqlite3.Connection:
+    if folder:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The trash holds payloads. SQLite gives its side files the mode of this one.
+        (folder / FILE_NAME).touch(mode=0o600)
+    connection = sqlite3.connect(
+        folder / FILE_NAME if folder else ":memory:", check_same_thread=False
+    )
+    try:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.execute("PRAGMA journal_mode = WAL")
+        _migrate(connection)
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    (found,) = connection.execute("PRAGMA user_version").fetchone()
+    if found > SCHEMA_VERSION:
+        raise sqlite3.DatabaseError(f"a newer Queuedeck wrote it (schema version {found})")
+    for version, folder in enumerate(_MIGRATIONS[found:], found + 1):
+        scripts = "\n".join(script.read_text() for script in sorted(folder.glob("*.sql")))
+        connection.executescript(f"BEGIN; {scripts}; PRAGMA user_version = {version}; COMMIT;")

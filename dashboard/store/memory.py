@@ -1,0 +1,26 @@
+"""Small facts that outlive a restart, such as the lists seen on a broker."""
+
+from dashboard.store.database import Database
+
+
+class StoredMemory:
+    def __init__(self, database: Database, owner: str) -> None:
+        self._database = database
+        self._owner = owner
+
+    def load(self, topic: str) -> dict[str, str]:
+        with self._database.transaction() as sql:
+            query = "SELECT key, value FROM memory WHERE owner = ? AND topic = ?"
+            return dict(sql.execute(query, (self._owner, topic)))
+
+    def save(self, topic: str, changes: dict[str, str | None]) -> None:
+        rows = [(self._owner, topic, key, value) for key, value in changes.items()]
+        with self._database.transaction() as sql:
+            sql.executemany(
+                "DELETE FROM memory WHERE owner = ? AND topic = ? AND key = ?",
+                [row[:3] for row in rows if row[3] is None],
+            )
+            sql.executemany(
+                "REPLACE INTO memory VALUES (?, ?, ?, ?)",
+                [row for row in rows if row[3] is not None],
+            )

@@ -1,0 +1,68 @@
+import uuid
+from urllib.parse import quote
+
+import pika
+import urllib3
+
+
+def hang_up(connection):
+    connection.abort()
+    connection._connection.ioloop.close()  # pika leaves its wake-up sockets to the collector
+
+
+class Vhost:
+    """A virtual host of one test's own, with a channel to it."""
+
+    def __init__(self, server, name=None):
+        self.server = server
+        self.name = name or f"test-{uuid.uuid4().hex[:8]}"
+        self.path = quote(self.name, safe="")
+        self.amqp_url = f"{server.amqp_url}/{self.path}"
+        self.url = f"{self.amqp_url}?management={server.management_url}"
+        self._connections = []
+        self.api("PUT", f"vhosts/{self.path}")
+        self.allow("guest")
+        self.channel = self.connect().channel()
+
+    def api(self, method, path, body=None):
+        headers = urllib3.make_headers(basic_auth="guest:guest")
+        with urllib3.PoolManager(headers=headers, timeout=60) as http:
+            url = f"{self.server.management_url}/api/{path}"
+            response = http.request(method, url, json=body or ({} if method == "PUT" else None))
+        assert response.status < 300, response.data
+        return response.json() if response.data else None
+
+    def allow(self, user, configure=".*", write=".*", read=".*"):
+        rights = {"configure": configure, "write": write, "read": read}
+        self.api("PUT", f"permissions/{self.path}/{user}", rights)
+
+    def connect(self):
+        self._connections.append(pika.Connection(pika.URLParameters(self.amqp_url)))
+        return self._connections[-1]
+
+    def declare(self, queue, arguments=None, **options):
+        self.channel.queue_declare(queue, **{"durable": True, **options}, arguments=arguments)
+
+    def publish(self, queue, *bodies, exchange="", **properties):
+        """Not confirmed: wait for `depth` before relying on the messages being there."""
+        sent = pika.BasicProperties(**{"delivery_mode": 2, **properties})
+        for body in bodies:
+            self.channel.basic_publish(exchange, queue, body, sent)
+
+    def depth(self, queue):
+        return self.channel.queue_declare(queue, passive=True).method.message_count
+
+    def drain(self, queue):
+        """Take every message, as (method, properties, body)."""
+        taken = []
+        while (got := self.channel.basic_get(queue, auto_ack=True))[0]:
+            taken.append(got)
+        return taken
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for connection in self._connections:
+            hang_up(connection)
+        self.api("DELETE", f"vhosts/{self.path}")
