@@ -1,0 +1,1 @@
+"""Decoding, masking and matching: pure functions of bytes. Nothing is ever unpickled."""

@@ -1,0 +1,94 @@
+"""Messages as JSON Lines."""
+
+from typing import Any
+
+import msgspec
+
+from dashboard.messages.mask import MASK, Masks
+from dashboard.messages.view import View, as_text
+from dashboard.model.errors import BadRequest
+from dashboard.model.message import Message
+
+MAX_LINES = 200_000
+
+
+class Binary(msgspec.Struct, forbid_unknown_fields=True):
+    base64: bytes
+
+
+Data = str | Binary
+
+
+class Line(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    id: str = ""
+    masked: bool = False
+    body: Data | None = None
+    fields: list[tuple[Data, Data]] | dict[str, Data] | None = None
+    routing_key: str = ""
+    headers: dict[str, Any] = {}
+    properties: dict[str, Any] = {}
+    wire: bytes = b""
+
+
+_line_decoder = msgspec.json.Decoder(Line)
+
+
+def to_line(message: Message, masks: Masks | None) -> bytes:
+    """Without masks the line holds the exact bytes. With them it is for reading only."""
+    line = Line(id=message.id, routing_key=message.routing_key)
+    if masks:
+        view = View(message, masks)
+        line.masked, line.body = True, as_text(view.value)
+        line.headers, line.properties = view.headers, view.properties
+    else:
+        line.headers, line.properties, line.wire = message.headers, message.properties, message.wire
+        if message.fields:
+            line.fields = [(_data(name), _data(value)) for name, value in message.fields]
+        else:
+            line.body = _data(message.body)
+    return msgspec.json.encode(line) + b"\n"
+
+
+def from_lines(text: str) -> list[Message]:
+    """All of the messages, or an error that names the first bad line."""
+    if text.count("\n") > 2 * MAX_LINES:
+        raise BadRequest("too-many-lines", f"A file may hold {MAX_LINES:,} messages at most.")
+    messages = []
+    for number, each in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
+        if each.strip():
+            try:
+                messages.append(_to_message(_line_decoder.decode(each)))
+            except (ValueError, RecursionError) as error:
+                detail = f"Line {number}: {str(error).rstrip('.')}. Nothing was published."
+                raise BadRequest("bad-line", detail) from None
+    if not 0 < len(messages) <= MAX_LINES:
+        raise BadRequest("bad-line-count", f"A file must hold 1 to {MAX_LINES:,} messages.")
+    return messages
+
+
+def _to_message(line: Line) -> Message:
+    if line.masked or MASK in as_text(line):
+        raise ValueError("it is from a masked export, which does not hold the original bytes")
+    if (line.body is None) == (not line.fields):
+        raise ValueError("it needs either `body` or `fields`")
+    pairs = line.fields.items() if isinstance(line.fields, dict) else line.fields or ()
+    return Message(
+        body=_bytes(line.body or ""),
+        fields=tuple((_bytes(name), _bytes(value)) for name, value in pairs),
+        routing_key=line.routing_key,
+        headers=line.headers,
+        properties=line.properties,
+        wire=line.wire,
+    )
+
+
+def _data(raw: bytes) -> Data:
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError:
+        return Binary(raw)
+    return Binary(raw) if MASK in text else text
+
+
+def _bytes(data: Data) -> bytes:
+    return data.encode() if isinstance(data, str) else data.base64

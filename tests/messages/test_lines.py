@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dashboard.messages.lines import from_lines, to_line
+from dashboard.messages.mask import Masks
+from dashboard.model.errors import BadRequest
+from dashboard.model.message import Message
+
+data = st.binary() | st.text().map(str.encode)
+
+
+@given(
+    st.builds(Message, body=data, wire=st.binary())
+    | st.builds(Message, fields=st.lists(st.tuples(data, data), min_size=1).map(tuple))
+)
+def test_an_unmasked_export_round_trips(message):
+    assert from_lines(to_line(message, None).decode()) == [message]
+
+
+def test_a_masked_export_hides_secrets_and_cannot_be_imported():
+    line = to_line(Message(body=b'{"token":"real"}', wire=b"real"), Masks())
+    assert b"real" not in line
+    assert b"wire" not in line
+    with pytest.raises(BadRequest, match="Line 1: it is from a masked export"):
+        from_lines(line.decode())
+
+
+def test_a_file_reads_the_same_as_windows_saves_it():
+    clean = '{"body":"a"}\n{"body":"b"}\n'
+    assert from_lines('\ufeff{"body":"a"}\r\n\r\n  \r\n{"body":"b"}') == from_lines(clean)
+
+
+@pytest.mark.parametrize("bad", ["{", '{"bdoy":"a"}', "{}", '{"body":1}', "[" * 5000])
+def test_a_bad_line_is_named_by_number(bad):
+    with pytest.raises(BadRequest, match=r"^Line 3: "):
+        from_lines(f'{{"body":"a"}}\n\n{bad}\n')

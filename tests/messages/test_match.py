@@ -1,0 +1,81 @@
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dashboard.messages.mask import MASK, Masks
+from dashboard.messages.match import Search, Tally, format_search, parse_search
+from dashboard.model.message import Message, Origin
+from tests.support.strategies import json_objects, words
+
+MASKS = Masks(["Mobile"])
+ORDER = (
+    rb'{"order":{"id":4711,"tags":["a","b"]},"Mobile":"13800","Goods":"\u62b1\u6795","a.b":true}'
+)
+
+
+def finds(typed, message):
+    return Search(*parse_search(typed), MASKS).matches(message)
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        ("抱枕", True),
+        ("GOODS", True),
+        ('"id": 4711', True),
+        ('"id":4711', True),
+        ("order.id=4711", True),
+        ("order.id=471", False),
+        ("id=4711", False),
+        ("order.tags=b", True),
+        ("order.tags.0=b", False),
+        ("a.b=true order.id=4711 抱枕", True),
+        ("order.id=4711 pillow", False),
+        ('retry=""', True),
+        ("13800", False),
+        ("Mobile=13800", False),
+        (f"Mobile={MASK}", False),
+    ],
+)
+@pytest.mark.parametrize(
+    "message",
+    [Message(body=ORDER), Message(body=gzip.compress(ORDER)), Message(fields=((b"data", ORDER),))],
+    ids=["plain", "gzip", "stream"],
+)
+def test_search(typed, found, message):
+    assert finds(typed, message) is found
+
+
+def test_headers_and_origin_are_searched():
+    message = Message(headers={"trace": "Abc"}, origin=Origin("work", "rejected"))
+    assert finds("abc", message)
+    assert finds("trace=Abc @origin=work", message)
+    assert not finds("@reason=expired", message)
+
+
+def test_quotes_make_an_equals_sign_plain_text():
+    assert parse_search('"a=b"') == ("a=b", {})
+    assert parse_search("YWJj==") == ("YWJj==", {})
+
+
+@given(st.dictionaries(st.from_regex(r"@?[a-z][a-z.]{0,5}", fullmatch=True), st.text()))
+def test_formatted_fields_parse_back(where):
+    assert parse_search(format_search(where)) == (None, where)
+
+
+@given(json_objects, words.filter(str.strip), st.booleans())
+def test_any_text_value_is_found_however_it_was_escaped(rest, wanted, escaped):
+    body = json.dumps(rest | {"key": wanted}, ensure_ascii=escaped).encode()
+    for search in (Search(wanted.upper(), {}, MASKS), Search(None, {"key": wanted}, MASKS)):
+        assert search.might_match(b"before" + body + b"after")
+        assert search.matches(Message(body=body))
+
+
+def test_a_tally_counts_by_field_and_keeps_nothing():
+    tally = Tally(["retry"], None, MASKS)
+    bodies = [b'{"retry":3}', b'{"retry":3}', b'{"retry":1}', b"text"]
+    assert not any(tally.matches(Message(body=body)) for body in bodies)
+    assert tally.counts == {("3",): 2, ("1",): 1, ("",): 1}
