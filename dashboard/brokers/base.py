@@ -10,6 +10,12 @@ from dashboard.model.orders import Address, Kept, Order, Risk
 from dashboard.model.queue import Queue, Reading
 
 SAMPLE_SIZE = 5
+MAX_QUEUES = 20_000
+TOO_MANY_QUEUES = (
+    f"There are more than {MAX_QUEUES:,} queues, and the rest are not watched. "
+    "Choose some with this broker's `include` or `exclude` patterns."
+)
+BROWSE_SECONDS = 0.7
 
 
 class Memory(Protocol):

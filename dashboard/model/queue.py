@@ -63,7 +63,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     most_deliveries: int | None = None  # highest delivery count among pending entries
     most_delivered_id: str | None = None
     lost_unread: int = 0  # proved to be removed before the group read them, since we first looked
-    lost_pending: int = 0  # pending now, with the body gone
+    lost_pending: int = 0  # removed while they were pending, likewise
 
 
 class Schedule(Struct, frozen=True, kw_only=True, gc=False):
@@ -108,6 +108,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     in_rate: float | None = None
     out_rate: float | None = None
     acked_at: float | None = None  # when we last saw evidence of any acknowledgement
+    held_since: float | None = None  # since when some message has always been in flight
 
     groups: tuple[Group, ...] = ()
     subscribers: tuple[Consumer, ...] = ()  # consumers that belong to no group

@@ -25,10 +25,10 @@ class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
     dead_end: str | None = None  # why they certainly reach none, as a clause
 
 
-class Stop(Struct, frozen=True, kw_only=True, gc=False):
+class Stop(Struct, frozen=True, gc=False):
     id: str  # for a queue, its id
     name: str
-    kind: Literal["queue", "exchange", "nowhere"]
+    kind: Literal["queue", "exchange", "nowhere"] = "queue"
     detail: str = ""  # an exchange's type; why a path leads nowhere
 
 

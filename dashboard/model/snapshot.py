@@ -54,6 +54,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     dismissible: bool = False
     silence: Silence | None = None
 
+    @property
+    def needs_attention(self) -> bool:
+        return self.severity != "info" and self.silence is None
+
 
 class Trend(Struct, frozen=True, kw_only=True, gc=False):
     in_rate: float | None = None
@@ -61,6 +65,7 @@ class Trend(Struct, frozen=True, kw_only=True, gc=False):
     net_rate: float | None = None  # change of the backlog, a second
     outlook: Literal["unknown", "empty", "clearing", "not-draining"] = "unknown"
     clears_in: float | None = None
+    steady: bool = False  # the backlog has been growing all along, not in one burst
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -77,6 +82,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     routes: tuple[Route, ...] = ()
     trends: dict[str, Trend] = {}  # by queue id
     findings: tuple[Finding, ...] = ()  # the broker's and its queues', worst first
+    findings_by_queue: dict[str, tuple[Finding, ...]] = {}
+    undecided: frozenset[str] = frozenset()  # ids of findings that were open before a restart
 
 
 class Series(Struct, frozen=True, kw_only=True):

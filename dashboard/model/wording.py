@@ -27,3 +27,10 @@ def byte_size(size: float) -> str:
             return f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:,.1f} GB"
+
+
+def listed(names: list[str], most: int = 4) -> str:
+    """`a`, `a and b`, `a, b, c and 7 more`."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

@@ -1,0 +1,191 @@
+"""The Broker protocol for Redis: routes each request to the code for that kind of queue."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import Control, Memory, Operation, Step
+from dashboard.brokers.redis.change import elements, entries, groups, publish
+from dashboard.brokers.redis.change.keeping import prepare_restore
+from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget, refuse_if_owned
+from dashboard.brokers.redis.deployment import Deployment, Keyspace
+from dashboard.brokers.redis.endpoint import parse_endpoint
+from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.read.lists import ListReader, browse_schedule
+from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.brokers.redis.read.tail import Tails
+from dashboard.brokers.redis.watch.discovery import Found, identify
+from dashboard.brokers.redis.watch.rounds import hold
+from dashboard.brokers.redis.watch.watcher import Watcher
+from dashboard.brokers.selection import Overlap
+from dashboard.model import orders
+from dashboard.model.errors import BadRequest, Refused
+from dashboard.model.message import Page, Query
+from dashboard.model.names import to_bytes
+from dashboard.model.orders import Address
+from dashboard.model.queue import Queue, Reading, Side
+from dashboard.model.settings import Settings
+
+
+class RedisBroker:
+    kind = "redis"
+
+    def __init__(self, name: str, settings: Settings, memory: Memory) -> None:
+        self.name = name
+        self._settings = settings
+        self._deployment = Deployment(parse_endpoint(settings.brokers[name].url, f"broker {name}"))
+        self._tails = Tails()
+        self._overlap = Overlap()
+        self._watcher = Watcher(name, self._deployment, settings, memory, self._tails.is_tailed)
+
+    def poll(self) -> Reading:
+        return self._watcher.poll()
+
+    def refresh(self, queue_id: str) -> None:
+        if queue := self._watcher.queues.get(queue_id):
+            catalog = self._watcher.catalogs[int(queue.scope)]
+            if watch := catalog.watches.get(to_bytes(queue.key or queue.name)):
+                watch.due = 0
+
+    def close(self) -> None:
+        self._tails.close()
+        self._deployment.close()
+
+    def browse(self, queue: Queue, query: Query) -> Page:
+        address = Address.of(queue)
+        keyspace, key = self._keyspace(address), to_bytes(address.name)
+        match queue.kind:
+            case "stream":
+                return self._stream(address).browse(queue, query)
+            case "list":
+                return self._list(address, queue.push).browse(queue, query)
+            case "schedule":
+                return browse_schedule(keyspace, key, queue, query)
+            case _:
+                return self._tails.browse(self._deployment.primaries(keyspace.db)[0], key, query)
+
+    def prepare(self, order: orders.Order) -> Operation:
+        operation = self._prepare(order)
+
+        def run(control: Control) -> Iterator[Step]:
+            for target in operation.targets:
+                self._announce(target, getattr(order, "push", None))
+            yield from operation.run(control)
+
+        return replace(operation, run=run)
+
+    def _prepare(self, order: orders.Order) -> Operation:
+        if isinstance(order, orders.Publish):
+            return self._publish(order)
+        if isinstance(order, orders.Restore):
+            return self._restore(order)
+        source = Address.of(order.source)
+        match order.source.kind, order:
+            case "stream", orders.Claim():
+                return entries.prepare_claim(order, self._stream(source), self._window(source))
+            case "stream", orders.Requeue():
+                to = self._destination(order)
+                target = StreamTarget(to, self._stream(to))
+                return entries.prepare_requeue(
+                    order, self._stream(source), target, self._window(source)
+                )
+            case "stream", orders.Discard():
+                return entries.prepare_discard(order, self._stream(source), self._window(source))
+            case "stream", orders.RemoveConsumers():
+                return groups.prepare_removal(order, self._stream(source))
+            case "stream", orders.MoveGroup():
+                return groups.prepare_move(order, self._stream(source))
+            case "list", orders.Requeue():
+                into = self._list_target(self._destination(order), order.push)
+                return elements.prepare_requeue(order, self._elements(order, into.push), into)
+            case "list", orders.Discard():
+                return elements.prepare_discard(order, self._elements(order, None))
+        raise Refused("not-possible", f"That cannot be done to a Redis {source.kind}.")
+
+    def _publish(self, order: orders.Publish) -> Operation:
+        to, keyspace = order.to, self._keyspace(order.to)
+        match to.kind:
+            case "stream":
+                refuse_if_owned(self._owner(to))
+                return publish.to_stream(order, StreamTarget(to, self._stream(to)))
+            case "list":
+                return publish.to_list(order, keyspace, self._list_target(to, order.push))
+            case "channel":
+                return publish.to_channel(order, keyspace, self._tails.is_tailed)
+        raise BadRequest("bad-kind", "On Redis, publish to a stream, a list or a channel.")
+
+    def _restore(self, order: orders.Restore) -> Operation:
+        keyspace = self._keyspace(order.to)
+        if order.to.kind == "stream":
+            stream = StreamTarget(order.to, self._stream(order.to))
+            if not any(message.group for message in order.sample):
+                stream.require_own_ids()
+            return prepare_restore(order, keyspace, "XADD", lambda _: stream.key)
+        into = self._list_target(order.to, order.push)
+        return prepare_restore(
+            order, keyspace, into.verb, lambda m: into.key_for(elements.part_of(m))
+        )
+
+    def _destination(self, order: orders.Requeue) -> Address:
+        source, to = order.source, order.to or Address.of(order.source)
+        if to == "origin":
+            fed_by = (q for q in self._watcher.queues.values() if q.failure_queue == source.id)
+            if (origin := next(fed_by, None)) is None or next(fed_by, None):
+                raise Refused("no-origin", f"{source.name} is not the failure list of one queue.")
+            to = Address.of(origin)
+        if (to.kind, to.scope) != (source.kind, source.scope):
+            raise Refused("bad-target", f"Choose another {source.kind} in the same database.")
+        refuse_if_owned(self._owner(to))
+        return to
+
+    def _keyspace(self, address: Address) -> Keyspace:
+        if address.kind == "channel":
+            return Keyspace(self._deployment, self._watcher.home)
+        watched = self._deployment.endpoint.db
+        if not (address.scope.isdecimal() and len(address.scope) < 6):
+            raise BadRequest("bad-scope", "On Redis, `scope` is a database number.")
+        if watched not in (None, int(address.scope)):
+            raise BadRequest("bad-scope", f"Broker {self.name} covers only database {watched}.")
+        return Keyspace(self._deployment, int(address.scope))
+
+    def _stream(self, address: Address) -> StreamReader:
+        return StreamReader(self._keyspace(address), address.name, self._watcher.clock_ahead)
+
+    def _list(self, address: Address, push: Side | None) -> ListReader:
+        jobs = self._owner(address)
+        lists = jobs.lists if jobs else (to_bytes(address.name),)
+        return ListReader(self._keyspace(address), lists, push, jobs)
+
+    def _elements(
+        self, order: orders.Requeue | orders.Discard, push: Side | None
+    ) -> elements.Elements:
+        """A list of unknown direction is taken to be like its target, which keeps the order."""
+        source = order.source
+        refuse_if_owned(self._owner(Address.of(source)))
+        reader = self._list(Address.of(source), source.push or push)
+        return elements.Elements(source, reader, order.selection, self._overlap)
+
+    def _list_target(self, address: Address, push: Side | None) -> ListTarget:
+        listed, jobs = self._watcher.queues.get(address.id), self._owner(address)
+        known = jobs.layout.push if jobs else listed.push if listed else None
+        return ListTarget(address, self._keyspace(address), jobs, push or known, bool(listed))
+
+    def _owner(self, address: Address) -> JobQueue | None:
+        keyspace, key = self._keyspace(address), to_bytes(address.name)
+        catalog = self._watcher.catalogs.get(keyspace.db)
+        if catalog and key in catalog.owners:
+            return catalog.owners[key]
+        found = hold(keyspace, identify(key, address.kind))
+        return found.jobs if found else None
+
+    def _window(self, address: Address) -> float:
+        return self._settings.window_for(self.name, address.scope, address.name)
+
+    def _announce(self, target: Address, push: Side | None) -> None:
+        """List a new target at once, even if a consumer empties it before any scan."""
+        key = to_bytes(target.name)
+        if target.kind == "channel":
+            self._watcher.channels.heard_of(key, time.time())
+        elif catalog := self._watcher.catalogs.get(int(target.scope)):
+            catalog.told.append((Found(key, "list" if target.kind == "list" else "stream"), push))

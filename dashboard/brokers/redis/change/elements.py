@@ -1,0 +1,215 @@
+"""Requeueing and discarding list elements."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from itertools import groupby, takewhile
+from typing import Any
+
+from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
+from dashboard.brokers.redis import scripts
+from dashboard.brokers.redis.change.keeping import kept_while
+from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
+from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, ListTarget
+from dashboard.brokers.redis.change.uptake import ElementUptake, Returns
+from dashboard.brokers.redis.node import checked
+from dashboard.brokers.redis.read.lists import ListReader, parse_element_id
+from dashboard.brokers.selection import Overlap, Spool, paced
+from dashboard.model.message import Message
+from dashboard.model.orders import Discard, Requeue, Selection
+from dashboard.model.queue import Queue
+from dashboard.model.wording import counted
+
+_SLACK = 10_000  # how far a busy producer may push an element along during one batch
+Handler = Callable[[Control, int, list[Message]], Outcomes]
+
+
+class Elements:
+    """The elements that a selection names, and the script that takes them out."""
+
+    def __init__(self, source: Queue, reader: ListReader, selection: Selection, overlap: Overlap):
+        self.reader = reader
+        self.spool = Spool()
+        self.sample: list[Message] = []
+        self.size_bytes = self._largest = 0
+        self._overlap, self._removed = overlap, overlap.follow(source.id)
+        self._tombstone = f"queuedeck:taken:{uuid.uuid4().hex}"
+        self._lengths = [reader.keyspace.read("LLEN", key) for key in reader.lists]
+        self._slid = [0] * len(reader.lists)
+        self._slack = [_SLACK] * len(reader.lists)
+        for chosen in _choose(reader, selection):
+            chosen = chosen[: selection.limit - self.spool.count] if selection.limit else chosen
+            self.spool.extend([(each.id, each.body) for each in chosen])
+            self.sample += chosen[: SAMPLE_SIZE - len(self.sample)]
+            sizes = [len(each.body) for each in chosen]
+            self.size_bytes, self._largest = (
+                self.size_bytes + sum(sizes),
+                max([self._largest, *sizes]),
+            )
+            if self.spool.count == selection.limit:
+                break
+        self.phrase = f"{counted(self.spool.count, 'message')} from {source.name}"
+
+    def run(self, control: Control, handle: Handler) -> Iterator[Step]:
+        """`handle` is given elements of one list, and may deal with only the first few."""
+        for part, key in enumerate(self.reader.lists):
+            self._slack[part] += max(
+                0, self.reader.keyspace.read("LLEN", key) - self._lengths[part]
+            )
+        for batch in paced(control, self.spool, self.spool.count, batch_size(self._largest)):
+            fresh = [
+                Message(id=id_, body=body)
+                for id_, body in batch
+                if not self._removed.accounts_for(id_[:20])
+            ]
+            if len(fresh) < len(batch):
+                yield Step(skipped=len(batch) - len(fresh))
+            for part, group in groupby(fresh, lambda message: int(message.id[21])):
+                left = list(group)
+                while left:
+                    outcomes = handle(control, part, left)
+                    done = [each.id[:20] for n, each in enumerate(left) if outcomes.is_done(n)]
+                    self._overlap.tell(self._removed, done)
+                    yield from outcomes.steps()
+                    left = left[len(outcomes.letters) :]
+
+    def take(
+        self,
+        part: int,
+        batch: list[Message],
+        target: ListTarget | None = None,
+        receipts: bytes | None = None,
+        bodies: list[bytes] | None = None,
+    ) -> Outcomes:
+        source = self.reader.lists[part]
+        into = target.key_for(part) if target else None
+        keys = [key for key in (source, into, receipts) if key is not None]
+        command: list[Any] = [
+            *("EVAL", scripts.TAKE_ELEMENTS, len(keys), *keys, self.reader.head),
+            *(target.verb if target else "", 2 if target else 0, len(keys) if receipts else 0),
+            *(self._slack[part], self._tombstone),
+        ]
+        for index, message in enumerate(batch):
+            place = int(message.id[23:]) + self._slid[part]
+            command += message.id, place, message.body, b"=" + bodies[index] if bodies else b""
+        keyspace = self.reader.keyspace
+        outcomes = Outcomes(*(keyspace.write if batch else keyspace.read)(*command))
+        self._slid[part] += outcomes.extra
+        return outcomes
+
+    def kept_and_taken(
+        self,
+        control: Control,
+        part: int,
+        batch: list[Message],
+        target: ListTarget | None = None,
+        bodies: list[bytes] | None = None,
+    ) -> Outcomes:
+        return kept_while(
+            self.reader.keyspace,
+            self.reader.lists[part],
+            control,
+            batch,
+            lambda receipts: self.take(part, batch, target, receipts, bodies),
+        )
+
+
+def _choose(reader: ListReader, selection: Selection) -> Iterator[list[Message]]:
+    matcher = selection.matcher
+    if selection.ids is not None:
+        yield [each for each in reader.find(selection.ids) if not matcher or matcher.matches(each)]
+    else:
+        for chunk in reader.elements():
+            yield list(map(chunk.message, chunk.matching(matcher)))
+
+
+def part_of(message: Message) -> int:
+    return parse_element_id(message.id)[1]
+
+
+class _Move:
+    def __init__(self, order: Requeue, elements: Elements, target: ListTarget) -> None:
+        reader = elements.reader
+        self._rewrite, self._elements, self._target = order.rewrite, elements, target
+        self._keyspace = reader.keyspace
+        self.atomic = self._keyspace.together(*reader.lists, *target.lists)
+        self.uptake = ElementUptake(self._keyspace, target.push)
+        self.returns = Returns(self._keyspace, reader.lists[0])
+
+    def run(self, control: Control) -> Iterator[Step]:
+        self.returns.start()
+        yield from self._elements.run(control, self._handle)
+
+    def _handle(self, control: Control, part: int, batch: list[Message]) -> Outcomes:
+        elements, target = self._elements, self._target
+        bodies = [each.body for each in batch]
+        if self._rewrite:
+            bodies = [each.body for each in takewhile(bool, map(self._rewrite, batch)) if each]
+            if not (batch := batch[: len(bodies)]):
+                return Outcomes(b"s", b"", 0)
+        target.require_fit(bodies)
+        if not self.atomic:
+            outcomes = self._across_slots(control, part, batch, bodies)
+        elif self._rewrite:
+            outcomes = elements.kept_and_taken(control, part, batch, target, bodies)
+        else:
+            outcomes = elements.take(part, batch, target)
+        sent = [body for index, body in enumerate(bodies) if outcomes.is_done(index)]
+        self.uptake.follow(target.key_for(part), sent)
+        self.returns.follow(sent if part == 0 else [])
+        return outcomes
+
+    def _across_slots(
+        self, control: Control, part: int, batch: list[Message], bodies: list[bytes]
+    ) -> Outcomes:
+        reader, target = self._elements.reader, self._target
+        rank = 1 if reader.head == "left" else -1
+        (index,) = self._keyspace.ask([("LPOS", reader.lists[part], batch[0].body, "RANK", rank)])
+        if checked(index) is None:
+            return Outcomes(b"s", b"", 0)
+        self._keyspace.write(target.verb, target.key_for(part), bodies[0])
+        if self._rewrite:
+            removal = self._elements.kept_and_taken(control, part, batch[:1])
+        else:
+            removal = self._elements.take(part, batch[:1])
+        return Outcomes(b"d", removal.error, 0)
+
+
+def prepare_requeue(order: Requeue, elements: Elements, target: ListTarget) -> Operation:
+    move = _Move(order, elements, target)
+    target.require_fit(each.body for each in elements.sample)
+    elements.take(0, [], target if move.atomic else None).check()
+    own_tail = target.lists[0] == elements.reader.lists[0]
+    return Operation(
+        count=elements.spool.count,
+        summary=f"Requeue {elements.phrase} to {'its tail' if own_tail else target.address.name}",
+        run=move.run,
+        sample=elements.sample,
+        notes=[*target.notes, *_in_use(order.source), *([] if move.atomic else [ACROSS_SLOTS])],
+        risks=target.risks(elements.spool.count),
+        trash_bytes=elements.size_bytes if order.rewrite else 0,
+        targets=[target.address],
+        bounced=None if own_tail else move.returns,
+        uptake=move.uptake,
+    )
+
+
+def prepare_discard(order: Discard, elements: Elements) -> Operation:
+    def handle(control: Control, part: int, batch: list[Message]) -> Outcomes:
+        if order.permanent:
+            return elements.take(part, batch)
+        return elements.kept_and_taken(control, part, batch)
+
+    elements.take(0, []).check()
+    return Operation(
+        count=elements.spool.count,
+        summary=f"Discard {elements.phrase}",
+        run=lambda control: elements.run(control, handle),
+        sample=elements.sample,
+        notes=_in_use(order.source),
+        trash_bytes=elements.size_bytes,
+    )
+
+
+def _in_use(source: Queue) -> list[str]:
+    note = "A consumer that reads first and removes later may be working on an element that waits."
+    return [] if source.framework or source.role == "dead-letter" else [note]

@@ -1,0 +1,36 @@
+"""What a script says that it did."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from dashboard.brokers.base import Step
+from dashboard.brokers.redis.node import refusal
+
+_BATCH_BYTES = 2_000_000
+
+
+class Outcomes(Struct, frozen=True):
+    letters: bytes  # one for each message handled: done, skipped, lost, failed
+    error: bytes  # why it went no further
+    extra: Any
+
+    def steps(self) -> Iterator[Step]:
+        """Report the part that was done, and only then the error."""
+        done, skipped, lost, failed = map(self.letters.count, b"dslf")
+        detail = "Entries with more than 3,950 fields cannot be copied." if failed else None
+        yield Step(done=done, skipped=skipped, lost=lost, failed=failed, detail=detail)
+        self.check()
+
+    def check(self) -> None:
+        if self.error:
+            raise refusal(self.error)
+
+    def is_done(self, index: int) -> bool:
+        return self.letters[index : index + 1] == b"d"
+
+
+def batch_size(largest_bytes: int, most: int = 500) -> int:
+    """Few enough that one script holds Redis for only a few milliseconds."""
+    return max(1, min(most, _BATCH_BYTES // max(1, largest_bytes)))

@@ -1,0 +1,96 @@
+"""Sending test messages, or a file's."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
+from dashboard.brokers.redis.change.outcomes import batch_size
+from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget
+from dashboard.brokers.redis.change.uptake import ElementUptake, EntryUptake
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.ids import typed_id
+from dashboard.brokers.redis.node import Command, checked, failed
+from dashboard.brokers.selection import paced
+from dashboard.model.errors import BadRequest
+from dashboard.model.message import Message
+from dashboard.model.names import to_bytes
+from dashboard.model.orders import Publish
+from dashboard.model.wording import counted
+
+
+def to_stream(order: Publish, target: StreamTarget) -> Operation:
+    if order.entry_id is None:
+        target.require_own_ids()
+    elif len(order.messages) > 1:
+        raise BadRequest("bad-id", "An entry id can be given only for one message.")
+    entry_id = typed_id(order.entry_id) if order.entry_id else b"*"
+    uptake = EntryUptake(target.stream, target.groups)
+
+    def send(batch: list[Message]) -> Iterator[Step]:
+        fields = (chain(*message.fields or [(b"body", message.body)]) for message in batch)
+        commands: list[Command] = [("XADD", target.key, entry_id, *each) for each in fields]
+        replies = target.stream.keyspace.ask(commands, writing=True)
+        ids = [reply for reply in replies if not failed(reply)]
+        uptake.follow(ids)
+        start = "Added as" if len(order.messages) == 1 else "The last was added as"
+        detail = f"{start} {ids[-1].decode()}." if ids else None
+        yield Step(done=len(ids), failed=len(batch) - len(ids), detail=detail)
+        checked(next(filter(failed, replies), None))
+
+    operation = _operation(order, send)
+    return replace(operation, notes=target.notes, uptake=uptake if target.groups else None)
+
+
+def to_list(order: Publish, keyspace: Keyspace, target: ListTarget) -> Operation:
+    target.require_fit(message.body for message in order.messages)
+    uptake = ElementUptake(keyspace, target.push)
+
+    def send(batch: list[Message]) -> Iterator[Step]:
+        bodies = [message.body for message in batch]
+        length = keyspace.write(target.verb, target.lists[0], *bodies)
+        uptake.follow(target.lists[0], bodies)
+        yield Step(
+            done=len(batch), detail=f"Pushed on the {target.push}; the list holds {length:,}."
+        )
+
+    risks = target.risks(len(order.messages))
+    return replace(_operation(order, send), notes=target.notes, risks=risks, uptake=uptake)
+
+
+def to_channel(order: Publish, keyspace: Keyspace, is_tailed: Callable[[bytes], bool]) -> Operation:
+    channel = to_bytes(order.to.name)
+
+    def send(batch: list[Message]) -> Iterator[Step]:
+        replies = keyspace.ask([("PUBLISH", channel, each.body) for each in batch], writing=True)
+        receivers = max(0, min(map(checked, replies)) - is_tailed(channel))
+        detail = f"Received by {counted(receivers, 'subscriber')}"
+        if keyspace.deployment.clustered:
+            detail += " on one node; Redis does not count those on the others"
+        elif not receivers:
+            detail += ": nobody was listening, so it is gone"
+        yield Step(done=len(batch), detail=f"{detail}.")
+
+    return _operation(order, send)
+
+
+def _operation(order: Publish, send: Callable[[list[Message]], Iterator[Step]]) -> Operation:
+    messages, kind = order.messages, order.to.kind
+    if any(message.headers or message.properties for message in messages):
+        raise BadRequest("no-properties", f"A Redis {kind} has no headers, priority or delay.")
+    if kind != "stream" and any(message.fields for message in messages):
+        raise BadRequest("no-fields", f"A Redis {kind} takes a body; only a stream has fields.")
+
+    def run(control: Control) -> Iterator[Step]:
+        most = batch_size(max(message.size for message in messages))
+        for batch in paced(control, messages, len(messages), most):
+            yield from send(batch)
+
+    return Operation(
+        count=len(messages),
+        summary=f"Publish {counted(len(messages), 'message')} to {order.to.name}",
+        run=run,
+        sample=messages[:SAMPLE_SIZE],
+        targets=[order.to],
+    )

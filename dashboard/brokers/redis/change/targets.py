@@ -1,0 +1,99 @@
+"""Streams and lists as places to send to, checked before anything moves."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.ids import is_self_numbered
+from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.brokers.redis.watch.lag import Extent
+from dashboard.model.errors import Refused
+from dashboard.model.names import to_bytes
+from dashboard.model.orders import Address, Risk
+from dashboard.model.queue import Side
+
+ACROSS_SLOTS = (
+    "The two keys are in different cluster slots, so each message is added and then removed in "
+    "two steps. An interruption can repeat some, and cannot lose any."
+)
+
+
+def _exists(keyspace: Keyspace, address: Address) -> bool:
+    found = keyspace.read("TYPE", to_bytes(address.name)).decode()
+    if found not in ("none", address.kind):
+        raise Refused("wrong-type", f"{address.name} is a {found}, not a {address.kind}.")
+    return bool(found != "none")
+
+
+def refuse_if_owned(jobs: JobQueue | None) -> None:
+    if jobs and jobs.layout.tool:
+        raise Refused(
+            "framework-owned",
+            f"{jobs.layout.name} keeps a job's state in several keys, which a plain change would "
+            f"corrupt. Use {jobs.layout.tool}.",
+        )
+
+
+class StreamTarget:
+    def __init__(self, address: Address, stream: StreamReader) -> None:
+        self.address, self.stream, self.key = address, stream, stream.key
+        self._exists = _exists(stream.keyspace, address)
+        self.groups = list(stream.groups()) if self._exists else []
+        self.notes = (
+            [] if self._exists else [f"{address.name} does not exist, and will be created."]
+        )
+
+    def require_own_ids(self) -> None:
+        info = self._exists and self.stream.keyspace.read("XINFO", "STREAM", self.key)
+        if info and is_self_numbered(Extent.parse(info).last):
+            raise Refused(
+                "producer-ids",
+                f"The producer of {self.address.name} chooses its own entry ids. An id made by "
+                "Redis would be higher, and the producer's next add would fail.",
+            )
+
+    def add(self, fields: Iterable[tuple[bytes, bytes]]) -> bytes:
+        entry_id: bytes = self.stream.keyspace.write("XADD", self.key, "*", *chain(*fields))
+        return entry_id
+
+
+class ListTarget:
+    def __init__(
+        self,
+        address: Address,
+        keyspace: Keyspace,
+        jobs: JobQueue | None,
+        push: Side | None,
+        listed: bool,
+    ) -> None:
+        refuse_if_owned(jobs)
+        self.address = address
+        self.lists = jobs.lists if jobs else (to_bytes(address.name),)
+        self.push: Side = push or "right"
+        self.verb = "LPUSH" if push == "left" else "RPUSH"
+        self._jobs = jobs
+        self._guessed = push is None
+        self._exists = _exists(keyspace, address)
+        new = not (self._exists or listed)
+        self.notes = [f"No list called {address.name} has been seen; it will be created."] * new
+
+    def key_for(self, part: int) -> bytes:
+        """Between two queues with priorities, a job keeps its own."""
+        return self.lists[part if part < len(self.lists) else 0]
+
+    def require_fit(self, elements: Iterable[bytes]) -> None:
+        layout = self._jobs and self._jobs.layout
+        if layout and not all(layout.marker in element for element in elements):
+            raise Refused(
+                "framework-owned",
+                f"{self.address.name} takes only {layout.name}'s own envelopes; anything else "
+                f"would crash its workers. Send a task with `{layout.name.lower()} call`.",
+            )
+
+    def risks(self, count: int) -> list[Risk]:
+        text = (
+            f"Redis does not say which end of {self.address.name} its producers push to, and no "
+            "end was chosen. These go to the right; if consumers take from there, they go first."
+        )
+        return [Risk("reorders", text)] if self._guessed and (self._exists or count > 1) else []

@@ -1,0 +1,65 @@
+"""What a Redis URL asks for."""
+
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode
+
+import redis
+from msgspec import Struct
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from dashboard.model.errors import StartupError
+from dashboard.model.urls import addresses, default_name, split_url
+
+_TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 3, "socket_keepalive": True}
+# A URL cannot change these: a retried write runs twice, and replies must keep their shape.
+_FIXED = {
+    "retry": Retry(NoBackoff(), 0),
+    "retry_on_timeout": False,
+    "retry_on_error": [],
+    "protocol": 2,
+    "decode_responses": False,
+    "health_check_interval": 0,
+    "driver_info": None,
+}
+
+
+class Endpoint(Struct, frozen=True, kw_only=True):
+    label: str
+    options: dict[str, Any]  # for a connection pool
+    db: int | None
+    service: str | None = None  # with Sentinel
+    sentinels: list[dict[str, Any]] = []
+
+
+def parse_endpoint(url: str, owner: str) -> Endpoint:
+    parts = split_url(url, owner)
+    query = dict(parse_qsl(parts.query))
+    service, path, login = None, parts.path, {}
+    if parts.scheme.endswith("+sentinel"):
+        service, _, path = path.lstrip("/").partition("/")
+        if not service:
+            raise StartupError(f"The URL of {owner} needs Sentinel's name for the master: /name.")
+        login = {key: query.pop(f"sentinel_{key}", None) for key in ("username", "password")}
+        first_host = parts.netloc.rsplit(",", len(addresses(parts)) - 1)[0]
+        url = f"{parts.scheme.partition('+')[0]}://{first_host}/{path}?{urlencode(query)}"
+    if parts.scheme != "unix" and path.strip("/") and not path.strip("/").isdecimal():
+        raise StartupError(f"The URL of {owner} must end in a database number, or in none.")
+    try:
+        options = _TIMEOUTS | parse_url(url) | _FIXED  # type: ignore[no-untyped-call]
+        if parts.scheme == "unix":
+            del options["socket_keepalive"]
+        redis.ConnectionPool(**options).make_connection()
+    except (TypeError, ValueError, redis.RedisError) as error:
+        reason = str(error).rpartition("() got an ")[2].rstrip(".")
+        raise StartupError(f"The URL of {owner} has a bad option: {reason}.") from None
+    db = options.pop("db", None)
+    sentinels = [options | login | {"host": host, "port": port} for host, port in addresses(parts)]
+    return Endpoint(
+        label=default_name(parts),
+        options=options,
+        db=db,
+        service=service and unquote(service),
+        sentinels=sentinels if service else [],
+    )

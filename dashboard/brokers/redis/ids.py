@@ -1,0 +1,39 @@
+"""Stream entry ids."""
+
+import re
+import time
+
+from dashboard.model.errors import BadRequest
+
+EntryId = tuple[int, int]
+ZERO: EntryId = (0, 0)
+_LARGEST = 2**64 - 1
+_EARLIEST_PLAUSIBLE_MS = 1_400_000_000_000  # years before streams existed
+
+
+def parse_id(raw: bytes) -> EntryId:
+    ms, _, sequence = raw.partition(b"-")
+    return int(ms), int(sequence or 0)
+
+
+def format_id(entry: EntryId) -> bytes:
+    return b"%d-%d" % entry
+
+
+def typed_id(text: str) -> bytes:
+    """An id, or milliseconds since the epoch, as someone gave it."""
+    if re.fullmatch(r"[0-9]{1,20}(-[0-9]{1,20})?", text):
+        entry = parse_id(text.encode())
+        if max(entry) <= _LARGEST:
+            return format_id(entry)
+    raise BadRequest("bad-id", f"{text[:40]!r} is not a stream id such as 1798795470200-0.")
+
+
+def added_at(entry: EntryId, clock_ahead: float = 0) -> float | None:
+    """None where the producer chose an id that is not a time."""
+    plausible = _EARLIEST_PLAUSIBLE_MS < entry[0] < (time.time() + clock_ahead + 86_400) * 1000
+    return entry[0] / 1000 - clock_ahead if plausible else None
+
+
+def is_self_numbered(last: EntryId) -> bool:
+    return last != ZERO and added_at(last) is None

@@ -1,0 +1,101 @@
+"""Pipelines to one database of one server, with raw replies."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import hiredis
+import redis
+from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseError
+
+from dashboard.model.errors import OutcomeUnknown, Refused, Unavailable
+from dashboard.model.urls import ENCODING_HINT
+
+T = TypeVar("T")
+Command = tuple[bytes | str | int | float, ...]
+
+
+class Heavy(tuple[bytes | str | int | float, ...]):
+    """A command that ends its pipeline, so that Redis serves its other clients in between."""
+
+
+class Node:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.pool = redis.ConnectionPool(**options)
+        self.host = options.get("host", "localhost")
+        self.label = options.get("path") or f"{self.host}:{options.get('port', 6379)}"
+
+    def ask(self, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
+        """One reply for each command. An error reply is returned, as a `ResponseError`."""
+        connection = self.connect()
+        replies: list[Any] = []
+        try:
+            unsent: list[bytes] = []
+            for command in commands:
+                unsent.append(hiredis.pack_command(command))  # type: ignore[arg-type]
+                if type(command) is Heavy or len(unsent) == 2000:
+                    _exchange(connection, unsent, replies)
+                    unsent = []
+            _exchange(connection, unsent, replies)
+        except redis.RedisError as error:
+            connection.disconnect()
+            if writing and not isinstance(error, AuthenticationError | BusyLoadingError):
+                raise OutcomeUnknown(
+                    f"Outcome unknown: {self.label} did not answer the last write. "
+                    "It may have been carried out, and it was not sent again."
+                ) from None
+            raise self._unavailable(error) from None
+        finally:
+            self.pool.release(connection)
+        return replies
+
+    def connect(self) -> Any:
+        try:
+            return self.pool.get_connection()
+        except (redis.RedisError, OSError) as error:
+            raise self._unavailable(error) from None
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        if isinstance(error, AuthenticationError):
+            wrong = (
+                "needs a password" if "required" in str(error) else "refused the user or password"
+            )
+            return Unavailable("denied", f"Redis at {self.label} {wrong}. {ENCODING_HINT}")
+        if isinstance(error, ResponseError):
+            return Unavailable("denied", f"Redis at {self.label} refused us: {reason(error)}")
+        if isinstance(error, redis.TimeoutError):
+            return Unavailable("unreachable", f"Redis at {self.label} did not answer in time.")
+        return Unavailable("unreachable", f"Cannot reach Redis at {self.label}: {reason(error)}")
+
+
+def _exchange(connection: Any, packed: list[bytes], replies: list[Any]) -> None:
+    connection.send_packed_command([b"".join(packed)], check_health=False)
+    read = connection.read_response
+    for _ in packed:
+        try:
+            replies.append(read())
+        except ResponseError as error:
+            replies.append(error.with_traceback(None))
+
+
+def failed(reply: object) -> bool:
+    return isinstance(reply, ResponseError)
+
+
+def reason(error: object) -> str:
+    """Redis's words, less the arguments that it repeats for an unknown command."""
+    text = error.decode(errors="replace") if isinstance(error, bytes) else str(error)
+    return text.partition(", with args")[0].partition(" script: ")[0].rstrip(". ") + "."
+
+
+def checked(reply: T) -> T:
+    if failed(reply):
+        raise refusal(reply)
+    return reply
+
+
+def refusal(error: object) -> Refused:
+    return Refused("broker-refused", f"Redis refused: {reason(error)}")
+
+
+def as_dict(flat: list[Any]) -> dict[bytes, Any]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -1,0 +1,1 @@
+"""Reading messages on request."""

@@ -1,0 +1,162 @@
+"""Reading lists, oldest first where we know which end that is, and schedules."""
+
+import re
+from collections.abc import Iterator
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.node import failed
+from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
+from dashboard.brokers.redis.watch.lists import due_at
+from dashboard.model.errors import BadRequest
+from dashboard.model.message import Message, Page, Query
+from dashboard.model.names import to_text
+from dashboard.model.queue import Queue, Side
+
+_SLIDE_SEARCH = 8  # strides, each way, in which to look for where we were
+
+
+def fingerprint(element: bytes) -> str:
+    return blake2b(element, digest_size=10).hexdigest()
+
+
+def parse_element_id(text: str) -> tuple[str, int, int]:
+    """An element's fingerprint, which of the queue's lists it was in, and its place there."""
+    if not (found := re.fullmatch(r"([0-9a-f]{20})-([0-9])-([0-9]{1,10})", text)):
+        raise BadRequest("bad-id", f"{text[:40]!r} is not an id or cursor of this queue.")
+    return found[1], int(found[2]), int(found[3])
+
+
+class ListReader:
+    """Places count from the head: the end that consumers take from, or else the left."""
+
+    def __init__(
+        self, keyspace: Keyspace, lists: tuple[bytes, ...], push: Side | None, jobs: JobQueue | None
+    ) -> None:
+        self.keyspace = keyspace
+        self.lists = lists
+        self.head: Side = "right" if push == "left" else "left"
+        self._jobs = jobs if jobs and jobs.layout.job else None
+        self._stride = Stride()
+
+    def browse(self, queue: Queue, query: Query) -> Page:
+        if query.ids is None:
+            return fill_page(self.elements(query.cursor), query, queue.length)
+        found = self.find(query.ids)
+        return Page(messages=found, scanned=len(found), next=None)
+
+    def elements(self, cursor: str | None = None) -> Iterator[Chunk]:
+        """Each list to the length that it has now, so that a busy producer cannot keep us here."""
+        anchor, first_part, place = parse_element_id(cursor) if cursor else (None, 0, -1)
+        lengths = [self.keyspace.read("LLEN", key) for key in self.lists]
+        for part in range(first_part, len(self.lists)):
+            left = lengths[part] - (0 if anchor else place + 1)
+            while left > 0:
+                count = min(self._stride.count, left)
+                place, items = self._after(part, place, anchor, count)
+                left = left - count if len(items) == count else 0
+                self._stride.saw(list(map(len, items)))
+                yield self._chunk(part, place + 1, items, not left and not any(lengths[part + 1 :]))
+                if items:
+                    anchor, place = fingerprint(items[-1]), place + len(items)
+            anchor, place = None, -1
+
+    def find(self, ids: tuple[str, ...]) -> list[Message]:
+        """The elements where they are now, in order. Of equal ones, the nearest is taken."""
+        found: dict[tuple[int, int], bytes] = {}
+        moved: list[str] = []
+        for wanted, part, place in map(parse_element_id, dict.fromkeys(ids)):
+            there = self._range(part, place, 1) if part < len(self.lists) else []
+            if there and fingerprint(there[0]) == wanted:
+                found[part, place] = there[0]
+            else:
+                moved.append(wanted)
+        for chunk in self.elements() if moved else ():
+            for index, element in enumerate(chunk.items):
+                if fingerprint(element) in moved:
+                    wanted, part, place = parse_element_id(chunk.cursor(index))
+                    if (part, place) not in found:
+                        found[part, place] = element
+                        moved.remove(wanted)
+            if not moved:
+                break
+        places = sorted(found.items())
+        return [self._chunk(*at, [each], False).message(0) for at, each in places]
+
+    def _range(self, part: int, place: int, count: int) -> list[bytes]:
+        ends = (place, place + count - 1) if self.head == "left" else (-place - count, -place - 1)
+        items: list[bytes] = self.keyspace.read("LRANGE", self.lists[part], *ends)
+        return items if self.head == "left" else items[::-1]
+
+    def _after(
+        self, part: int, place: int, anchor: str | None, count: int
+    ) -> tuple[int, list[bytes]]:
+        """The elements after the anchor, which was at `place` but slides as others come and go."""
+        if anchor is None:
+            return place, self._range(part, place + 1, count)
+        items = self._range(part, place, count + 1)
+        if items and fingerprint(items[0]) == anchor:
+            return place, items[1:]
+        place = self._relocate(part, place, anchor)
+        return place, self._range(part, place + 1, count)
+
+    def _relocate(self, part: int, place: int, anchor: str) -> int:
+        low = high = place
+        for _ in range(_SLIDE_SEARCH):
+            lower, higher = max(0, low - self._stride.count), high + self._stride.count
+            for start, end in ((high, higher), (lower, low)):
+                items = self._range(part, start, end - start) if end > start else []
+                if anchor in (prints := list(map(fingerprint, items))):
+                    return start + prints.index(anchor)
+                self._stride.saw(list(map(len, items)) or [0])
+            low, high = lower, higher
+        # Not found all the way to the head: it was consumed, and so was everything before it.
+        return place if low else -1
+
+    def _chunk(self, part: int, first: int, items: list[bytes], last: bool) -> Chunk:
+        def cursor(index: int) -> str:
+            return f"{fingerprint(items[index])}-{part}-{first + index}"
+
+        def element(index: int) -> Message:
+            return Message(id=cursor(index), body=items[index])
+
+        if not (jobs := self._jobs):
+            return Chunk(items, b"\n".join, element, cursor, last)
+        stored = self.keyspace.ask([jobs.command(jobs.layout.job or "", each) for each in items])
+
+        def job(index: int) -> Message:
+            task, body = (None, None) if failed(stored[index]) else stored[index]
+            name = task and to_text(task.partition(b"(")[0])
+            return replace(element(index), body=body or items[index], task=name)
+
+        return Chunk(items, b"\n".join, job, cursor, last, sieved=False)
+
+
+def browse_schedule(keyspace: Keyspace, key: bytes, queue: Queue, query: Query) -> Page:
+    def chunks(rank: int) -> Iterator[Chunk]:
+        stride = Stride()
+        while True:
+            count = stride.count
+            flat = keyspace.read("ZRANGE", key, rank, rank + count - 1, "WITHSCORES")
+            stride.saw(list(map(len, flat[::2])))
+            yield _schedule_chunk(rank, flat[::2], flat[1::2], last=len(flat) < 2 * count)
+            if len(flat) < 2 * count:
+                return
+            rank += count
+
+    after = parse_element_id(query.cursor)[2] if query.cursor else -1
+    return fill_page(chunks(after + 1), query, queue.length)
+
+
+def _schedule_chunk(rank: int, members: list[bytes], scores: list[bytes], last: bool) -> Chunk:
+    def message(index: int) -> Message:
+        member = members[index]
+        return Message(id=f"{fingerprint(member)}-0-0", body=member, at=due_at(scores[index]))
+
+    def cursor(index: int) -> str:
+        return f"{fingerprint(members[index])}-0-{rank + index}"
+
+    return Chunk(members, b"\n".join, message, cursor, last)

@@ -1,0 +1,144 @@
+"""Reading a stream's entries, and a group's pending ones."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.ids import added_at, parse_id, typed_id
+from dashboard.brokers.redis.node import as_dict, checked
+from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
+from dashboard.model.errors import BadRequest, Refused
+from dashboard.model.message import Message, Page, Query
+from dashboard.model.names import to_bytes, to_text
+from dashboard.model.queue import Queue
+
+_PENDING_PAGE = 1000
+Entry = list[Any]  # id, then a flat list of fields and values, or None if it is gone
+Pending = list[Any]  # id, owner, idle milliseconds, deliveries
+
+
+class StreamReader:
+    def __init__(self, keyspace: Keyspace, name: str, clock_ahead: float) -> None:
+        self.keyspace = keyspace
+        self.name = name
+        self.key = to_bytes(name)
+        self._clock_ahead = clock_ahead
+        self._stride = Stride()
+
+    def groups(self) -> dict[str, dict[bytes, Any]]:
+        listed = map(as_dict, self.keyspace.read("XINFO", "GROUPS", self.key))
+        return {to_text(group[b"name"]): group for group in listed}
+
+    def group(self, name: str | None) -> tuple[str, dict[bytes, Any]]:
+        """The named group, or the only one."""
+        groups = self.groups()
+        if name is None and len(groups) == 1:
+            return next(iter(groups.items()))
+        choices = ", ".join(list(groups)[:10]) or "none"
+        if name is None:
+            raise BadRequest("group-needed", f"Name a `group`; {self.name} has {choices}.")
+        if name not in groups:
+            raise Refused("no-such-group", f"{self.name} has no group {name}; it has {choices}.")
+        return name, groups[name]
+
+    def consumers(self, group: str) -> dict[str, dict[bytes, Any]]:
+        listed = map(as_dict, self.keyspace.read("XINFO", "CONSUMERS", self.key, to_bytes(group)))
+        return {to_text(consumer[b"name"]): consumer for consumer in listed}
+
+    def browse(self, queue: Queue, query: Query) -> Page:
+        if query.cursor:
+            start = b"(" + typed_id(query.cursor)
+        else:
+            start = typed_id(query.start) if query.start else b"-"
+        if query.state == "pending":
+            group, info = self.group(query.group)
+            pages = self.pending(group, query.consumer, query.ids, start)
+            chunks = (chunk for page in pages for chunk in self.with_bodies(page, group))
+            return fill_page(chunks, query, None if query.consumer else info[b"pending"])
+        if query.ids is not None:
+            return fill_page(self.by_id(query.ids), query, None)
+        total = queue.length
+        if query.group:
+            _, info = self.group(query.group)
+            start = b"(" + info[b"last-delivered-id"] if start == b"-" else start
+            total = next((each.lag for each in queue.groups if each.name == query.group), None)
+        return fill_page(self.entries(start), query, total)
+
+    def entries(self, start: bytes, end: bytes = b"+") -> Iterator[Chunk]:
+        while True:
+            count = self._stride.count
+            entries = self.keyspace.read("XRANGE", self.key, start, end, "COUNT", count)
+            yield self._chunk(entries, last=len(entries) < count)
+            if len(entries) < count:
+                return
+            start = b"(" + entries[-1][0]
+
+    def by_id(self, ids: Sequence[str]) -> Iterator[Chunk]:
+        return self.with_bodies([[each] for each in _sorted(ids)])
+
+    def pending(
+        self,
+        group: str,
+        consumer: str | None,
+        ids: Sequence[str] | None,
+        start: bytes = b"-",
+        end: bytes = b"+",
+    ) -> Iterator[list[Pending]]:
+        """Redis's own IDLE filter walks the whole list in one call, so callers filter the pages."""
+        head = ("XPENDING", self.key, to_bytes(group))
+        owner = () if consumer is None else (to_bytes(consumer),)
+        if ids is not None:
+            replies = self.keyspace.ask([(*head, each, each, 1, *owner) for each in _sorted(ids)])
+            yield [reply[0] for reply in replies if checked(reply)]
+            return
+        while page := self.keyspace.read(*head, start, end, _PENDING_PAGE, *owner):
+            yield page
+            start = b"(" + page[-1][0]
+
+    def with_bodies(self, pending: list[Pending], group: str | None = None) -> Iterator[Chunk]:
+        """Without a group, each item of `pending` is only an id, and missing ones are left out."""
+        whole_page, done = len(pending) >= _PENDING_PAGE, 0
+        while done < len(pending):
+            part = pending[done : done + self._stride.count]
+            done += len(part)
+            replies = self.keyspace.ask([("XRANGE", self.key, p[0], p[0]) for p in part])
+            pairs = zip(part, map(checked, replies), strict=True)
+            entries = [reply[0] if reply else [p[0], None] for p, reply in pairs if reply or group]
+            last = done == len(pending) and not whole_page
+            yield self._chunk(entries, last, part if group else None, group)
+
+    def _chunk(
+        self,
+        entries: list[Entry],
+        last: bool,
+        pending: list[Pending] | None = None,
+        group: str | None = None,
+    ) -> Chunk:
+        sampled = entries[:: len(entries) // 32 + 1]
+        self._stride.saw([sum(map(len, fields or ())) for _, fields in sampled])
+
+        def message(index: int) -> Message:
+            raw_id, flat = entries[index]
+            _, owner, idle, deliveries = pending[index] if pending else (None,) * 4
+            return Message(
+                id=raw_id.decode(),
+                fields=tuple(zip(flat[::2], flat[1::2], strict=True)) if flat else (),
+                gone=flat is None,
+                at=added_at(parse_id(raw_id), self._clock_ahead),
+                group=group,
+                consumer=None if owner is None else to_text(owner),
+                idle_ms=idle,
+                deliveries=deliveries,
+            )
+
+        return Chunk(entries, _payloads, message, lambda index: entries[index][0].decode(), last)
+
+
+def _payloads(entries: list[Entry]) -> bytes:
+    return b"\n".join(chain.from_iterable(filter(None, map(itemgetter(1), entries))))
+
+
+def _sorted(ids: Sequence[str]) -> list[bytes]:
+    return sorted(set(map(typed_id, ids)), key=parse_id)

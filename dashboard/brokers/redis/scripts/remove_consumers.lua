@@ -1,0 +1,11 @@
+-- Removes consumers that hold nothing. XGROUP DELCONSUMER alone would drop their pending entries.
+-- KEYS: the stream.  ARGV: the group, then the consumers.
+-- Returns how many were removed.
+local removed = 0
+for at = 2, #ARGV do
+  if #redis.call('XPENDING', KEYS[1], ARGV[1], '-', '+', 1, ARGV[at]) == 0 then
+    redis.call('XGROUP', 'DELCONSUMER', KEYS[1], ARGV[1], ARGV[at])
+    removed = removed + 1
+  end
+end
+return removed

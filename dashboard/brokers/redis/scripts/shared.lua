@@ -1,0 +1,31 @@
+-- The start of every script that changes messages. A script does not roll back, so each one checks
+-- its rights first, adds before it removes, and reports how far it came in place of raising.
+-- Each returns one letter for every message handled (done, skipped, lost, failed), then an error.
+local outcomes = {}
+
+local function trouble(reply)
+  return type(reply) == 'table' and reply.err
+end
+
+local function finish(error, extra)
+  return {table.concat(outcomes), error or '', extra or 0}
+end
+
+-- Redis 6.2 cannot be asked, so there the command is tried with the invalid argument 'x'.
+local function forbidden(command, ...)
+  local allowed
+  if redis.acl_check_cmd then
+    allowed = redis.acl_check_cmd(command, ...)
+  else
+    local error = trouble(redis.pcall(command, ...)) or ''
+    allowed = not (error:find("can't") or error:find('nknown Redis'))
+  end
+  return not allowed and ('this user may not run ' .. command .. ' on that key')
+end
+
+local function key_at(position)
+  return KEYS[tonumber(position)]
+end
+
+-- Lua's unpack fails beyond this.
+local MAX_ARGUMENTS = 7900

@@ -1,0 +1,46 @@
+-- Moves or removes list elements, each only if it is still there.
+-- KEYS: the list; perhaps a target; perhaps a set of receipts.
+-- ARGV: the end that places count from; LPUSH or RPUSH; positions in KEYS of target and receipts,
+--   or 0; how far past its place an element may have slid; a value that no element has; then id,
+--   place, element and replacement (after '=', or '' for none) for each element.
+-- Also returns how far the places were found to have slid. May handle only the first few.
+local list, from_left, push = KEYS[1], ARGV[1] == 'left', ARGV[2]
+local target, receipts = key_at(ARGV[3]), key_at(ARGV[4])
+local slack, tombstone = tonumber(ARGV[5]), ARGV[6]
+local MAX_WALK = 100000
+
+local error = forbidden('LREM', list, 'x', '') or forbidden('LSET', list, 'x', '')
+  or target and redis.acl_check_cmd and forbidden(push, target, '')
+if error or #ARGV == 6 then return finish(error) end
+
+-- A full server refuses LSET as a script's first write. Removing must work just then.
+if not target then redis.pcall('LREM', list, 'x', '') end
+
+local function index_of(place)
+  return from_left and place or -1 - place
+end
+
+-- Removal from the middle walks the list, so elements are marked here and removed in one walk.
+local marked, slid, walked = 0, 0, 0
+for at = 7, #ARGV, 4 do
+  if walked > MAX_WALK then break end
+  local element, place = ARGV[at + 2], math.max(0, ARGV[at + 1] + slid)
+  if redis.call('LINDEX', list, index_of(place)) ~= element then
+    local reach = place + slack
+    local index = redis.call('LPOS', list, element, 'RANK', from_left and 1 or -1, 'MAXLEN', reach)
+    place = index and (from_left and index or redis.call('LLEN', list) - 1 - index)
+    walked = walked + (place or reach)
+    slid = place and place - ARGV[at + 1] or slid
+  end
+  if place then
+    local sent = ARGV[at + 3] == '' and element or ARGV[at + 3]:sub(2)
+    error = target and trouble(redis.pcall(push, target, sent))
+    if error then break end
+    redis.call('LSET', list, index_of(place), tombstone)
+    marked = marked + 1
+    if receipts then redis.pcall('SREM', receipts, ARGV[at]) end
+  end
+  outcomes[#outcomes + 1] = place and 'd' or 's'
+end
+if marked > 0 then redis.call('LREM', list, from_left and marked or -marked, tombstone) end
+return finish(error, slid - marked)

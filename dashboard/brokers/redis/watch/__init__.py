@@ -1,0 +1,1 @@
+"""Polling: what is there, how much of it, and who holds it."""

@@ -1,0 +1,215 @@
+"""The queues of one database: declared, remembered or discovered."""
+
+import re
+from collections import deque
+
+import msgspec
+from msgspec.structs import replace
+
+from dashboard.brokers.base import MAX_QUEUES, Memory
+from dashboard.brokers.redis import frameworks
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.watch.discovery import Discovery, Found
+from dashboard.brokers.redis.watch.lists import JobQueueWatch, ListWatch, ScheduleWatch
+from dashboard.brokers.redis.watch.loss import Losses
+from dashboard.brokers.redis.watch.rounds import Poll, Watch, hold, together
+from dashboard.brokers.redis.watch.streams import StreamWatch
+from dashboard.model.names import queue_id, to_bytes, to_text
+from dashboard.model.queue import Capability, Kind, Queue, Side
+from dashboard.model.settings import QueueRule, Settings
+
+_FORGET_EMPTY_SECONDS = 86_400
+_MAX_EMPTY = 2000
+_FAILURE_NAME = re.compile(rb"(.+)[:._-](?:failed|failures|dead|dlq|errors?|parked)", re.I | re.S)
+_READ_ONLY: frozenset[Capability] = frozenset(("browse",))
+_LIST: frozenset[Capability] = frozenset(("browse", "requeue", "discard", "publish", "push-side"))
+
+
+class Remembered(msgspec.Struct, omit_defaults=True):
+    """An empty list or sorted set does not exist in Redis, so only we know that it was there."""
+
+    kind: Kind
+    empty_since: float | None = None
+    push: Side | None = None
+    jobs: tuple[str, bytes, bytes] | None = None
+    losses: dict[str, Losses] = {}
+
+
+class Catalog:
+    def __init__(self, broker: str, keyspace: Keyspace, settings: Settings, memory: Memory) -> None:
+        self.keyspace = keyspace
+        self.discovery = Discovery(keyspace, self._is_new)
+        self.watches: dict[bytes, Watch] = {}
+        self.owners: dict[bytes, JobQueue] = {}  # of every key that a job queue has
+        self.overflowed = False
+        self.told: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
+        self._broker, self._scope = broker, str(keyspace.db)
+        self._settings, self._memory = settings, memory
+        self._topic = f"keys/{keyspace.db}"
+        self._saved = memory.load(self._topic)
+        self._unsaved: dict[str, str | None] = {}
+        self._notes: dict[bytes, Remembered] = {}
+        self._linked = False
+        self._recall()
+        self._declare()
+
+    def read(self, poll: Poll, room: int) -> dict[str, Queue]:
+        """`room`: how many queues the broker's other databases leave for this one."""
+        self._grow(room)
+        watches = list(self.watches.items())
+        replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
+        stirred, end = [], 0
+        for key, watch in watches:
+            start, end = end, end + len(watch.probe)
+            if replies[start:end] != watch.seen or poll.now >= watch.due:
+                stirred.append((key, watch, replies[start:end]))
+        hold(self.keyspace, together(watch.update(own, poll) for _, watch, own in stirred))
+        for key, watch, _ in stirred:
+            self._note(key, watch, poll.now)
+        self._forget_empty(poll.now)
+        if self._unsaved:
+            self._memory.save(self._topic, self._unsaved)
+            self._unsaved = {}
+        return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
+
+    def _grow(self, room: int) -> None:
+        self.overflowed = self.overflowed and len(self.watches) >= min(room, MAX_QUEUES)
+        while self.told:
+            found, push = self.told.popleft()
+            self._add(found)
+            if push and found.key in self._notes and not self.watches[found.key].blank.push:
+                self._notes[found.key].push = push
+                self._amend(self.watches[found.key], push=push)
+        if not self.overflowed:
+            for found in self.discovery.step():
+                if len(self.watches) < room:
+                    self._add(found)
+                elif found.key not in self.watches:
+                    self.overflowed = True
+        if not self._linked:
+            self._link_failure_lists()
+
+    def _is_new(self, key: bytes) -> bool:
+        return (
+            key not in self.watches
+            and key not in self.owners
+            and self._settings.brokers[self._broker].watches(to_text(key))
+        )
+
+    def _recall(self) -> None:
+        for name, stored in self._saved.items():
+            key, note = to_bytes(name), msgspec.json.decode(stored, type=Remembered)
+            jobs = note.jobs and JobQueue(frameworks.BY_NAME[note.jobs[0]], *note.jobs[1:])
+            self._add(Found(key, note.kind, jobs), note)
+
+    def _declare(self) -> None:
+        home = str(self.keyspace.deployment.endpoint.db or 0)
+        for rule in self._settings.declared_on(self._broker):
+            if (rule.scope or home) == self._scope:
+                if rule.kind in ("list", "stream", "schedule"):
+                    self._add(Found(to_bytes(rule.match), rule.kind))
+                elif rule.kind is None:
+                    self._declare_by_type(to_bytes(rule.match))
+                if rule.failure_list:
+                    self._add(Found(to_bytes(rule.failure_list), "list"))
+
+    def _declare_by_type(self, key: bytes) -> None:
+        kinds: dict[bytes, Kind] = {b"stream": "stream", b"zset": "schedule"}
+        (key_type,) = self.keyspace.ask([("TYPE", key)])
+        self._add(Found(key, kinds.get(key_type, "list")))
+
+    def _add(self, found: Found, note: Remembered | None = None) -> None:
+        key, jobs = found.key, found.jobs
+        if key in self.owners or (key in self.watches and not jobs):
+            return
+        if not self._settings.brokers[self._broker].watches(to_text(key)):
+            return
+        note = note or Remembered(found.kind)
+        if jobs:
+            note.jobs = (jobs.layout.name, jobs.prefix, jobs.name)
+            for owned in jobs.keys:
+                self._remove(owned)
+                self.owners[owned] = jobs
+        self._notes[key] = note
+        self.watches[key] = self._watch(found, note)
+        self._linked = self._linked and found.kind != "list"
+
+    def _watch(self, found: Found, note: Remembered) -> Watch:
+        key, jobs, name = found.key, found.jobs, to_text(found.key)
+        rule = self._rule(to_text(jobs.name) if jobs else name)
+        stale_after = rule.stale_after or self._settings.stale_after
+        details_every = min(9 - self._settings.interval, stale_after / 4)
+        blank = Queue(
+            id=queue_id(self._broker, self._scope, found.kind, name),
+            broker=self._broker,
+            scope=self._scope,
+            name=name,
+            kind=found.kind,
+            can=_READ_ONLY,
+            declared=rule.declares,
+            role=rule.role or ("work" if rule.declares or jobs else None),
+        )
+        if found.kind == "stream":
+            return StreamWatch(blank, key, stale_after, details_every, note.losses)
+        if found.kind == "schedule":
+            return ScheduleWatch(blank, key, stale_after)
+        if not jobs:
+            blank = replace(blank, can=_LIST, push=rule.push or note.push)
+            return ListWatch(blank, key, details_every)
+        can = _READ_ONLY if jobs.layout.tool else _LIST
+        blank = replace(blank, name=to_text(jobs.name), key=name, can=can, push=jobs.layout.push)
+        return JobQueueWatch(blank, jobs, details_every)
+
+    def _rule(self, name: str) -> QueueRule:
+        return self._settings.rule_for(self._broker, self._scope, name)
+
+    def _link_failure_lists(self) -> None:
+        """A failure list is named in the settings, or is `x:failed` beside a list `x`."""
+        self._linked = True
+        lists = {key: each for key, each in self.watches.items() if isinstance(each, ListWatch)}
+        pairs = [(found[1], key) for key in lists if (found := _FAILURE_NAME.fullmatch(key))]
+        if any(rule.failure_list for rule in self._settings.queues):
+            named = ((key, self._rule(each.blank.name).failure_list) for key, each in lists.items())
+            pairs += [(key, to_bytes(failures)) for key, failures in named if failures]
+        for work_key, failures_key in pairs:
+            work, failures = lists.get(work_key), lists.get(failures_key)
+            if work and failures and work.blank.failure_queue != failures.blank.id:
+                self._amend(work, failure_queue=failures.blank.id, role=work.blank.role or "work")
+                role = self._rule(failures.blank.name).role or "dead-letter"
+                self._amend(failures, role=role, can=failures.blank.can | {"requeue-to-origin"})
+
+    def _amend(self, watch: Watch, **changes: object) -> None:
+        watch.blank, watch.seen = replace(watch.blank, **changes), None
+
+    def _note(self, key: bytes, watch: Watch, now: float) -> None:
+        queue, note = watch.queue, self._notes[key]
+        if queue is None:
+            return self._remove(key)
+        if queue.kind == "stream":
+            lossy = {
+                name: each for name, each in note.losses.items() if each.unread or each.pending
+            }
+            if not lossy:
+                return None
+            note = replace(note, losses=lossy)
+        else:
+            in_use = queue.length != 0 or queue.declared or queue.framework
+            note.empty_since = None if in_use else note.empty_since or now
+        stored = msgspec.json.encode(note).decode()
+        if self._saved.get(name := to_text(key)) != stored:
+            self._saved[name] = self._unsaved[name] = stored
+        return None
+
+    def _forget_empty(self, now: float) -> None:
+        empty = [(note.empty_since, key) for key, note in self._notes.items() if note.empty_since]
+        empty.sort(reverse=True)
+        for place, (since, key) in enumerate(empty):
+            if place >= _MAX_EMPTY or now - since > _FORGET_EMPTY_SECONDS:
+                self._remove(key)
+
+    def _remove(self, key: bytes) -> None:
+        self.watches.pop(key, None)
+        self._notes.pop(key, None)
+        if self._saved.pop(name := to_text(key), None):
+            self._unsaved[name] = None

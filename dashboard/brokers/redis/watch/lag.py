@@ -1,0 +1,192 @@
+"""A group's exact lag, counted a little at a time. Redis's own figure is often wrong or missing."""
+
+from bisect import bisect_left, insort
+from typing import Any
+
+from msgspec import Struct
+
+from dashboard.brokers.redis import scripts
+from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, parse_id
+from dashboard.brokers.redis.node import Command, Heavy, as_dict, checked
+from dashboard.brokers.redis.watch.rounds import Poll, Talk
+
+_FREE_STEP = 100  # each count may go this far whatever the budget
+_STEP = 2000
+_STEP_BYTES = 1_000_000
+_PLAIN_BYTES = 2000  # up to this, sending payloads is cheaper than running a script
+_MAX_MARKS = 1024
+
+
+class Extent(Struct, frozen=True, gc=False):
+    """XINFO STREAM. Redis 6.2 has neither `added` nor `last_deleted`."""
+
+    length: int
+    first: EntryId | None
+    last: EntryId
+    added: int | None
+    last_deleted: EntryId | None
+    entry_bytes: int
+
+    @classmethod
+    def parse(cls, reply: list[Any]) -> "Extent":
+        info = as_dict(reply)
+        ends = [entry for entry in (info[b"first-entry"], info[b"last-entry"]) if entry]
+        sizes = [f if isinstance(f, int) else sum(map(len, f)) for _, f in ends]
+        deleted = info.get(b"max-deleted-entry-id")
+        return cls(
+            info[b"length"],
+            parse_id(ends[0][0]) if ends else None,
+            parse_id(info[b"last-generated-id"]),
+            info.get(b"entries-added"),
+            parse_id(deleted) if deleted else None,
+            max([1, *sizes]),
+        )
+
+
+class Ruler:
+    """Marks along one stream. The entries after a mark number `added` less the mark's rank.
+
+    Each poll leaves a mark at the last id, and each step of counting leaves one where it ended. So
+    a count only spans the gap to the nearest mark, and an unfinished one goes on in the next poll.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        self.extent = Extent(0, None, ZERO, None, None, 1)
+        self.added = 0
+        self.removals = 0  # changes whenever entries may have been removed
+        self._marks: list[tuple[EntryId, int]] = []
+        # Counted forward from an earlier id: wrong if entries in between were being removed.
+        self._provisional: dict[EntryId, EntryId] = {}
+
+    def info_command(self, poll: Poll) -> Command:
+        if poll.read_script and self.extent.entry_bytes > _PLAIN_BYTES:
+            return poll.read_script, scripts.STREAM_INFO, 1, self.key
+        return "XINFO", "STREAM", self.key
+
+    def span(self, poll: Poll, verb: str, start: bytes, end: bytes, count: int) -> Command:
+        if poll.read_script and count * self.extent.entry_bytes > _PLAIN_BYTES:
+            return poll.read_script, scripts.SPAN, 1, self.key, verb, start, end, count
+        return verb, self.key, start, end, "COUNT", count
+
+    def advance(self, extent: Extent, poll: Poll) -> Talk[bool]:
+        """Take in a new reading. False if it is not the stream that was there before."""
+        before, removed_before = self.extent, self.added - self.extent.length
+        self.extent = extent
+        same = extent.last >= before.last and (extent.added or 0) >= (before.added or 0)
+        if not same:
+            self._marks = []
+        if extent.added is not None:
+            self.added = extent.added
+        elif self._marks:
+            self.added += yield from self._count_new(before.last, poll)
+        self.added = max(self.added, extent.length)
+        if self.added - extent.length != removed_before or not self._marks:
+            self.removals += 1
+            self._drop_marks_before(max(extent.first or extent.last, self._last_deleted()))
+        self._provisional = {}
+        if len(self._marks) > _MAX_MARKS:
+            del self._marks[1::2]
+        self._mark(extent.last, self.added)
+        return same
+
+    def lag(self, position: EntryId, poll: Poll) -> Talk[tuple[int, bool]]:
+        """The entries after `position`, and whether that is all of them or a lower bound."""
+        extent = self.extent
+        if extent.first is None or position >= extent.last:
+            return 0, True
+        if position < extent.first:
+            return extent.length, True
+        step = min(_FREE_STEP, self._step())
+        forward = False
+        while True:
+            above = bisect_left(self._marks, (position,))
+            mark, rank = self._marks[above]
+            if mark == position or not step:
+                return self.added - rank, mark == position
+            if forward:
+                yield from self._count_forward(above, position, step, poll)
+            else:
+                yield from self._count_backward(mark, rank, position, step, poll)
+            forward = not forward
+            step = min(self._step(), extent.length + 1) if poll.entries_left > 0 else 0
+            if self.rank(position) is None:
+                poll.entries_left -= _STEP if self._step() < _STEP else step
+
+    def rank(self, position: EntryId) -> int | None:
+        above = bisect_left(self._marks, (position,))
+        found = above < len(self._marks) and self._marks[above][0] == position
+        return self._marks[above][1] if found else None
+
+    def is_certain(self, position: EntryId) -> bool:
+        return position not in self._provisional
+
+    def forget_before(self, position: EntryId) -> None:
+        """No group is behind this, so earlier marks are of no more use."""
+        del self._marks[: min(bisect_left(self._marks, (position,)), len(self._marks) - 1)]
+
+    def _step(self) -> int:
+        return max(2, min(_STEP, _STEP_BYTES // self.extent.entry_bytes))
+
+    def _last_deleted(self) -> EntryId:
+        # Where Redis does not say, anything may have been.
+        return self.extent.last if self.extent.last_deleted is None else self.extent.last_deleted
+
+    def _drop_marks_before(self, limit: EntryId) -> None:
+        self._marks = [m for m in self._marks if self._provisional.get(m[0], m[0]) >= limit]
+
+    def _mark(self, entry: EntryId, rank: int) -> None:
+        if self.rank(entry) is None:
+            insort(self._marks, (entry, rank))
+
+    def _count(
+        self, poll: Poll, verb: str, start: bytes, end: bytes, step: int
+    ) -> Talk[tuple[int, EntryId]]:
+        command = self.span(poll, verb, start, end, step)
+        heavy = step * self.extent.entry_bytes > 50_000 or step > _FREE_STEP
+        (reply,) = yield [Heavy(command) if heavy else command]
+        return parse_span(reply)
+
+    def _count_backward(
+        self, mark: EntryId, rank: int, position: EntryId, step: int, poll: Poll
+    ) -> Talk[None]:
+        after = b"(" + format_id(position)
+        count, reached = yield from self._count(poll, "XREVRANGE", format_id(mark), after, step)
+        reached, rank = (position, rank - count) if count < step else (reached, rank - count + 1)
+        if mark in self._provisional:
+            self._provisional.setdefault(reached, self._provisional[mark])
+        self._mark(reached, rank)
+
+    def _count_forward(self, above: int, position: EntryId, step: int, poll: Poll) -> Talk[None]:
+        mark, rank = self._marks[above - 1] if above else (ZERO, self.added - self.extent.length)
+        after = b"(" + format_id(mark)
+        count, reached = yield from self._count(poll, "XRANGE", after, format_id(position), step)
+        reached = position if count < step else reached
+        if self.rank(reached) is None:
+            self._provisional[reached] = self._provisional.get(mark, mark)
+            self._mark(reached, rank + count)
+
+    def _count_new(self, after: EntryId, poll: Poll) -> Talk[int]:
+        """Stands in for `entries-added` on 6.2. When it gives up, the marks go."""
+        total, step, last = 0, self._step(), format_id(self.extent.last)
+        while after < self.extent.last:
+            if poll.entries_left <= 0:
+                self._marks = []
+                break
+            count, after = yield from self._count(
+                poll, "XRANGE", b"(" + format_id(after), last, step
+            )
+            total += count
+            poll.entries_left -= count * _STEP // step
+            if count < step:
+                break
+        return total
+
+
+def parse_span(reply: Any) -> tuple[int, EntryId]:
+    """How many entries a span held, and the last one's id."""
+    if not checked(reply):
+        return 0, ZERO
+    if isinstance(reply[0], int):
+        return reply[0], parse_id(reply[1])
+    return len(reply), parse_id(reply[-1][0])

@@ -1,0 +1,67 @@
+"""Entries that were removed before a group was done with them. Only what is proved is counted."""
+
+from msgspec import Struct
+
+from dashboard.brokers.redis.ids import ZERO, EntryId, parse_id
+from dashboard.brokers.redis.node import as_dict, checked
+from dashboard.brokers.redis.watch.lag import Ruler
+from dashboard.brokers.redis.watch.rounds import Talk
+
+
+class Losses(Struct, array_like=True):
+    """Kept across restarts, so that a loss is neither forgotten nor counted twice."""
+
+    unread: int = 0
+    pending: int = 0
+    missing: int | None = None  # added, less read, less still to read, when last worked out
+    newest_gone: EntryId = ZERO  # of the pending entries that were counted
+
+    def count_pending(self, gone: list[EntryId]) -> None:
+        self.pending += sum(entry > self.newest_gone for entry in gone)
+        self.newest_gone = max([self.newest_gone, *gone])
+
+
+class UnreadCheck:
+    """Every entry ever added is behind the group's position, ahead of it, or missing."""
+
+    def __init__(self, group: bytes, losses: Losses) -> None:
+        self._group = group
+        self._losses = losses
+        self._stood: tuple[EntryId, int] | None = None  # a position, and how many were behind it
+
+    def run(self, ruler: Ruler, position: EntryId, read: int | None, lag: int) -> Talk[None]:
+        extent, losses = ruler.extent, self._losses
+        if position > extent.last:
+            return  # the group was read after the stream, and had moved on
+        overtaken = extent.first is None or position < extent.first
+        counted = not overtaken and position < extent.last
+        if self._stood and self._stood[0] != position:
+            self._stood = None
+            if read is None:
+                losses.missing = None
+        if read is None:
+            if self._stood is None and ruler.is_certain(position):
+                self._stood = position, ruler.added - lag
+                losses.missing = 0
+            if self._stood is None:
+                return
+            read = self._stood[1]
+        missing = max(0, ruler.added - read - lag)
+        known = losses.missing
+        if known is None:
+            # At first sight Redis's count of reads is believed only where a gap bears it out.
+            gap_ahead = overtaken or (extent.last_deleted or ZERO) > position
+            known = 0 if gap_ahead and position < extent.last else missing
+        if missing > known:
+            if counted and not (yield from self._stood_still(ruler, position)):
+                return
+            losses.unread += missing - known
+        losses.missing = missing
+
+    def _stood_still(self, ruler: Ruler, position: EntryId) -> Talk[bool]:
+        """A consumer that deletes what it has read makes a count in progress come out short."""
+        (groups,) = yield [("XINFO", "GROUPS", ruler.key)]
+        return ruler.is_certain(position) and any(
+            group[b"name"] == self._group and parse_id(group[b"last-delivered-id"]) == position
+            for group in map(as_dict, checked(groups))
+        )

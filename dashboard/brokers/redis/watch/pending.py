@@ -1,0 +1,125 @@
+"""Who holds a group's pending entries, and whether they acknowledge any."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+from dashboard.brokers.redis.ids import EntryId, parse_id
+from dashboard.brokers.redis.node import Command, as_dict, checked
+from dashboard.brokers.redis.watch.lag import Ruler
+from dashboard.brokers.redis.watch.rounds import Poll, Talk
+from dashboard.model.names import to_text
+from dashboard.model.queue import Consumer
+
+# A long pending list is sampled: its head, the head of each consumer's part, and a moving stretch.
+_HEAD, _CONSUMER_HEAD, _STRETCH, _MAX_HOLDERS = 200, 20, 500, 200
+_Entry = list[Any]  # id, owner, idle milliseconds, deliveries
+
+
+class PendingWatch:
+    def __init__(self, key: bytes, group: bytes) -> None:
+        self._range = ("XPENDING", key, group)
+        self._consumers_command = ("XINFO", "CONSUMERS", key, group)
+        self.consumers: dict[bytes, Consumer] = {}
+        self.oldest: EntryId | None = None
+        self.most_delivered: _Entry | None = None
+        self._held: dict[bytes, list[_Entry]] = {}
+        self._stretch: list[_Entry] = []
+        self._read_at = 0.0
+        self._with_body: set[bytes] = set()
+        self._removals = -1
+
+    def read(self, pending: int, group_moved: bool) -> Talk[None]:
+        commands: list[Command] = [self._consumers_command]
+        if pending:
+            commands.append((*self._range, "-", "+", _HEAD))
+        listed, *heads = map(checked, (yield commands))
+        now = time.time()
+        infos = list(map(as_dict, listed))
+        entries = heads[0] if heads else []
+        self.oldest = parse_id(entries[0][0]) if entries else None
+        whole = len(entries) < _HEAD
+        others: list[_Entry] = []
+        if whole:
+            self._stretch = []
+        else:
+            entries, others = yield from self._sample(infos, entries)
+        self.most_delivered = max(entries + others, key=lambda entry: entry[3], default=None)
+        held = defaultdict(list)
+        for entry in entries:
+            held[entry[1]].append(entry)
+        still_pending = {entry[0] for entry in entries}
+        self.consumers = {
+            info[b"name"]: self._consumer(info, held, still_pending, whole, group_moved, now)
+            for info in infos
+        }
+        self._held, self._read_at = held, now
+
+    def gone(self, ruler: Ruler, stale_ms: float, poll: Poll) -> Talk[list[EntryId]]:
+        """Stale entries without a body. A fresh one may be trimmed while it is being worked on."""
+        extent = ruler.extent
+        if self._removals != ruler.removals:
+            self._removals, self._with_body = ruler.removals, set()
+        deleted = extent.last if extent.last_deleted is None else extent.last_deleted
+        if self.oldest is None or (extent.first and deleted < extent.first <= self.oldest):
+            return []
+        sampled = [entry for part in (*self._held.values(), self._stretch) for entry in part]
+        stale = {entry[0] for entry in sampled if entry[2] >= stale_ms} - self._with_body
+        gone = {raw for raw in stale if extent.first is None or parse_id(raw) < extent.first}
+        unsure = [raw for raw in stale - gone if parse_id(raw) <= deleted]
+        if unsure:
+            replies = yield [ruler.span(poll, "XRANGE", raw, raw, 1) for raw in unsure]
+            gone |= {raw for raw, reply in zip(unsure, replies, strict=True) if not checked(reply)}
+        self._with_body = (self._with_body | stale - gone) & {entry[0] for entry in sampled}
+        if not gone:
+            return []
+        # It may have been acknowledged and deleted a moment ago.
+        replies = yield [(*self._range, raw, raw, 1) for raw in gone]
+        return [parse_id(reply[0][0]) for reply in replies if checked(reply)]
+
+    def _sample(
+        self, infos: list[dict[bytes, Any]], head: list[_Entry]
+    ) -> Talk[tuple[list[_Entry], list[_Entry]]]:
+        after = self._stretch[-1] if len(self._stretch) == _STRETCH else head[-1]
+        worst = self.most_delivered or head[0]
+        holders = [info[b"name"] for info in infos if info[b"pending"]][:_MAX_HOLDERS]
+        replies = yield [
+            (*self._range, b"(" + after[0], "+", _STRETCH),
+            (*self._range, worst[0], worst[0], 1),
+            *((*self._range, "-", "+", _CONSUMER_HEAD, name) for name in holders),
+        ]
+        self._stretch, still_worst, *parts = map(checked, replies)
+        entries = {entry[0]: entry for part in (head, *parts) for entry in part}
+        return list(entries.values()), self._stretch + still_worst
+
+    def _consumer(
+        self,
+        info: dict[bytes, Any],
+        held: dict[bytes, list[_Entry]],
+        still_pending: set[bytes],
+        whole: bool,
+        group_moved: bool,
+        now: float,
+    ) -> Consumer:
+        name, pending, idle = info[b"name"], info[b"pending"], info[b"idle"]
+        inactive = info.get(b"inactive", idle)  # before 7.2, `idle` had this meaning
+        received_at = now - inactive / 1000 if inactive >= 0 else None
+        acked_at = None
+        if before := self.consumers.get(name):
+            had = self._held.get(name, [])
+            had_count = before.pending or 0
+            # In a sample only the oldest entry is sure to be seen again if it is still pending.
+            left = any(entry[0] not in still_pending for entry in (had if whole else had[:1]))
+            fell = not whole and pending < had_count
+            took_more = group_moved and (received_at or 0) > self._read_at
+            acked = left or fell or (took_more and pending <= had_count)
+            acked_at = now if acked else before.acked_at
+        own = held.get(name)
+        return Consumer(
+            name=before.name if before else to_text(name),
+            pending=pending,
+            seen_at=now - idle / 1000,
+            held_since=now - max([entry[2] for entry in own]) / 1000 if own else None,
+            received_at=received_at,
+            acked_at=acked_at,
+        )

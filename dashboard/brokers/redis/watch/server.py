@@ -1,0 +1,83 @@
+"""What the servers say of themselves."""
+
+import time
+from typing import Any
+
+from msgspec import Struct
+
+from dashboard.brokers.redis.node import Node, failed
+from dashboard.model.queue import BrokerFacts
+from dashboard.model.wording import byte_size
+
+_SECTIONS = ("server", "memory", "persistence", "replication", "keyspace")
+
+
+class ServerReading(Struct, frozen=True):
+    facts: BrokerFacts
+    databases: set[int]  # those that hold keys
+    clock_ahead: float
+    replica: bool
+
+
+def read_servers(nodes: list[Node]) -> ServerReading:
+    infos, clock_ahead = [], None
+    for node in nodes:
+        clock, *sections = node.ask([("TIME",), *(("INFO", name) for name in _SECTIONS)])
+        if not failed(clock):
+            clock_ahead = int(clock[0]) + int(clock[1]) / 1e6 - time.time()
+        if not any(map(failed, sections)):
+            infos.append(_parse(sections))
+    gaps = () if clock_ahead is not None else ("Without TIME, ages rely on this machine's clock.",)
+    # Small differences are the trip's own, and would make unchanged queues look changed.
+    clock_ahead = round(clock_ahead or 0)
+    if not infos:
+        lack = "Without INFO, version, memory, alarms and other databases are unknown."
+        return ServerReading(BrokerFacts(gaps=(lack, *gaps)), set(), clock_ahead, False)
+    sizes = [(int(name[2:]), _keys(v)) for i in infos for name, v in i.items() if name[:2] == "db"]
+    first = infos[0]
+    fullest = max(infos, key=lambda info: _used(info) / (_limit(info) or float("inf")))
+    policy = fullest.get("maxmemory_policy", "")
+    facts = BrokerFacts(
+        product="Valkey" if "valkey_version" in first else "Redis",
+        version=first.get("valkey_version") or first.get("redis_version"),
+        memory_bytes=_used(fullest) if _limit(fullest) else sum(map(_used, infos)),
+        memory_limit_bytes=_limit(fullest),
+        keys=sum(keys for _, keys in sizes),
+        evicts_queues=policy if policy.startswith("allkeys") and _limit(fullest) else None,
+        alarms=tuple(dict.fromkeys(alarm for info in infos for alarm in _alarms(info))),
+        gaps=gaps,
+    )
+    return ServerReading(facts, {db for db, _ in sizes}, clock_ahead, first.get("role") == "slave")
+
+
+def _parse(sections: list[Any]) -> dict[str, str]:
+    lines = b"\n".join(sections).decode(errors="replace").splitlines()
+    return dict(line.partition(":")[::2] for line in lines)
+
+
+def _keys(keyspace: str) -> int:
+    return int(keyspace.partition(",")[0].removeprefix("keys="))
+
+
+def _used(info: dict[str, str]) -> int:
+    return int(info.get("used_memory", 0))
+
+
+def _limit(info: dict[str, str]) -> int | None:
+    return int(info.get("maxmemory", 0)) or None
+
+
+def _alarms(info: dict[str, str]) -> list[str]:
+    limit = _limit(info)
+    counted = _used(info) - int(info.get("mem_not_counted_for_evict", 0))
+    alarms = {
+        f"memory is at its limit of {byte_size(limit or 0)}, so writes are refused": (
+            limit
+            and counted >= limit
+            and not info.get("maxmemory_policy", "").startswith("allkeys")
+        ),
+        "the last save to disk failed": info.get("rdb_last_bgsave_status") == "err",
+        "the append-only file cannot be written": info.get("aof_last_write_status") == "err",
+        "this replica has lost its master": info.get("master_link_status") == "down",
+    }
+    return [text for text, raised in alarms.items() if raised]

@@ -1,0 +1,197 @@
+"""Watching one stream and its groups."""
+
+import random
+from typing import Any
+
+from msgspec.structs import replace
+
+from dashboard.brokers.redis.ids import EntryId, added_at, format_id, is_self_numbered, parse_id
+from dashboard.brokers.redis.node import Command, as_dict, checked, failed
+from dashboard.brokers.redis.watch.lag import Extent, Ruler, parse_span
+from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
+from dashboard.brokers.redis.watch.pending import PendingWatch
+from dashboard.brokers.redis.watch.rounds import Poll, Talk, Watch, together
+from dashboard.model.errors import Refused
+from dashboard.model.names import to_text
+from dashboard.model.queue import Capability, Group, Queue
+
+_ALWAYS: frozenset[Capability] = frozenset(
+    ("browse", "jump", "discard", "publish", "publish-fields")
+)
+_WITH_GROUPS: frozenset[Capability] = frozenset(
+    ("pending", "claim", "remove-consumers", "move-group")
+)
+_CAN: dict[tuple[bool, bool], frozenset[Capability]] = {  # by (has groups, numbers its own entries)
+    (False, False): _ALWAYS | {"requeue"},
+    (False, True): _ALWAYS,
+    (True, False): _ALWAYS | _WITH_GROUPS | {"requeue"},
+    (True, True): _ALWAYS | _WITH_GROUPS,
+}
+
+
+class StreamWatch(Watch):
+    def __init__(
+        self,
+        blank: Queue,
+        key: bytes,
+        stale_after: float,
+        details_every: float,
+        losses: dict[str, Losses],
+    ) -> None:
+        super().__init__(blank)
+        self.losses = losses  # by group
+        self._stale_after = stale_after
+        self._details_every = details_every
+        self._ruler = Ruler(key)
+        self._groups: dict[bytes, GroupWatch] = {}
+        self._counts: list[Command] = [("XLEN", key), ("XINFO", "GROUPS", key)]
+        self.probe = self._counts
+
+    def update(self, replies: list[Any], poll: Poll) -> Talk[None]:
+        try:
+            if failed(replies[1]):
+                return self._fail(replies[1])
+            yield from self._read(replies, poll)
+        except Refused as refused:
+            self._fail(refused)
+
+    def _fail(self, error: Exception) -> None:
+        self.seen, self.probe = None, self._counts
+        if "no such key" in str(error) or "WRONGTYPE" in str(error):
+            self._ruler, self._groups = Ruler(self._ruler.key), {}
+            empty = replace(self.blank, length=0, can=_CAN[False, False])
+            self.queue = empty if self.blank.declared else None
+        elif "NOGROUP" not in str(error) or self.queue is None:  # a group went while we read it
+            self.queue = replace(self.blank, error=str(error))
+
+    def _read(self, replies: list[Any], poll: Poll) -> Talk[None]:
+        ruler, listed = self._ruler, replies[1]
+        changed = replies != self.seen
+        if changed:
+            # In this order a group is never seen further behind than it was.
+            info, listed = map(checked, (yield [ruler.info_command(poll), self._counts[1]]))
+            if not (yield from ruler.advance(Extent.parse(info), poll)):
+                self._groups = {}
+                for losses in self.losses.values():
+                    losses.missing, losses.newest_gone = None, (0, 0)
+        infos = list(map(as_dict, listed))
+        self._groups = {info[b"name"]: self._group(info[b"name"]) for info in infos}
+        due = poll.now >= self.due
+        groups = yield from together(
+            self._groups[info[b"name"]].read(info, ruler, poll, due) for info in infos
+        )
+        if due:
+            # The first wait is random, which spreads a fleet's detail reads over the polls.
+            self.due = poll.now + self._details_every * (1 if self.queue else random.random())
+        positions = (group.position for group in self._groups.values())
+        ruler.forget_before(min(positions, default=ruler.extent.last))
+        self._arm(infos, listed, groups, poll)
+        self.queue = self._describe(tuple(groups))
+
+    def _group(self, name: bytes) -> "GroupWatch":
+        return self._groups.get(name) or GroupWatch(
+            self._ruler.key,
+            name,
+            self.losses.setdefault(to_text(name), Losses()),
+            self._stale_after,
+        )
+
+    def _arm(
+        self, infos: list[dict[bytes, Any]], listed: Any, groups: list[Group], poll: Poll
+    ) -> None:
+        """Choose the cheapest probe whose replies are sure to change when a figure does."""
+        extent = self._ruler.extent
+        self.probe, self.seen = self._counts, [extent.length, listed]
+        shows_adds = any(
+            info.get(b"lag") == group.lag < extent.length
+            for info, group in zip(infos, groups, strict=True)
+            if group.lag is not None
+        )
+        if not shows_adds:  # a capped stream gains entries without getting longer
+            newer = self._ruler.span(poll, "XRANGE", b"(" + format_id(extent.last), b"+", 1)
+            self.probe, self.seen = [*self.probe, newer], [*self.seen, []]
+        if not all(group.lag_exact for group in groups):
+            self.seen = None
+
+    def _describe(self, groups: tuple[Group, ...]) -> Queue:
+        extent = self._ruler.extent
+        can = _CAN[bool(groups), is_self_numbered(extent.last)]
+        if not groups:
+            return replace(self.blank, can=can, length=extent.length, added_total=extent.added)
+        worst = max(groups, key=lambda group: (group.lag or 0, group.pending))
+        reads = [group.read_total for group in groups if group.read_total is not None]
+        return replace(
+            self.blank,
+            can=can,
+            length=extent.length,
+            ready=worst.lag,
+            ready_exact=all(group.lag_exact for group in groups),
+            in_flight=sum([group.pending for group in groups]),
+            consumers=sum([len(group.consumers) for group in groups]),
+            oldest_waiting_at=min(
+                filter(None, [g.oldest_waiting_at for g in groups]), default=None
+            ),
+            oldest_pending_at=min(
+                filter(None, [g.oldest_pending_at for g in groups]), default=None
+            ),
+            added_total=extent.added,
+            taken_total=min(reads) if len(reads) == len(groups) else None,
+            groups=groups,
+        )
+
+
+class GroupWatch:
+    def __init__(self, key: bytes, name: bytes, losses: Losses, stale_after: float) -> None:
+        self.position: EntryId = (0, 0)
+        self._name = to_text(name)
+        self._losses = losses
+        self._stale_ms = stale_after * 1000
+        self._unread = UnreadCheck(name, losses)
+        self._pending = PendingWatch(key, name)
+        self._counts: tuple[Any, ...] = ()
+        self._next: EntryId | None = None
+        self._next_asked: tuple[Any, ...] = ()
+
+    def read(self, info: dict[bytes, Any], ruler: Ruler, poll: Poll, due: bool) -> Talk[Group]:
+        raw_position, pending, held = info[b"last-delivered-id"], info[b"pending"], self._pending
+        position = parse_id(raw_position)
+        moved, self.position = position != self.position, position
+        lag, exact = yield from ruler.lag(position, poll)
+        if exact:
+            # A replica's count of reads falls behind its master's.
+            read = None if poll.replica else info.get(b"entries-read")
+            yield from self._unread.run(ruler, position, read, lag)
+        if lag:
+            yield from self._find_next(ruler, poll)
+        counts = (position, pending, info[b"consumers"])
+        if due or counts != self._counts:
+            yield from held.read(pending, moved)
+            self._counts = counts
+            if pending:
+                self._losses.count_pending((yield from held.gone(ruler, self._stale_ms, poll)))
+        worst = held.most_delivered
+        return Group(
+            name=self._name,
+            lag=lag,
+            lag_exact=exact,
+            pending=pending,
+            position=raw_position.decode(),
+            consumers=tuple(held.consumers.values()),
+            oldest_waiting_at=added_at(self._next, poll.clock_ahead)
+            if lag and self._next
+            else None,
+            oldest_pending_at=added_at(held.oldest, poll.clock_ahead) if held.oldest else None,
+            read_total=ruler.added - lag if exact and ruler.extent.added is not None else None,
+            most_deliveries=worst[3] if worst else None,
+            most_delivered_id=worst[0].decode() if worst else None,
+            lost_unread=self._losses.unread,
+            lost_pending=self._losses.pending,
+        )
+
+    def _find_next(self, ruler: Ruler, poll: Poll) -> Talk[None]:
+        first = ruler.extent.first
+        if first and self.position < first:
+            self._next, self._next_asked = first, ()
+        elif self._next_asked != (asked := (self.position, ruler.removals)):
+            (reply,) = yield [ruler.span(poll, "XRANGE", b"(" + format_id(self.position), b"+", 1)]
+            self._next, self._next_asked = parse_span(reply)[1], asked

@@ -1,0 +1,102 @@
+"""One poll of a whole deployment."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
+from dashboard.brokers.redis.deployment import Deployment, Keyspace
+from dashboard.brokers.redis.watch.catalog import Catalog
+from dashboard.brokers.redis.watch.channels import ChannelWatch
+from dashboard.brokers.redis.watch.rounds import Poll
+from dashboard.brokers.redis.watch.server import read_servers
+from dashboard.model.errors import Unavailable
+from dashboard.model.queue import Queue, Reading
+from dashboard.model.routing import Route, Stop
+from dashboard.model.settings import Settings
+
+
+class Watcher:
+    def __init__(
+        self,
+        name: str,
+        deployment: Deployment,
+        settings: Settings,
+        memory: Memory,
+        is_tailed: Callable[[bytes], bool],
+    ) -> None:
+        self.catalogs: dict[int, Catalog] = {}
+        self.queues: dict[str, Queue] = {}
+        self.home = deployment.endpoint.db or 0
+        self.channels = ChannelWatch(name, str(self.home), settings, is_tailed)
+        self.clock_ahead = 0.0
+        self._name, self._deployment = name, deployment
+        self._settings, self._memory = settings, memory
+        self._databases = {self.home}
+        if deployment.endpoint.db is None:
+            declared = (rule.scope or "" for rule in settings.declared_on(name))
+            self._databases |= {
+                int(db) for db in (*memory.load("databases"), *declared) if db.isdecimal()
+            }
+
+    def poll(self) -> Reading:
+        try:
+            return self._read()
+        except Unavailable:
+            self._deployment.forget()
+            raise
+
+    def _read(self) -> Reading:
+        deployment = self._deployment
+        deployment.locate()
+        nodes = deployment.primaries(self.home)
+        servers = read_servers(nodes)
+        self.clock_ahead = servers.clock_ahead
+        if deployment.endpoint.db is None and (new := servers.databases - self._databases):
+            self._databases |= new
+            self._memory.save("databases", dict.fromkeys(map(str, new), ""))
+        poll = Poll(deployment.read_script, servers.clock_ahead, servers.replica)
+        queues: dict[str, Queue] = {}
+        gaps = [*servers.facts.gaps, deployment.gap]
+        for db in sorted(self._databases):
+            try:
+                queues |= self._catalog(db).read(poll, MAX_QUEUES - len(queues))
+            except Unavailable as error:
+                if error.state != "denied" or db == self.home:
+                    raise
+                gaps.append(f"Database {db} cannot be read. {error.detail}")
+        queues |= self.channels.read(nodes, poll.now)
+        scans = [scan for catalog in self.catalogs.values() for scan in catalog.discovery.scans]
+        overflowed = any(catalog.overflowed for catalog in self.catalogs.values())
+        gaps += [self.channels.gap, *(scan.gap for scan in scans)]
+        facts = replace(
+            servers.facts,
+            pattern_subscriptions=self.channels.patterns,
+            scopes=tuple(map(str, sorted(self._databases))),
+            kinds=("stream", "list", "channel"),
+            discovered=1 if overflowed else sum(scan.progress for scan in scans) / len(scans),
+            gaps=tuple(dict.fromkeys(filter(None, [*gaps, TOO_MANY_QUEUES * overflowed]))),
+            notes=("This is a replica, which refuses changes.",) if servers.replica else (),
+        )
+        self.queues = queues
+        return Reading(facts=facts, queues=queues, routes=_failure_routes(queues))
+
+    def _catalog(self, db: int) -> Catalog:
+        if db not in self.catalogs:
+            keyspace = Keyspace(self._deployment, db)
+            catalog = Catalog(self._name, keyspace, self._settings, self._memory)
+            self.catalogs = self.catalogs | {db: catalog}  # other threads read it
+        return self.catalogs[db]
+
+
+def _failure_routes(queues: dict[str, Queue]) -> tuple[Route, ...]:
+    return tuple(
+        Route(
+            scope=queue.scope,
+            source=Stop(queue.id, queue.name),
+            via="failure",
+            target=Stop(failures.id, failures.name),
+        )
+        for queue in queues.values()
+        if queue.failure_queue and (failures := queues.get(queue.failure_queue))
+    )

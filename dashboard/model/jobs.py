@@ -1,0 +1,75 @@
+"""Plans, jobs and audit records as people and programs see them."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from dashboard.model.message import Shown
+from dashboard.model.orders import Address, Risk
+from dashboard.model.queue import Side
+from dashboard.model.snapshot import Remedy
+
+JobState = Literal["running", "done", "stopped", "failed", "interrupted"]
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    id: str
+    action: str
+    count: int
+    summary: str
+    sample: list[Shown]
+    notes: list[str]
+    risks: list[Risk]
+    diff: list[str] = []
+    confirm: str | None = None  # what must be typed to run it
+    expires_at: float
+
+
+class FollowUp(Struct, frozen=True, kw_only=True):
+    state: Literal["watching", "worked", "unconfirmed", "bounced"]
+    text: str
+    remedy: Remedy | None = None
+
+
+class Job(Struct, frozen=True, kw_only=True, tag="job"):
+    id: str
+    action: str
+    summary: str
+    user: str
+    started_at: float
+    ended_at: float | None = None
+    state: JobState = "running"
+    total: int
+    done: int = 0
+    skipped: int = 0
+    lost: int = 0
+    failed: int = 0
+    detail: str = ""
+    queue: str  # id of its source, or for a publish its target
+    address: Address  # of the same
+    push: Side | None = None
+    request: dict[str, Any] = {}  # as asked for, without payloads
+    accepted: list[str] = []
+    kept: int = 0  # in the trash now, and so can be restored
+    follow_up: FollowUp | None = None
+    found: list[Shown] = []  # by a rotation; never stored
+
+    @property
+    def handled(self) -> int:
+        return self.done + self.skipped + self.lost + self.failed
+
+    @property
+    def is_settled(self) -> bool:
+        watching = self.follow_up is not None and self.follow_up.state == "watching"
+        return self.state != "running" and not watching
+
+
+class Act(Struct, frozen=True, kw_only=True, tag="act"):
+    """Something that is no job but is answered for: an export, a download, a silence."""
+
+    id: str
+    action: str
+    summary: str
+    user: str
+    started_at: float
+    queue: str | None = None
