@@ -1,0 +1,154 @@
+"""The Broker protocol for RabbitMQ."""
+
+import threading
+import weakref
+from functools import cache
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import Memory, Operation
+from dashboard.brokers.rabbitmq.change.connections import prepare_close
+from dashboard.brokers.rabbitmq.change.moves import Moves
+from dashboard.brokers.rabbitmq.change.publish import Publishing
+from dashboard.brokers.rabbitmq.change.targets import Targets
+from dashboard.brokers.rabbitmq.change.uptake import Aftermath
+from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
+from dashboard.brokers.rabbitmq.management import Management
+from dashboard.brokers.rabbitmq.policy import inspect
+from dashboard.brokers.rabbitmq.read.looks import Looks
+from dashboard.brokers.rabbitmq.read.origin import Origins
+from dashboard.brokers.rabbitmq.read.streams import browse_stream
+from dashboard.brokers.rabbitmq.source import Source
+from dashboard.brokers.rabbitmq.watch.passive import PassiveWatcher
+from dashboard.brokers.rabbitmq.watch.topology import Topology
+from dashboard.brokers.rabbitmq.watch.watcher import Watcher
+from dashboard.brokers.selection import Overlap
+from dashboard.model import orders
+from dashboard.model.errors import BadRequest, Refused, Unavailable
+from dashboard.model.message import Page, Query
+from dashboard.model.orders import Address
+from dashboard.model.queue import Queue, Reading, Role
+from dashboard.model.settings import Settings
+
+
+class RabbitBroker:
+    kind = "rabbitmq"
+
+    def __init__(self, name: str, settings: Settings, memory: Memory) -> None:
+        self.name = name
+        self._settings = settings
+        self._endpoint = endpoint = parse_endpoint(settings.brokers[name].url, f"broker {name}")
+        self._management = Management(endpoint)
+        self._watcher = Watcher(name, self._management, endpoint.vhost, settings, memory)
+        self._passive = PassiveWatcher(name, endpoint, settings)
+        self._managed = endpoint.management is not None  # as of the last poll
+        self._looks, self._overlap = Looks(), Overlap()
+        self._turns = weakref.WeakValueDictionary[str, threading.Lock]()
+        self._lock = threading.Lock()
+
+    def poll(self) -> Reading:
+        if self._endpoint.management is None:
+            return self._passive.poll()
+        try:
+            reading = self._watcher.poll()
+        except Unavailable as error:
+            self._watcher.statistics.forget()
+            return self._fall_back(error)
+        self._managed = True
+        self._passive.close()
+        return reading
+
+    def _fall_back(self, error: Unavailable) -> Reading:
+        """Where queues were known, stale figures say more than an empty list."""
+        if not self._endpoint.queues and (self._watcher.queues or error.state == "denied"):
+            raise error
+        reading = self._passive.poll()
+        self._managed = False
+        advice = "Give its address as ?management=…, or name queues with ?management=off&queue=…."
+        gap = error.detail if self._endpoint.queues else f"{error.detail} {advice}"
+        return replace(reading, facts=replace(reading.facts, gaps=(gap,)))
+
+    def refresh(self, queue_id: str) -> None:
+        """Totals are read in every poll, and asking sooner makes the statistics no fresher."""
+
+    def close(self) -> None:
+        self._looks.close()
+        self._passive.close()
+        self._management.close()
+
+    def browse(self, queue: Queue, query: Query) -> Page:
+        if query.state == "pending":
+            raise Refused("not-possible", "RabbitMQ does not show messages that a consumer holds.")
+        if (queue.policy or self._source(queue).policy).type == "stream":
+            return browse_stream(self._source(queue), query)
+        return self._looks.browse(queue.id, query, lambda: self._source(queue))
+
+    def prepare(self, order: orders.Order) -> Operation:
+        match order:
+            case orders.Publish():
+                return self._publishing(order.to).prepare_publish(order)
+            case orders.Restore():
+                return self._publishing(order.to).prepare_restore(order)
+            case orders.Requeue() | orders.Discard() | orders.Rotate():
+                return self._moves(order).prepare()
+            case orders.CloseConnection(source=source):
+                window = self._settings.window_for(self.name, source.scope, source.name)
+                return prepare_close(order, self._watcher.queues.values(), self._management, window)
+        raise Refused("not-possible", "That cannot be done to a RabbitMQ queue.")
+
+    def _publishing(self, to: Address) -> Publishing:
+        if to.kind not in ("rabbitmq", "exchange"):
+            raise BadRequest("bad-kind", "On RabbitMQ, the kind is `rabbitmq` or `exchange`.")
+        if self._endpoint.vhost not in (None, to.scope) or not 0 < len(to.scope.encode()) < 256:
+            raise BadRequest("bad-scope", f"Broker {self.name} does not cover that virtual host.")
+        self._refuse_under_alarm()
+        targets = self._targets(to.scope) if self._managed else None
+        return Publishing(
+            to, self._endpoint, targets, Aftermath(self._watcher, self.name, to.scope)
+        )
+
+    def _moves(self, order: orders.Requeue | orders.Discard | orders.Rotate) -> Moves:
+        vhost = order.source.scope
+        to = order.to if isinstance(order, orders.Requeue) else None
+        if isinstance(to, Address) and (to.kind, to.scope) != ("rabbitmq", vhost):
+            raise Refused("bad-target", "Choose a queue in the same virtual host.")
+        source = self._source(order.source)
+        if not isinstance(order, orders.Discard) or source.policy.delivery_limit is not None:
+            self._refuse_under_alarm()
+
+        @cache
+        def may_send_as(user: str) -> bool:
+            return (
+                user == self._endpoint.user
+                or "impersonator" in self._management.get("whoami")["tags"]
+            )
+
+        aftermath = Aftermath(self._watcher, self.name, vhost)
+        return Moves(order, source, self._targets(vhost), self._overlap, aftermath, may_send_as)
+
+    def _refuse_under_alarm(self) -> None:
+        alarms = self._watcher.statistics.read_alarms() if self._managed else None
+        if blocking := next((alarm for alarm in alarms or () if "blocks" in alarm), None):
+            raise Refused("broker-alarm", f"Nothing can be published now: {blocking}.")
+
+    def _source(self, queue: Queue) -> Source:
+        inspection = inspect(self._management if self._managed else None, queue.scope, queue.name)
+        if inspection is None:
+            raise Refused("gone", f"{queue.name} no longer exists.")
+        origins = Origins(self._topology(queue.scope), self._roles(queue.scope))
+        with self._lock:
+            turn = self._turns.setdefault(queue.id, threading.Lock())
+        return Source(queue, inspection, self._endpoint, origins, turn, self._watcher.touch)
+
+    def _targets(self, vhost: str) -> Targets:
+        return Targets(
+            lambda name: inspect(self._management, vhost, name),
+            self._topology(vhost),
+            set(self._roles(vhost)),
+        )
+
+    def _topology(self, vhost: str) -> Topology:
+        return self._watcher.statistics.topologies.get(vhost) or Topology()
+
+    def _roles(self, vhost: str) -> dict[str, Role | None]:
+        return {q.name: q.role for q in self._watcher.queues.values() if q.scope == vhost}

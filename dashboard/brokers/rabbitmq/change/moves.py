@@ -1,0 +1,150 @@
+"""Previews of requeue, discard and search by rotation."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import Operation
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.choosing import Choice
+from dashboard.brokers.rabbitmq.change.targets import Targets
+from dashboard.brokers.rabbitmq.change.transfer import Fate, Transfer
+from dashboard.brokers.rabbitmq.change.uptake import Aftermath
+from dashboard.brokers.rabbitmq.read.taking import Delivery
+from dashboard.brokers.rabbitmq.session import Session
+from dashboard.brokers.rabbitmq.source import Source
+from dashboard.brokers.selection import Overlap
+from dashboard.model.errors import Refused
+from dashboard.model.orders import Address, Discard, Requeue, Risk, Rotate
+from dashboard.model.wording import counted, listed
+
+
+class Moves:
+    """The plan for one source queue."""
+
+    def __init__(
+        self,
+        order: Requeue | Discard | Rotate,
+        source: Source,
+        targets: Targets,
+        overlap: Overlap,
+        aftermath: Aftermath,
+        may_send_as: Callable[[str], bool],
+    ) -> None:
+        self._order, self._source, self._targets = order, source, targets
+        self._overlap, self._aftermath, self._may_send_as = overlap, aftermath, may_send_as
+
+    def prepare(self) -> Operation:
+        order, source = self._order, self._source
+        if source.policy.type == "stream":
+            raise Refused(
+                "not-possible", "A stream queue keeps its messages; they cannot be moved."
+            )
+        with source.opened() as channel:
+            choice = Choice(source, channel, order.selection, self._overlap)
+            if choice.careful and choice.selective:
+                home = self._targets.require(channel.session, source.name)
+                choice.risks += home.risks(None)
+            if isinstance(order, Requeue):
+                return self._requeue(order, choice, channel.session)
+        phrase = self._phrase(choice)
+        if isinstance(order, Rotate):
+            if not choice.careful:
+                raise Refused("not-needed", f"{source.name} can be searched without rotating it.")
+            summary = f"Search {source.name} by rotating {counted(choice.depth, 'message')}"
+            return self._operation(
+                choice, summary, self._transfer(choice, lambda *_: Fate(found=True))
+            )
+        transfer = self._transfer(choice, lambda *_: Fate(keep=not order.permanent))
+        operation = self._operation(choice, f"Discard {phrase}", transfer)
+        return replace(operation, trash_bytes=max(choice.count, choice.size_bytes))
+
+    def _requeue(self, order: Requeue, choice: Choice, session: Session) -> Operation:
+        source, notes = self._source, []
+        each_bytes = choice.size_bytes // max(1, choice.count)
+        if order.to == "origin":
+            counts = {name: count for name, count in choice.origins.items() if name}
+            found = [self._targets.find(session, name) for name in counts]
+            targets = [target for target in found if target]
+            notes.append(
+                "Each goes to the queue where it failed. One with no such queue stays here."
+            )
+            where = "where they came from"
+            if choice.origins.total() == choice.count and targets:
+                where = listed([target.name for target in targets])
+        else:
+            name = order.to.name if order.to else source.name
+            counts, targets = {name: choice.count}, [self._targets.require(session, name)]
+            where = "its tail" if name == source.name else name
+        for target in targets:
+            if target.name != source.name:
+                target.require_room(counts[target.name], counts[target.name] * each_bytes)
+        transfer = self._transfer(choice, lambda session, each: self._route(order, session, each))
+        operation = self._operation(choice, f"Requeue {self._phrase(choice)} to {where}", transfer)
+        whole = len(choice.sample) == choice.count and order.to != "origin"
+        keys = {message.routing_key for message in choice.sample} if whole else None
+        # With no target known yet, the source shows what this user may do.
+        examples = targets or [self._targets.require(session, source.name)]
+        risks: dict[str, Risk] = {
+            r.code: r for t in examples for r in (*choice.risks, *t.risks(keys))
+        }
+        if any("x-death" in each.headers or "CC" in each.headers for each in choice.sample):
+            notes.append("x-death and CC would change the route, so they travel as x-queuedeck-….")
+        return replace(
+            operation,
+            notes=[*notes, *(note for target in targets for note in target.notes())],
+            risks=list(risks.values()),
+            trash_bytes=choice.size_bytes + 1 if order.rewrite else 0,
+            targets=[replace(Address.of(source.queue), name=target.name) for target in targets],
+            bounced=lambda: self._bounced(transfer),
+            bounces_are_arrivals=True,
+            uptake=lambda: self._aftermath.uptake(self._elsewhere(transfer)),
+        )
+
+    def _route(self, order: Requeue, session: Session, delivery: Delivery) -> Fate:
+        if (user := wire.user_id(delivery.wire)) and not self._may_send_as(user):
+            return Fate(stays=f"only {user}, or an impersonator, may publish with that user_id.")
+        key, name = None, order.to.name if isinstance(order.to, Address) else self._source.name
+        if order.to == "origin":
+            origin, key = self._source.origins.of(wire.decode(delivery.wire)[0])
+            if not (origin and origin.queue):
+                return Fate(stays="nothing says where they came from.")
+            name = origin.queue
+        fate = Fate(target=self._targets.require(session, name), routing_key=key)
+        if order.rewrite:
+            if (rewritten := order.rewrite(delivery.message(self._source.origins))) is None:
+                return Fate(stays="they do not have the field to reset.")
+            fate.body, fate.keep = rewritten.body, True
+        return fate
+
+    def _elsewhere(self, transfer: Transfer) -> dict[str, int]:
+        return {name: n for name, n in transfer.sent.items() if name not in ("", self._source.name)}
+
+    def _bounced(self, transfer: Transfer) -> int | None:
+        used = (self._targets.used.get(name) for name in self._elsewhere(transfer))
+        if not any(target and target.consumers for target in used):
+            return None
+        if transfer.is_running:
+            return transfer.arrivals()
+        length = self._aftermath.length(self._source.name)
+        grown = 0 if length is None else length - transfer.expected_depth
+        return max(grown, transfer.arrivals())
+
+    def _phrase(self, choice: Choice) -> str:
+        bound = "up to " if choice.careful and choice.selective else ""
+        return f"{bound}{counted(choice.count, 'message')} from {self._source.name}"
+
+    def _transfer(self, choice: Choice, decide: Callable[[Session, Delivery], Fate]) -> Transfer:
+        def tell(deliveries: list[Delivery]) -> None:
+            self._overlap.tell(choice.removed, map(Delivery.fingerprint, deliveries))
+
+        return Transfer(self._source, choice, self._targets, decide, tell)
+
+    def _operation(self, choice: Choice, summary: str, transfer: Transfer) -> Operation:
+        return Operation(
+            count=choice.count,
+            summary=summary,
+            run=transfer.run,
+            sample=choice.sample,
+            risks=choice.risks,
+        )

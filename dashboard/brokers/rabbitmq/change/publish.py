@@ -1,0 +1,160 @@
+"""Sending test messages, a file's, or those from the trash."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.sending import WINDOW, Parcel, Sender
+from dashboard.brokers.rabbitmq.change.targets import Target, Targets
+from dashboard.brokers.rabbitmq.change.uptake import Aftermath
+from dashboard.brokers.rabbitmq.endpoint import Endpoint
+from dashboard.brokers.rabbitmq.session import Session, amqp_name
+from dashboard.brokers.selection import paced
+from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
+from dashboard.model.message import Message
+from dashboard.model.orders import Address, Kept, Publish, Restore
+from dashboard.model.wording import counted
+
+
+class Publishing:
+    """`targets` is None where a queue's settings cannot be read."""
+
+    def __init__(
+        self, to: Address, endpoint: Endpoint, targets: Targets | None, aftermath: Aftermath
+    ) -> None:
+        self._to, self._endpoint, self._targets, self._aftermath = to, endpoint, targets, aftermath
+        self._target: Target | None = None
+        self._sent = 0
+
+    def prepare_publish(self, order: Publish) -> Operation:
+        if any(message.fields for message in order.messages):
+            raise BadRequest("no-fields", "RabbitMQ takes a body; only a Redis stream has fields.")
+        wires = {id(each): _wire_of(each) for each in {id(m): m for m in order.messages}.values()}
+        outgoing = [Kept(0, replace(each, wire=wires[id(each)]), False) for each in order.messages]
+
+        def run(control: Control) -> Iterator[Step]:
+            return self._run(paced(control, outgoing, len(outgoing), WINDOW), lambda *_: None)
+
+        count, size = len(outgoing), sum(message.size for message in order.messages)
+        summary = f"Publish {counted(count, 'message')} to {self._to.name}"
+        return self._operation(count, size, summary, order.messages, run)
+
+    def prepare_restore(self, order: Restore) -> Operation:
+        def batches(control: Control) -> Iterator[list[Kept]]:
+            most = max(1, min(WINDOW, 16_000_000 * order.count // max(1, order.size_bytes)))
+            while self._sent < order.count and (room := control.allowance(most)):
+                if not (batch := control.take_kept(room)):
+                    return
+                yield batch
+
+        def run(control: Control) -> Iterator[Step]:
+            def settle(arrived: list[Kept], refused: list[Kept]) -> None:
+                control.forget_kept([kept.key for kept in arrived])
+                control.confirm_kept([kept.key for kept in refused if not kept.unsure])
+
+            return self._run(batches(control), settle)
+
+        summary = f"Restore {counted(order.count, 'message')} to {self._to.name}"
+        return self._operation(order.count, order.size_bytes, summary, order.sample, run)
+
+    def _operation(
+        self,
+        count: int,
+        size: int,
+        summary: str,
+        messages: Sequence[Message],
+        run: Callable[[Control], Iterator[Step]],
+    ) -> Operation:
+        to = self._to
+        if max(len(to.name.encode()), len(to.routing_key.encode())) > 255:
+            raise BadRequest("name-too-long", "A name or routing key may have 255 bytes at most.")
+        operation = Operation(
+            count=count, summary=summary, run=run, sample=messages[:SAMPLE_SIZE], targets=[to]
+        )
+        with Session(self._endpoint, to.scope) as session:
+            if to.kind == "exchange":
+                if to.name:
+                    session.channel().call(
+                        "exchange_declare", exchange=amqp_name(to.name), passive=True
+                    )
+                return operation
+            if self._targets is None:
+                session.channel().depth(to.name)
+                return replace(operation, notes=[f"The limits of {to.name} cannot be read."])
+            target = self._target = self._targets.require(session, to.name)
+        target.require_room(count, size)
+        followed = target.inspection.policy.type != "stream"
+        return replace(
+            operation,
+            notes=target.notes(),
+            risks=target.risks({message.routing_key or to.name for message in messages}),
+            uptake=(lambda: self._aftermath.uptake({to.name: self._sent})) if followed else None,
+        )
+
+    def _run(
+        self, batches: Iterator[list[Kept]], settle: Callable[[list[Kept], list[Kept]], None]
+    ) -> Iterator[Step]:
+        with Session(self._endpoint, self._to.scope) as session:
+            settled: list[Parcel] = []
+            sender = Sender(session, settled.extend)
+            try:
+                for batch in batches:
+                    trouble = self._send(session, sender, batch)
+                    arrived = [parcel.ticket for parcel in settled if not parcel.refusal]
+                    refused = [parcel for parcel in settled if parcel.refusal]
+                    settle(arrived, [parcel.ticket for parcel in refused])
+                    settled.clear()
+                    self._sent += len(arrived)
+                    detail = "RabbitMQ confirmed and routed it." if len(batch) == 1 else None
+                    yield Step(done=len(arrived), failed=len(refused), detail=detail)
+                    if trouble or refused:
+                        raise trouble or self._refusal(refused[0])
+            finally:
+                sender.remove_exchanges()
+
+    def _send(self, session: Session, sender: Sender, batch: list[Kept]) -> Refused | None:
+        to, target = self._to, self._target
+        try:
+            if target and target.is_capped and self._targets:
+                self._targets.recount(session.channel(), target)
+                target.require_room(len(batch), sum(kept.message.size for kept in batch))
+            for kept in batch:
+                message = kept.message
+                key = amqp_name(to.routing_key or message.routing_key)
+                route = (amqp_name(to.name), key)
+                if to.kind != "exchange":
+                    route = sender.route_to(
+                        to.name, key, bool(key and target and target.keeps_keys)
+                    )
+                sender.send(
+                    Parcel(kept, *route, message.body), wire.for_travel(message.wire, counted=True)
+                )
+            sender.drain()
+        except Unavailable as error:
+            if not sender.unconfirmed:
+                return error
+            waiting = counted(len(sender.unconfirmed), "message")
+            return OutcomeUnknown(
+                f"Outcome unknown for {waiting}, which will not be sent again. {error.detail}"
+            )
+        except Refused as refusal:
+            return refusal
+        return None
+
+    def _refusal(self, parcel: Parcel) -> Refused:
+        name = self._to.name
+        if parcel.refusal == "rejected":
+            return Refused("target-refused", f"Refused: {name} is full, or could not store it.")
+        why = f"no binding of {name} matches {parcel.routing_key!r}"
+        return Refused(
+            "unroutable",
+            f"Unroutable: {why if self._to.kind == 'exchange' else f'{name} is gone'}.",
+        )
+
+
+def _wire_of(message: Message) -> bytes:
+    if message.wire:
+        return wire.validated(message.wire)
+    return wire.encode(message.headers, message.properties)

@@ -1,0 +1,102 @@
+"""Publishing with confirms, so that we know of each message whether it arrived."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
+from pika import spec
+
+from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session, amqp_name
+from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES
+from dashboard.brokers.rabbitmq.wire import WireProperties
+from dashboard.model.errors import Problem
+
+WINDOW = 200  # the most that a crash can repeat
+
+
+class Parcel(Struct, gc=False):
+    ticket: Any  # the caller's own
+    exchange: str
+    routing_key: Any
+    body: bytes
+    refusal: str | None = None  # unroutable, or rejected
+
+
+def may_keep_routing_keys(session: Session, queue: str) -> bool:
+    """Whether this user may make and bind an exchange. Undoing what is not there needs as much."""
+    channel, exchange = session.channel(), f"{OWN_EXCHANGES}{uuid.uuid4().hex}"
+    try:
+        channel.call("exchange_delete", exchange=exchange)
+        channel.call("exchange_unbind", destination=exchange, source=exchange)
+        channel.call("queue_unbind", queue=amqp_name(queue), exchange=exchange, routing_key="")
+    except ChannelClosed:
+        return False
+    return True
+
+
+class Sender:
+    def __init__(self, session: Session, settled: Callable[[list[Parcel]], None]) -> None:
+        self.unconfirmed: dict[int, Parcel] = {}
+        self._session, self._settled = session, settled
+        self._number = 0
+        self._exchanges: dict[str, str] = {}
+        self._channel = session.channel("publishing")
+        self._channel.raw.add_on_return_callback(self._returned)
+        self._channel.call("confirm_delivery", ack_nack_callback=self._confirmed)
+
+    def route_to(self, queue: str, routing_key: Any, keep_key: bool) -> tuple[str, Any]:
+        """An exchange and key that reach this queue and no other."""
+        name = amqp_name(queue)
+        if routing_key == name or not keep_key:
+            return "", name
+        if queue not in self._exchanges:
+            exchange = self._exchanges[queue] = f"{OWN_EXCHANGES}{uuid.uuid4().hex}"
+            # An argument beats a policy, whose alternate exchange would hide returned messages.
+            nowhere = {"alternate-exchange": f"{OWN_EXCHANGES}nowhere"}
+            call = self._channel.call
+            call("exchange_declare", exchange=exchange, exchange_type="fanout", arguments=nowhere)
+            call("queue_bind", queue=name, exchange=exchange, routing_key="")
+        return self._exchanges[queue], routing_key
+
+    def send(self, parcel: Parcel, wire: bytes) -> None:
+        if len(self.unconfirmed) >= WINDOW:
+            self.drain(leave=WINDOW - 1)
+        self._channel.check()
+        self._number += 1
+        self.unconfirmed[self._number] = parcel
+        properties = WireProperties(wire)
+        self._channel.raw.basic_publish(
+            parcel.exchange, parcel.routing_key, parcel.body, properties, mandatory=True
+        )
+
+    def drain(self, leave: int = 0) -> None:
+        self._channel.require(lambda: len(self.unconfirmed) <= leave)
+
+    def remove_exchanges(self) -> None:
+        with suppress(Problem):
+            channel: Channel | None = None
+            for exchange in self._exchanges.values():
+                channel = channel or self._session.channel()
+                channel.call("exchange_delete", exchange=exchange)
+
+    def _returned(self, _: object, method: Any, __: object, body: bytes) -> None:
+        """A return carries no number, but comes before its confirm."""
+        returned = (method.exchange, method.routing_key, body, None)
+        for parcel in self.unconfirmed.values():
+            if (parcel.exchange, parcel.routing_key, parcel.body, parcel.refusal) == returned:
+                parcel.refusal = "unroutable"
+                return
+
+    def _confirmed(self, frame: Any) -> None:
+        last = frame.method.delivery_tag
+        numbers = [last] if last in self.unconfirmed else []
+        if frame.method.multiple:
+            numbers = list(takewhile(lambda number: number <= last, self.unconfirmed))
+        parcels = [self.unconfirmed.pop(number) for number in numbers]
+        if isinstance(frame.method, spec.Basic.Nack):
+            for parcel in parcels:
+                parcel.refusal = "rejected"
+        self._settled(parcels)

@@ -1,0 +1,110 @@
+"""Queues as places to send to. One that would discard messages is refused."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from dashboard.brokers.rabbitmq.change.sending import may_keep_routing_keys
+from dashboard.brokers.rabbitmq.policy import Inspection
+from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
+from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.model.errors import Refused
+from dashboard.model.orders import Risk
+from dashboard.model.wording import counted, duration
+
+
+class Target(Struct):
+    name: str
+    inspection: Inspection
+    ready: int
+    consumers: int
+    keeps_keys: bool
+    sent_bytes: int = 0
+
+    @property
+    def is_capped(self) -> bool:
+        policy = self.inspection.policy
+        limited = policy.max_length is not None or policy.max_bytes is not None
+        return limited and policy.type != "stream"
+
+    def require_room(self, count: int, size: int) -> None:
+        """A queue that merely rejects a publish is safe: the message stays where it was."""
+        policy = self.inspection.policy
+        size += self.inspection.size_bytes + self.sent_bytes
+        limits = ((self.ready + count, policy.max_length), (size, policy.max_bytes))
+        full = any(most is not None and needed > most for needed, most in limits)
+        if full and self.is_capped and policy.overflow != "reject-publish":
+            raise Refused(
+                "target-would-drop",
+                f"{self.name} has no room for {counted(count, 'more message')}, and would drop "
+                "some. Send fewer, or wait until it has drained.",
+            )
+
+    def notes(self) -> list[str]:
+        policy = self.inspection.policy
+        notes = {
+            f"{self.name} has no consumer at the moment.": (
+                not self.consumers and policy.ttl_ms is None and policy.type != "stream"
+            ),
+            f"In {self.name} messages expire after {duration((policy.ttl_ms or 0) / 1000)}.": (
+                policy.ttl_ms
+            ),
+            f"{self.name} has a length limit; the job stops if it fills up.": self.is_capped,
+        }
+        return [note for note, applies in notes.items() if applies]
+
+    def risks(self, keys: set[str] | None) -> list[Risk]:
+        """`keys`: those that the messages are known to have."""
+        if self.keeps_keys or keys == {self.name}:
+            return []
+        return [
+            Risk(
+                "routing-key",
+                f"This user may not declare an exchange, so the routing key becomes {self.name}. "
+                "A consumer that dispatches on it may not recognise these messages.",
+            )
+        ]
+
+
+class Targets:
+    """The queues of one virtual host, each checked when it is first needed."""
+
+    def __init__(
+        self, inspect: Callable[[str], Inspection | None], topology: Topology, names: set[str]
+    ) -> None:
+        self.used: dict[str, Target | None] = {}
+        self._inspect, self._topology, self._names = inspect, topology, names
+
+    def find(self, session: Session, name: str) -> Target | None:
+        if name not in self.used:
+            inspection = self._inspect(name)
+            self.used[name] = self._check(session, name, inspection) if inspection else None
+        return self.used[name]
+
+    def require(self, session: Session, name: str) -> Target:
+        if target := self.find(session, name):
+            return target
+        raise Refused("no-such-target", f"There is no queue called {name} in this virtual host.")
+
+    def recount(self, channel: Channel, target: Target) -> None:
+        target.ready, target.consumers = channel.depth(target.name)
+
+    def _check(self, session: Session, name: str, inspection: Inspection) -> Target:
+        policy = inspection.policy
+        if policy.ttl_ms == 0:
+            detail = f"{name} has a TTL of 0, so drops what no consumer takes at once."
+            raise Refused("target-would-drop", detail)
+        try:
+            ready, consumers = session.channel().depth(name)
+        except ChannelClosed as refusal:
+            if not policy.exclusive or policy.max_length is not None:
+                raise refusal from None
+            ready, consumers = 0, 1
+        keeps_keys = not policy.exclusive and may_keep_routing_keys(session, name)
+        if (exchange := policy.dead_letter_exchange) is not None:
+            key = policy.dead_letter_key or (None if keeps_keys else name)
+            dead_end = self._topology.reach(text(exchange), key, self._names).dead_end
+            if dead_end and not keeps_keys and policy.dead_letter_key is None:
+                detail = f"With the routing key {name}, its dead letters would be lost: {dead_end}."
+                raise Refused("target-would-drop", detail)
+        return Target(name, inspection, ready, consumers, keeps_keys)

@@ -1,0 +1,269 @@
+"""Running a move, discard or rotation: take, publish, and acknowledge only what was confirmed."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dashboard.brokers.base import Control, Step
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.choosing import Choice
+from dashboard.brokers.rabbitmq.change.sending import WINDOW, Parcel, Sender
+from dashboard.brokers.rabbitmq.change.targets import Target, Targets
+from dashboard.brokers.rabbitmq.read.taking import Delivery, Taker
+from dashboard.brokers.rabbitmq.session import Channel, Session
+from dashboard.brokers.rabbitmq.source import Source
+from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
+from dashboard.model.message import Message
+
+_TURN_SECONDS = 130  # a search in progress ends within this
+
+
+class Fate(Struct, kw_only=True, gc=False):
+    """What becomes of one wanted message. With no target, and not staying, it is discarded."""
+
+    target: Target | None = None
+    routing_key: str | None = None  # None: its own
+    body: bytes | None = None  # None: its own
+    keep: bool = False  # leave the original in the trash
+    stays: str | None = None  # why it is skipped
+    found: bool = False
+
+
+class _Ticket(Struct, gc=False):
+    delivery: Delivery
+    fate: Fate | None  # None: it was not wanted
+    kept: int | None = None
+    homeward: bool = False  # on its way to the source's own tail
+
+
+class Transfer:
+    def __init__(
+        self,
+        source: Source,
+        choice: Choice,
+        targets: Targets,
+        decide: Callable[[Session, Delivery], Fate],
+        tell: Callable[[list[Delivery]], None],
+    ) -> None:
+        self.sent: Counter[str] = Counter()  # by target
+        self._source, self._choice, self._targets = source, choice, targets
+        self._decide, self._tell = decide, tell
+        self._counted = source.policy.type == "quorum"
+        self._settled: list[_Ticket] = []
+        self._refused: list[Parcel] = []
+        self._skips: Counter[str] = Counter()
+        self._reported = self._start_depth = self._arrivals = 0
+        self._live: tuple[Taker, Sender] | None = None
+
+    def run(self, control: Control) -> Iterator[Step]:
+        source, choice = self._source, self._choice
+        with source.opened(_TURN_SECONDS) as channel:
+            choice.discount_other_jobs()
+            self._start_depth, consumers = channel.depth(source.name)
+            if not choice.careful and (harm := source.harm_of_handing_back(self._start_depth)):
+                raise Refused("changed", f"Since the preview: {harm}")
+            window = 0 if choice.careful else source.window(WINDOW)
+            taker = source.taker(channel, min(choice.depth, self._start_depth), consumers, window)
+            sender = Sender(channel.session, self._confirmed)
+            self._live = taker, sender
+            try:
+                yield from self._steps(control, taker, sender, max(1, window // 4))
+            except Problem as problem:
+                yield from self._break_off(control, taker, sender, problem)
+            finally:
+                sender.remove_exchanges()
+                self._live = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._live is not None
+
+    def arrivals(self) -> int:
+        """How many messages have come into the source while the job has been running."""
+        if self._live:
+            taker = self._live[0]
+            ready, _ = taker.channel.depth(self._source.name)
+            rotated = self.sent[self._source.name]
+            self._arrivals = max(0, ready + taker.received - rotated - self._start_depth)
+        return self._arrivals
+
+    @property
+    def expected_depth(self) -> int:
+        return self._start_depth - (self.sent.total() - self.sent[self._source.name])
+
+    def _steps(self, control: Control, taker: Taker, sender: Sender, most: int) -> Iterator[Step]:
+        choice, ended = self._choice, False
+        # A rotation goes all the way round even when it has found all, to keep the order.
+        while not ended and (choice.left or (choice.careful and taker.taken)):
+            if not (room := control.allowance(most)):
+                break
+            self._source.touch()
+            tickets, ended = self._take(taker, room)
+            self._dispatch(control, taker, sender, tickets)
+            if room < most or most == 1 or ended or not choice.left:
+                sender.drain()
+            yield self._account(control, taker.channel)
+            self._stop_if_refused(control, taker, sender)
+        sender.drain()
+        taker.finish()
+        yield self._account(control, taker.channel)
+        self._stop_if_refused(control, taker, sender)
+        if ended or not choice.left:
+            yield Step(skipped=max(0, choice.count - self._reported))
+
+    def _take(self, taker: Taker, room: int) -> tuple[list[_Ticket], bool]:
+        choice, tickets = self._choice, list[_Ticket]()
+        for _ in range(1000):
+            if (delivery := taker.next()) is None:
+                return tickets, True
+            if choice.left and choice.wants(delivery):
+                tickets.append(_Ticket(delivery, self._fate(taker.channel.session, delivery)))
+            elif choice.careful:
+                tickets.append(_Ticket(delivery, None))
+            else:
+                taker.hold(delivery)
+            if len(tickets) >= room or not choice.left:
+                break
+        return tickets, False
+
+    def _fate(self, session: Session, delivery: Delivery) -> Fate:
+        try:
+            return self._decide(session, delivery)
+        except Unavailable:
+            raise
+        except Refused as refused:
+            return Fate(stays=refused.detail)
+
+    def _dispatch(
+        self, control: Control, taker: Taker, sender: Sender, tickets: list[_Ticket]
+    ) -> None:
+        source, careful = self._source, self._choice.careful
+        kept = [each for each in tickets if careful or (each.fate and each.fate.keep)]
+        if kept:
+            keys = control.keep([each.delivery.message(source.origins, "") for each in kept])
+            for ticket, key in zip(kept, keys, strict=True):
+                ticket.kept = key
+        self._require_room(taker, sender, tickets)
+        for ticket in tickets:
+            fate = ticket.fate
+            if fate and fate.target:
+                self._send(sender, ticket, fate.target, fate)
+            elif fate and not (fate.stays or fate.found):
+                taker.ack([ticket.delivery.tag])
+                self._settled.append(ticket)
+            elif careful:
+                self._send_home(taker, sender, ticket)
+            else:
+                taker.hold(ticket.delivery)
+                self._settled.append(ticket)
+
+    def _require_room(self, taker: Taker, sender: Sender, tickets: list[_Ticket]) -> None:
+        fates = [(t.fate.target, t) for t in tickets if t.fate and t.fate.target]
+        for target in {each.name: each for each, _ in fates if each.is_capped}.values():
+            own = [ticket for each, ticket in fates if each is target]
+            sender.drain()
+            self._targets.recount(taker.channel, target)
+            try:
+                target.require_room(len(own), sum(len(each.delivery.body) for each in own))
+            except Refused:
+                if self._choice.careful:
+                    self._send_home(taker, sender, own[0])
+                raise
+
+    def _send(self, sender: Sender, ticket: _Ticket, target: Target, fate: Fate) -> None:
+        delivery = ticket.delivery
+        key = delivery.routing_key if fate.routing_key is None else fate.routing_key
+        body = delivery.body if fate.body is None else fate.body
+        exchange, key = sender.route_to(target.name, key, target.keeps_keys)
+        target.sent_bytes += len(body)
+        properties = wire.for_travel(delivery.wire, counted=self._counted)
+        sender.send(Parcel(ticket, exchange, key, body), properties)
+
+    def _send_home(self, taker: Taker, sender: Sender, ticket: _Ticket) -> None:
+        ticket.homeward = True
+        home = self._targets.require(taker.channel.session, self._source.name)
+        self._send(sender, ticket, home, Fate())
+
+    def _confirmed(self, parcels: list[Parcel]) -> None:
+        arrived = [parcel.ticket for parcel in parcels if not parcel.refusal]
+        self._refused += [parcel for parcel in parcels if parcel.refusal]
+        self._settled += arrived
+        if self._live:
+            self._live[0].ack([ticket.delivery.tag for ticket in arrived])
+            for parcel in parcels if len(arrived) < len(parcels) else ():
+                if parcel.refusal:
+                    self._live[0].hold(parcel.ticket.delivery)
+
+    def _account(self, control: Control, channel: Channel | None) -> Step:
+        """Settle the trash and count. With no channel, the trash is left as unsure as we are."""
+        tickets, self._settled = self._settled, []
+        left = [t for t in tickets if t.fate and not (t.homeward or t.fate.stays or t.fate.found)]
+        trashed = {t.kept for t in left if t.fate and t.fate.keep and t.kept is not None}
+        if trashed and channel:
+            channel.depth(self._source.name)  # its answer proves that the acknowledgements arrived
+            control.confirm_kept(list(trashed))
+        if safe := [t.kept for t in tickets if t.kept is not None and t.kept not in trashed]:
+            control.forget_kept(safe)
+        self._tell([ticket.delivery for ticket in left])
+        self.sent.update(t.fate.target.name if t.fate and t.fate.target else "" for t in left)
+        self.sent[self._source.name] += sum(ticket.homeward for ticket in tickets)
+        stayed = [t.fate.stays for t in tickets if t.fate and t.fate.stays]
+        self._skips.update(stayed)
+        found = tuple(self._found(t.delivery) for t in tickets if t.fate and t.fate.found)
+        step = Step(
+            done=len(left) + len(found),
+            skipped=len(stayed) + self._choice.counts_all * sum(not t.fate for t in tickets),
+            found=found,
+            detail=f"Some stayed: {self._skips.most_common(1)[0][0]}" if stayed else None,
+        )
+        self._reported += step.done + step.skipped
+        return step
+
+    def _found(self, delivery: Delivery) -> Message:
+        return delivery.message(self._source.origins, f"{delivery.fingerprint()}-{delivery.tag}")
+
+    def _stop_if_refused(self, control: Control, taker: Taker, sender: Sender) -> None:
+        if not self._refused:
+            return
+        parcel = self._refused[0]
+        ticket: _Ticket = parcel.ticket
+        target = ticket.fate.target if ticket.fate and not ticket.homeward else None
+        why = "is gone" if parcel.refusal == "unroutable" else "is full or refused a message"
+        home = self._source.name
+        detail = f"{target.name if target else home} {why}. The rest stay in {home}."
+        if self._choice.careful:
+            self._refused = []
+            if not ticket.homeward:
+                self._send_home(taker, sender, ticket)
+                sender.drain()
+            if (self._refused or target is None) and ticket.kept is not None:
+                taker.ack([ticket.delivery.tag])
+                control.confirm_kept([ticket.kept])
+                detail += " One could not go back, and is in the trash: restore it from this job."
+        raise Refused("target-refused", detail)
+
+    def _break_off(
+        self, control: Control, taker: Taker, sender: Sender, problem: Problem
+    ) -> Iterator[Step]:
+        """Settle what can still be settled, and say what is certain."""
+        clean = False
+        if not isinstance(problem, Unavailable):
+            with suppress(Refused):
+                sender.drain()
+            with suppress(Refused):
+                taker.finish()
+                clean = True
+        yield self._account(control, taker.channel if clean else None)
+        if refused := [parcel.ticket.kept for parcel in self._refused if parcel.ticket.kept]:
+            control.forget_kept(refused)
+        if clean and not sender.unconfirmed:
+            raise problem
+        doubt = (
+            f"up to {len(sender.unconfirmed) if clean else WINDOW} may also have reached the target"
+        )
+        certain = f"Nothing is lost: the rest are in {self._source.name}, and {doubt}."
+        if clean:
+            raise Refused(problem.code, f"{problem.detail} {certain}")
+        raise OutcomeUnknown(f"Outcome unknown. {problem.detail} {certain}")

@@ -1,0 +1,1 @@
+"""Looking at messages, which on RabbitMQ means taking them and handing them back."""

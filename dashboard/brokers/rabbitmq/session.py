@@ -1,0 +1,151 @@
+"""AMQP connections driven from the calling thread, with a time limit on every wait.
+
+pika's thread-safe connection hands each delivery and confirm to another thread, and has no time
+limit on a publish. Its callback adapter, run in place, has neither cost.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import pika
+from pika import exceptions
+from pika.adapters.select_connection import IOLoop
+
+from dashboard.brokers.rabbitmq.endpoint import Endpoint
+from dashboard.model.errors import Refused, Unavailable
+from dashboard.model.names import to_bytes
+from dashboard.model.urls import ENCODING_HINT
+
+REPLY_SECONDS = 15
+
+
+class ChannelClosed(Refused):
+    """The broker refused something, and closed the channel for it."""
+
+    def __init__(self, error: exceptions.ChannelClosed) -> None:
+        super().__init__("broker-refused", f"RabbitMQ refused: {error.reply_text.rstrip('.')}.")
+        self.reply_code = error.reply_code
+
+
+def amqp_name(text: str) -> str:
+    return to_bytes(text).decode(errors="replace")
+
+
+class Session:
+    def __init__(self, endpoint: Endpoint, vhost: str, *, heartbeat: bool = True) -> None:
+        self._label = endpoint.label
+        self._parameters = endpoint.for_vhost(vhost)
+        if not heartbeat:
+            self._parameters.heartbeat = 0
+        self._loop = IOLoop()
+        self._loop.activate_poller()
+        self._connections: dict[str, pika.SelectConnection] = {}
+        self._lost: BaseException | None = None
+        self.closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def channel(self, connection: str = "reading") -> "Channel":
+        """Publishing has a connection of its own, as the broker may block that one."""
+        if connection not in self._connections:
+            self._connections[connection] = opening = pika.SelectConnection(
+                self._parameters,
+                on_open_error_callback=self._lose,
+                on_close_callback=self._lose,
+                custom_ioloop=self._loop,
+            )
+            self.require(lambda: opening.is_open)
+        return Channel(self, self._connections[connection])
+
+    def wait(self, until: Callable[[], object], seconds: float) -> bool:
+        """Send, receive and run callbacks until the condition holds or the time is up."""
+        deadline = time.monotonic() + seconds
+        alarm = self._loop.call_later(seconds, lambda: None)
+        try:
+            while not until():
+                if self._lost and not self.closed:
+                    raise self._unavailable(self._lost)
+                self._loop.poll()
+                self._loop.process_timeouts()
+                if time.monotonic() >= deadline:
+                    return bool(until())
+            return True
+        finally:
+            self._loop.remove_timeout(alarm)
+
+    def require(self, until: Callable[[], object]) -> None:
+        if not self.wait(until, REPLY_SECONDS):
+            raise Unavailable("unreachable", f"RabbitMQ at {self._label} did not answer in time.")
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        connections = self._connections.values()
+        for connection in connections:
+            if not (connection.is_closed or connection.is_closing):
+                connection.close()
+        if not self.wait(lambda: all(each.is_closed for each in connections), 2):
+            # A blocked or silent broker never answers a close, and pika has no public way out.
+            for connection in connections:
+                if connection.is_closing:
+                    connection._terminate_stream(exceptions.StreamLostError("abandoned"))
+            self.wait(lambda: all(each.is_closed for each in connections), 2)
+        self._loop.close()
+
+    def _lose(self, _: object, error: BaseException) -> None:
+        self._lost = self._lost or error
+
+    def _unavailable(self, error: BaseException) -> Unavailable:
+        said, at = repr(error), f"RabbitMQ at {self._label}"
+        if "ACCESS_REFUSED" in said or isinstance(error, exceptions.ProbableAuthenticationError):
+            return Unavailable("denied", f"{at} refused the user or password. {ENCODING_HINT}")
+        if "NOT_ALLOWED" in said or isinstance(error, exceptions.ProbableAccessDeniedError):
+            vhost = self._parameters.virtual_host
+            return Unavailable("denied", f"{at} does not let this user into virtual host {vhost}.")
+        if "CERTIFICATE_VERIFY_FAILED" in said:
+            return Unavailable("unreachable", f"The certificate of {at} could not be verified.")
+        return Unavailable("unreachable", f"The AMQP connection to {at} failed or was lost.")
+
+
+class Channel:
+    def __init__(self, session: Session, connection: pika.SelectConnection) -> None:
+        self.session = session
+        self.refusal: ChannelClosed | None = None
+        self.raw = connection.channel(on_open_callback=lambda _: None)
+        self.raw.add_on_close_callback(self._closed)
+        session.require(lambda: self.raw.is_open)
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """Send a method and return the broker's reply."""
+        self.check()
+        replies: list[Any] = []
+        getattr(self.raw, method)(**arguments, callback=replies.append)
+        self.require(lambda: replies)
+        return replies[0].method
+
+    def depth(self, queue: str) -> tuple[int, int]:
+        """Messages ready, and consumers."""
+        reply = self.call("queue_declare", queue=amqp_name(queue), passive=True)
+        return reply.message_count, reply.consumer_count
+
+    def require(self, until: Callable[[], object]) -> None:
+        self.session.require(lambda: until() or self.refusal)
+        if not until():
+            self.check()
+
+    def check(self) -> None:
+        if self.refusal:
+            raise self.refusal
+        if not self.raw.is_open:
+            self.session.require(lambda: self.refusal)  # raises why the connection was lost
+            self.check()
+
+    def _closed(self, _: object, error: BaseException) -> None:
+        if isinstance(error, exceptions.ChannelClosedByBroker):
+            self.refusal = ChannelClosed(error)

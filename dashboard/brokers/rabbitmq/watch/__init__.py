@@ -1,0 +1,1 @@
+"""Polling: counts, settings, consumers and routes."""

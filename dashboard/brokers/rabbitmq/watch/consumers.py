@@ -1,0 +1,78 @@
+"""Who consumes each queue, and when they last acknowledged anything."""
+
+import re
+from collections import Counter, defaultdict
+
+from dashboard.brokers.rabbitmq.management import Row
+from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.model.queue import Consumer
+
+OWN_TAG = "queuedeck."
+CONSUMER_COLUMNS = ("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details")
+CHANNEL_COLUMNS = ("name", "messages_unacknowledged", "message_stats.ack")
+_CELERY_TAG = re.compile(r"None\d+")  # how kombu names a consumer
+QueueKey = tuple[str, str]  # virtual host and name
+
+
+class Progress:
+    """When a counter last moved, and since when something has been held without a break."""
+
+    __slots__ = ("_count", "held_since", "moved_at")
+
+    def __init__(self) -> None:
+        self._count: int | None = None
+        self.moved_at: float | None = None
+        self.held_since: float | None = None
+
+    def note(self, count: int, holding: bool, now: float) -> None:
+        if self._count is not None and count > self._count:
+            self.moved_at = now
+        self._count = count
+        self.held_since = (self.held_since or now) if holding else None
+
+
+class ConsumerWatch:
+    def __init__(self) -> None:
+        self.by_queue: dict[QueueKey, tuple[Consumer, ...]] = {}
+        self.own: Counter[QueueKey] = Counter()
+        self.celery: set[QueueKey] = set()
+        self._channels: dict[str, Progress] = {}
+
+    def update(self, consumers: list[Row], channels: list[Row], now: float) -> None:
+        held = {row["name"]: row.get("messages_unacknowledged") for row in channels}
+        self._channels = {name: self._channels.get(name) or Progress() for name in held}
+        for row in channels:
+            acks = (row.get("message_stats") or {}).get("ack", 0)
+            self._channels[row["name"]].note(acks, bool(held[row["name"]]), now)
+        per_channel = Counter(_details(row).get("name") for row in consumers if row["ack_required"])
+        by_queue = defaultdict(list)
+        self.own, self.celery = Counter(), set()
+        for row in consumers:
+            key = (text(row["queue"]["vhost"]), text(row["queue"]["name"]))
+            details, tag = _details(row), row["consumer_tag"]
+            if tag.startswith(OWN_TAG):
+                self.own[key] += 1
+                continue
+            if _CELERY_TAG.fullmatch(tag):
+                self.celery.add(key)
+            channel = details.get("name", "")
+            progress = self._channels.get(channel) or Progress()
+            # A channel's figures are this consumer's only if it is the only one there.
+            pending = held.get(channel) if per_channel[channel] == 1 else None
+            by_queue[key].append(
+                Consumer(
+                    name=text(tag),
+                    pending=pending if row["ack_required"] else 0,
+                    held_since=progress.held_since if pending and row["ack_required"] else None,
+                    acked_at=progress.moved_at,
+                    prefetch=row.get("prefetch_count"),
+                    host=details.get("peer_host"),
+                    connection=details.get("connection_name"),
+                )
+            )
+        self.by_queue = {key: tuple(each) for key, each in by_queue.items()}
+
+
+def _details(consumer: Row) -> Row:
+    """An empty list, for a channel that has no statistics yet."""
+    return consumer.get("channel_details") or {}

@@ -1,0 +1,63 @@
+"""What each queue is for: work, a delay, dead letters, or a framework's own business."""
+
+import re
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, text
+from dashboard.model.names import queue_id
+from dashboard.model.queue import Role
+from dashboard.model.routing import QueuePolicy
+
+_BOOKKEEPING = re.compile(r"^celeryev\.|\.celery\.pidbox$|^celery_delayed_\d+$|^aliveness-test$")
+_DEAD_LETTER_NAME = re.compile(
+    r"(^|[._:-])(dlq|dead|dead.?letters?|errors?|failed|parking.?lot)$", re.I
+)
+
+
+class Known(Struct):
+    """What is known of one queue when roles are given out."""
+
+    policy: QueuePolicy
+    consumed: bool | None  # ever seen with a consumer or an acknowledgement; None: too new to tell
+    configured: Role | None
+    role: Role | None = None
+
+
+def assign_roles(broker: str, vhost: str, queues: dict[str, Known], topology: Topology) -> None:
+    """Sets each role, and fills in where each policy's dead letters go."""
+    names = set(queues)
+    reaches: dict[tuple[str, str | None], Reach] = {}
+    fed: dict[str, bool] = {}  # by failures; True if certainly
+    for name, queue in queues.items():
+        exchange, key = queue.policy.dead_letter_exchange, queue.policy.dead_letter_key
+        reach = None
+        if exchange is not None:
+            if (exchange, key) not in reaches:
+                reaches[exchange, key] = topology.reach(text(exchange), key, names)
+            reach = reaches[exchange, key]
+            ids = tuple(queue_id(broker, vhost, "rabbitmq", each) for each in reach.queues[:20])
+            queue.policy = replace(queue.policy, dead_letter_queues=ids, dead_end=reach.dead_end)
+        queue.role = queue.configured or _own_role(name, queue, reach, queues)
+        if reach and queue.role != "delay" and queue.consumed is not None:
+            fed |= {each: reach.certain or fed.get(each, False) for each in reach.queues}
+    for name, queue in queues.items():
+        if queue.role is None and queue.consumed is not None:
+            likely = not queue.consumed and (name in fed or _DEAD_LETTER_NAME.search(name))
+            queue.role = "dead-letter" if fed.get(name) or likely else "work"
+
+
+def _own_role(
+    name: str, queue: Known, reach: Reach | None, queues: dict[str, Known]
+) -> Role | None:
+    policy = queue.policy
+    if policy.type == "stream":
+        return "log"
+    if _BOOKKEEPING.search(name):
+        return "bookkeeping"
+    if reach and queue.consumed is False:
+        feeds_work = any(queues[each].consumed for each in reach.queues if each in queues)
+        if policy.ttl_ms is not None or (feeds_work and not _DEAD_LETTER_NAME.search(name)):
+            return "delay"
+    return None

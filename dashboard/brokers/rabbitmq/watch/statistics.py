@@ -1,0 +1,135 @@
+"""All that the management API knows beyond counts. It is slow and late, so is read less often."""
+
+import time
+from collections import defaultdict
+
+from dashboard.brokers.rabbitmq.management import Management, Row
+from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS
+from dashboard.brokers.rabbitmq.watch import consumers, topology
+from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
+from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.model.errors import Unavailable
+from dashboard.model.queue import BrokerFacts
+
+TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
+_COLUMNS = (
+    *POLICY_COLUMNS,
+    *("consumers", "messages_ready", "messages_unacknowledged", "head_message_timestamp"),
+    *(f"message_stats.{name}" for name in TAKEN),
+    *(f"message_stats.{name}_details.rate" for name in (*TAKEN, "publish")),
+)
+_NODE_COLUMNS = (
+    "name",
+    "running",
+    "mem_used",
+    "mem_limit",
+    "mem_alarm",
+    "disk_free_alarm",
+    "partitions",
+)
+_SMALL_FLEET = 200
+
+
+class Statistics:
+    def __init__(self, broker: str, management: Management, vhost: str | None) -> None:
+        self.rows: dict[QueueKey, Row] = {}
+        self.consumers = ConsumerWatch()
+        self.topologies: dict[str, Topology] = {}
+        self.facts = BrokerFacts()
+        self.due = self.topology_due = 0.0
+        self._broker, self._management, self._vhost = broker, management, vhost
+
+    def refresh(self) -> bool:
+        """Whether anything was due to be read."""
+        if time.monotonic() < self.due:
+            return False
+        listing, vhost = self._management.listing, self._vhost
+        rows = {(text(r["vhost"]), text(r["name"])): r for r in listing("queues", vhost, _COLUMNS)}
+        busy = any(row.get("consumers") for row in rows.values())
+        holding = any(row.get("messages_unacknowledged") for row in rows.values())
+        self.consumers.update(
+            listing("consumers", vhost, consumers.CONSUMER_COLUMNS) if busy else [],
+            listing("channels", None, consumers.CHANNEL_COLUMNS) if holding else [],
+            time.time(),
+        )
+        # A queue is often declared just before its bindings, and must not be taken for a dead end.
+        new = (row for key, row in rows.items() if "consumers" not in self.rows.get(key, ()))
+        period = 2 if len(rows) <= _SMALL_FLEET else 5
+        if time.monotonic() >= self.topology_due or any("dead-letter" in str(row) for row in new):
+            self._read_topology()
+            self.topology_due = time.monotonic() + 3 * period - 0.5
+        self.rows, self.facts = rows, self._read_facts()
+        self.due = time.monotonic() + period - 0.5
+        return True
+
+    def forget(self) -> None:
+        """After an outage, read everything again."""
+        self.due = self.topology_due = 0
+        self.facts = BrokerFacts()
+
+    def read_alarms(self) -> list[str]:
+        return [
+            alarm
+            for node in self._optional("nodes", _NODE_COLUMNS) or ()
+            for alarm in _alarms(node)
+        ]
+
+    def _read_topology(self) -> None:
+        listing, vhost = self._management.listing, self._vhost
+        exchanges = listing("exchanges", vhost, topology.EXCHANGE_COLUMNS, disable_stats="true")
+        policies: dict[str, dict[str, Row]] = defaultdict(dict)
+        for row in (
+            self._optional("policies") or [] if any(e.get("policy") for e in exchanges) else []
+        ):
+            policies[row["vhost"]][row["name"]] = row["definition"]
+        found = {
+            name: Topology(self._broker, text(name)) for name in {e["vhost"] for e in exchanges}
+        }
+        for row in exchanges:
+            found[row["vhost"]].add_exchange(row, policies[row["vhost"]])
+        for row in listing("bindings", vhost, topology.BINDING_COLUMNS):
+            if row["vhost"] in found:
+                found[row["vhost"]].add_binding(row)
+        self.topologies = {text(name): each for name, each in found.items()}
+
+    def _read_facts(self) -> BrokerFacts:
+        version = self.facts.version or (
+            self._management.get("overview", columns=["rabbitmq_version"]) or {}
+        ).get("rabbitmq_version")
+        nodes = self._optional("nodes", _NODE_COLUMNS)
+        gaps = {
+            "Without the monitoring tag, alarms and other users' consumers are unknown.": nodes
+            is None,
+            "This user has no permission on any virtual host, so sees no queue. An empty "
+            "permission (^$ for all three) is enough.": not self.topologies,
+        }
+        memory = [node["mem_used"] for node in nodes or () if "mem_used" in node]
+        return BrokerFacts(
+            product="RabbitMQ",
+            version=version,
+            memory_bytes=sum(memory) if memory else None,
+            alarms=None if nodes is None else tuple(a for node in nodes for a in _alarms(node)),
+            scopes=tuple(sorted(self.topologies)),
+            kinds=("rabbitmq", "exchange"),
+            evidence_seconds=12,
+            gaps=tuple(gap for gap, applies in gaps.items() if applies),
+        )
+
+    def _optional(self, what: str, columns: tuple[str, ...] = ()) -> list[Row] | None:
+        try:
+            return self._management.listing(what, None, columns)
+        except Unavailable as error:
+            if error.state == "denied":
+                return None
+            raise
+
+
+def _alarms(node: Row) -> list[str]:
+    name = node["name"]
+    alarms = {
+        f"{name} is short of memory, and blocks all publishers": node.get("mem_alarm"),
+        f"{name} is short of disk space, and blocks all publishers": node.get("disk_free_alarm"),
+        f"{name} is down": node.get("running") is False,
+        f"{name} is cut off from other nodes": node.get("partitions"),
+    }
+    return [alarm for alarm, raised in alarms.items() if raised]

@@ -1,0 +1,148 @@
+"""Exchanges and bindings: where a message sent with a given key ends up."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from dashboard.brokers.rabbitmq.management import Row
+from dashboard.model.names import queue_id, stable_id, to_text
+from dashboard.model.queue import Queue
+from dashboard.model.routing import QueuePolicy, Route, Stop
+
+EXCHANGE_COLUMNS = ("name", "vhost", "type", "arguments", "policy")
+BINDING_COLUMNS = ("vhost", "source", "destination", "destination_type", "routing_key")
+OWN_EXCHANGES = "queuedeck.move."
+
+
+def text(name: str) -> str:
+    return name if name.isprintable() and "\\" not in name else to_text(name.encode())
+
+
+class Reach(Struct, frozen=True):
+    queues: tuple[str, ...]  # names of all that it may reach
+    certain: bool  # it reaches every one of them
+    dead_end: str | None = None
+
+
+class Topology:
+    """Of one virtual host."""
+
+    def __init__(self, broker: str = "", vhost: str = "") -> None:
+        self._broker, self._vhost = broker, vhost
+        self._types: dict[str, str] = {}
+        self._alternates: dict[
+            str, str | None
+        ] = {}  # None: a policy that we cannot see may set one
+        self._bindings: dict[str, list[tuple[str, str, bool]]] = defaultdict(list)
+
+    def add_exchange(self, row: Row, policies: dict[str, Row]) -> None:
+        name = text(row["name"])
+        self._types[name] = row["type"]
+        policy = policies.get(row.get("policy") or "", {})
+        alternate = (policy | (row.get("arguments") or {})).get("alternate-exchange")
+        if alternate or (row.get("policy") and not policy):
+            self._alternates[name] = alternate and text(alternate)
+
+    def add_binding(self, row: Row) -> None:
+        if row["source"] and not row["source"].startswith(OWN_EXCHANGES):
+            binding = (
+                row["routing_key"],
+                text(row["destination"]),
+                row["destination_type"] == "queue",
+            )
+            self._bindings[text(row["source"])].append(binding)
+
+    def reach(self, exchange: str, key: str | None, queues: set[str]) -> Reach:
+        """With no key the message's own is used, so any binding may match."""
+        if exchange == "":
+            if key is None or text(key) in queues:
+                return Reach(() if key is None else (text(key),), True)
+            return Reach((), True, f"there is no queue {text(key)}")
+        if not self._types:  # not read yet, or not ours to read
+            return Reach((), False)
+        if exchange not in self._types:
+            return Reach((), True, f"exchange {exchange} does not exist")
+        found: dict[str, None] = {}
+        visited: set[str] = set()
+        self._walk(exchange, key, found, visited)
+        types = {self._types.get(each, "fanout") for each in visited}
+        plain = types <= {"direct", "topic", "fanout"}
+        hidden = any(self._alternates.get(each, "") is None for each in visited)
+        if found or hidden or (not plain and any(self._bindings.get(each) for each in visited)):
+            return Reach(tuple(found), types == {"fanout"} or (plain and key is not None))
+        unmatched = key is not None and self._bindings.get(exchange)
+        why = f"no binding of {exchange} matches {text(key or '')!r}" if unmatched else None
+        return Reach((), True, why or f"no queue is bound to {exchange}")
+
+    def _walk(
+        self, exchange: str, key: str | None, found: dict[str, None], visited: set[str]
+    ) -> None:
+        if exchange in visited:
+            return
+        visited.add(exchange)
+        kind = self._types.get(exchange, "")
+        matched = [b for b in self._bindings.get(exchange, ()) if _matches(kind, b[0], key)]
+        for _, destination, is_queue in matched:
+            if is_queue:
+                found[destination] = None
+            else:
+                self._walk(destination, key, found, visited)
+        if (alternate := self._alternates.get(exchange)) and (not matched or key is None):
+            self._walk(alternate, key, found, visited)
+
+    def routes(self, queues: dict[str, Queue]) -> Iterator[Route]:
+        """`queues`: this virtual host's, by name."""
+        scope = self._vhost
+        for source, bindings in self._bindings.items():
+            for key, name, is_queue in bindings:
+                if not is_queue or name in queues:
+                    start, end = self._exchange(source), self._stop(name, is_queue)
+                    yield Route(scope=scope, source=start, target=end, via="binding", key=text(key))
+        for source, alternate in self._alternates.items():
+            if alternate:
+                start, end = self._exchange(source), self._exchange(alternate)
+                yield Route(scope=scope, source=start, target=end, via="alternate")
+        for queue in queues.values():
+            if (policy := queue.policy) and policy.dead_letter_exchange is not None:
+                yield Route(
+                    scope=scope,
+                    source=Stop(queue.id, queue.name),
+                    target=self._dead_letter_stop(queue, policy),
+                    via="dead-letter",
+                    key=text(policy.dead_letter_key or ""),
+                    ttl_ms=policy.ttl_ms,
+                )
+
+    def _dead_letter_stop(self, queue: Queue, policy: QueuePolicy) -> Stop:
+        if policy.dead_end:
+            return Stop(stable_id(queue.id, "nowhere"), "nowhere", "nowhere", policy.dead_end)
+        if policy.dead_letter_exchange or not policy.dead_letter_key:
+            return self._exchange(text(policy.dead_letter_exchange or "(default)"))
+        return self._stop(text(policy.dead_letter_key), is_queue=True)
+
+    def _stop(self, name: str, is_queue: bool) -> Stop:
+        if is_queue:
+            return Stop(queue_id(self._broker, self._vhost, "rabbitmq", name), name)
+        return self._exchange(name)
+
+    def _exchange(self, name: str) -> Stop:
+        stop_id = queue_id(self._broker, self._vhost, "exchange", name)
+        return Stop(stop_id, name, "exchange", self._types.get(name, ""))
+
+
+def _matches(kind: str, binding: str, key: str | None) -> bool:
+    if key is None or kind not in ("direct", "topic"):
+        return True
+    return binding == key if kind == "direct" else topic_matches(binding, key)
+
+
+def topic_matches(pattern: str, key: str) -> bool:
+    words = key.split(".") if key else []
+    reached = {0}  # how many words the pattern so far can have covered
+    for part in pattern.split(".") if pattern else []:
+        if part == "#":
+            reached = set(range(min(reached, default=len(words) + 1), len(words) + 1))
+        else:
+            reached = {n + 1 for n in reached if n < len(words) and part in ("*", words[n])}
+    return len(words) in reached

@@ -1,0 +1,195 @@
+"""One poll through the management API: fresh totals, with the latest statistics."""
+
+import time
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
+from dashboard.brokers.rabbitmq.management import Management, Row
+from dashboard.brokers.rabbitmq.policy import merged_policy
+from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
+from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
+from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
+from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.model.names import queue_id
+from dashboard.model.queue import Capability, Framework, Queue, Reading, Role
+from dashboard.model.routing import QueuePolicy, Route
+from dashboard.model.settings import Settings
+
+PUBLISH: frozenset[Capability] = frozenset(("publish", "publish-properties"))
+_MOVE: frozenset[Capability] = PUBLISH | {
+    "requeue",
+    "requeue-to-origin",
+    "discard",
+    "close-connection",
+}
+_TOTALS = ("name", "vhost", "type", "messages_ready", "messages_unacknowledged")
+_OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
+_CELERY = Framework(name="Celery", holds_scheduled=True)
+
+
+class Watcher:
+    def __init__(
+        self,
+        name: str,
+        management: Management,
+        vhost: str | None,
+        settings: Settings,
+        memory: Memory,
+    ) -> None:
+        self.statistics = Statistics(name, management, vhost)
+        self.queues: dict[str, Queue] = {}
+        self.read_at = 0.0  # when the totals were asked for
+        self._name, self._management, self._vhost = name, management, vhost
+        self._settings, self._memory = settings, memory
+        self._described: dict[QueueKey, Queue] = {}
+        self._progress: dict[QueueKey, Progress] = {}
+        self._routes: tuple[Route, ...] = ()
+        self._consumed = memory.load("consumed")  # queue id to "yes", or "us" if only we did
+        self._touched: dict[str, float] = {}
+
+    def touch(self, touched_id: str) -> None:
+        """We are consuming from this queue, which does not make it a work queue."""
+        self._touched[touched_id] = time.time()
+
+    def poll(self) -> Reading:
+        # Statistics first: a quorum queue's totals are a false 0 until it has some.
+        if self.statistics.refresh():
+            self._describe_all()
+        asked_at = time.time()
+        rows = self._management.listing(
+            "queues", self._vhost, _TOTALS, disable_stats="true", enable_queue_totals="true"
+        )
+        watches = self._settings.brokers[self._name].watches
+        queues: dict[str, Queue] = {}
+        for row in rows:
+            key = (text(row["vhost"]), text(row["name"]))
+            described = self._described.get(key)
+            if described is None and watches(key[1]):
+                described = replace(self._blank(key), can=PUBLISH | _MOVE | {"look"})
+            if described and len(queues) < MAX_QUEUES:
+                queues[described.id] = self._counted(key, described, row, asked_at)
+        self.queues, self.read_at = queues, asked_at
+        facts = self.statistics.facts
+        if len(queues) == MAX_QUEUES and sum(watches(text(r["name"])) for r in rows) > MAX_QUEUES:
+            facts = replace(facts, gaps=(*facts.gaps, TOO_MANY_QUEUES))
+        return Reading(facts=facts, queues=queues, routes=self._routes)
+
+    def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
+        ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
+        statistics = self.statistics.rows.get(key, {})
+        if totals.get("type") == "stream":
+            queue = replace(described, length=statistics.get("messages"))
+        elif (
+            ready is None
+            or held is None
+            or (
+                totals.get("type") == "quorum" and not ready + held and "messages" not in statistics
+            )
+        ):
+            queue = replace(
+                described, error="RabbitMQ has no counts for it yet, or its node is down."
+            )
+        else:
+            progress = self._progress.get(key) or self._progress.setdefault(key, Progress())
+            progress.note(described.taken_total or 0, bool(held), now)
+            queue = replace(
+                described,
+                length=ready + held,
+                ready=ready,
+                in_flight=held,
+                acked_at=progress.moved_at,
+                held_since=progress.held_since,
+                oldest_waiting_at=described.oldest_waiting_at if ready else None,
+            )
+        before = self.queues.get(queue.id)
+        return before if before == queue else queue
+
+    def _blank(self, key: QueueKey) -> Queue:
+        vhost, name = key
+        blank_id = queue_id(self._name, vhost, "rabbitmq", name)
+        return Queue(id=blank_id, broker=self._name, scope=vhost, name=name, kind="rabbitmq")
+
+    def _describe_all(self) -> None:
+        by_vhost: dict[str, dict[str, Known]] = defaultdict(dict)
+        blanks, learnt = {}, dict[str, str | None]()
+        for key, row in self.statistics.rows.items():
+            blanks[key] = blank = self._blank(key)
+            consumed = self._was_consumed(key, blank.id, row, learnt)
+            configured = self._settings.rule_for(self._name, *key).role
+            by_vhost[key[0]][key[1]] = Known(merged_policy(row), consumed, configured)
+        if len(self._consumed) > 2 * len(blanks) + 1000:
+            learnt |= dict.fromkeys(self._consumed.keys() - {each.id for each in blanks.values()})
+        if learnt:
+            self._memory.save("consumed", learnt)
+            self._consumed = self._memory.load("consumed")
+        watches, routes = self._settings.brokers[self._name].watches, list[Route]()
+        self._described = {}
+        for vhost, known in by_vhost.items():
+            topology = self.statistics.topologies.get(vhost) or Topology(self._name, vhost)
+            assign_roles(self._name, vhost, known, topology)
+            described = {
+                name: self._describe(blanks[vhost, name], each.policy, each.role)
+                for name, each in known.items()
+                if watches(name)
+            }
+            self._described |= {(vhost, name): queue for name, queue in described.items()}
+            routes += topology.routes(described)
+        self._routes = tuple(routes)
+        self._progress = {key: each for key, each in self._progress.items() if key in blanks}
+
+    def _was_consumed(
+        self, key: QueueKey, own_id: str, row: Row, learnt: dict[str, str | None]
+    ) -> bool | None:
+        noted = self._consumed.get(own_id)
+        if noted == "yes":
+            return True
+        if own_id in self._touched and not noted:
+            noted = learnt[own_id] = "us"
+        by_anyone = row.get("consumers") or (noted is None and _taken(row))
+        ours = time.time() - self._touched.get(own_id, 0) < _OWN_TRACES_SECONDS
+        if key in self.statistics.consumers.by_queue or (by_anyone and not ours):
+            if not (row.get("exclusive") or row.get("auto_delete")):
+                learnt[own_id] = "yes"
+            return True
+        return False if "consumers" in row else None
+
+    def _describe(self, blank: Queue, policy: QueuePolicy, role: Role | None) -> Queue:
+        key, consumers = (blank.scope, blank.name), self.statistics.consumers
+        row = self.statistics.rows[key]
+        stats = row.get("message_stats") or {}
+        rates = {
+            name: (stats.get(f"{name}_details") or {}).get("rate") for name in (*TAKEN, "publish")
+        }
+        out_rates = [rate for name in TAKEN if (rate := rates[name]) is not None]
+        count, stamp = row.get("consumers"), row.get("head_message_timestamp")
+        return replace(
+            blank,
+            can=_capabilities(policy),
+            role=role,
+            policy=policy,
+            consumers=None if count is None else max(0, count - consumers.own[key]),
+            subscribers=consumers.by_queue.get(key, ()),
+            size_bytes=row.get("message_bytes"),
+            oldest_waiting_at=stamp
+            if isinstance(stamp, int) and 1e9 < stamp < time.time() + 60
+            else None,
+            taken_total=_taken(row),
+            in_rate=rates["publish"],
+            out_rate=sum(out_rates) if out_rates else None,
+            framework=_CELERY if key in consumers.celery else None,
+        )
+
+
+def _taken(row: Row) -> int | None:
+    stats = row.get("message_stats") or {}
+    return sum(stats.get(name, 0) for name in TAKEN) if "ack" in stats else None
+
+
+def _capabilities(policy: QueuePolicy) -> frozenset[Capability]:
+    if policy.type == "stream":
+        return PUBLISH | {"look", "jump"}
+    if policy.exclusive:
+        return PUBLISH
+    return _MOVE | {"look" if policy.delivery_limit is None else "rotate"}

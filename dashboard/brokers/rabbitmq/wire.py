@@ -1,0 +1,149 @@
+"""A message's properties as they are on the wire.
+
+pika changes header types when it decodes and encodes again, and rejects for good a message whose
+headers it cannot decode. So we keep the bytes, and only ever rename a header.
+"""
+
+import struct
+from datetime import datetime
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any
+
+import pika
+from pika import exceptions, spec
+
+from dashboard.model.errors import BadRequest
+
+_TYPE, _ENCODING, _HEADERS = 0x8000, 0x4000, 0x2000
+_FIXED_SIZES = {
+    tag: size
+    for size, tags in ((0, b"V"), (1, b"tbB"), (2, b"Uus"), (4, b"Iif"), (5, b"D"), (8, b"LldT"))
+    for tag in tags
+}
+# CC and BCC route copies. An old x-death makes the broker drop the message as a cycle.
+RENAMED = {b"CC": b"x-queuedeck-cc", b"BCC": b"x-queuedeck-bcc", b"x-death": b"x-queuedeck-death"}
+_PER_DELIVERY = (b"x-delivery-count", b"x-acquired-count")
+_USER_ID = 0x0010
+
+
+class WireProperties(spec.BasicProperties):
+    def __init__(self, wire: bytes = b"") -> None:
+        self.wire = wire
+
+    def decode(self, encoded: bytes, offset: int = 0) -> "WireProperties":
+        self.wire = bytes(encoded[offset:])
+        return self
+
+    def encode(self) -> list[bytes]:
+        return [self.wire]
+
+    def __getattr__(self, name: str) -> Any:
+        """pika's registry is shared by the whole process, so others still get what they expect."""
+        if name not in _PLAIN:
+            raise AttributeError(name)
+        return getattr(spec.BasicProperties().decode(self.wire), name)
+
+
+_PLAIN = vars(spec.BasicProperties())
+spec.props[spec.BasicProperties.INDEX] = WireProperties
+
+
+def _split(wire: bytes) -> tuple[int, bytes, list[tuple[bytes, bytes]], bytes]:
+    """Flags, what precedes the headers, each header's name and raw value, and the rest."""
+    flags, at = int.from_bytes(wire[:2]), 2
+    for flag in (_TYPE, _ENCODING):
+        at += 1 + wire[at] if flags & flag else 0
+    before, headers = wire[2:at], []
+    if flags & _HEADERS:
+        end = at + 4 + int.from_bytes(wire[at : at + 4])
+        at += 4
+        while at < end:
+            value = at + 1 + wire[at]
+            size = _FIXED_SIZES.get(wire[value])
+            size = 4 + int.from_bytes(wire[value + 1 : value + 5]) if size is None else size
+            headers.append((wire[at + 1 : value], wire[value : value + 1 + size]))
+            at = value + 1 + size
+    return flags, before, headers, wire[at:]
+
+
+def _join(flags: int, before: bytes, headers: list[tuple[bytes, bytes]], rest: bytes) -> bytes:
+    table = b"".join([bytes([len(name)]) + name + value for name, value in headers])
+    if not table:
+        return (flags & ~_HEADERS).to_bytes(2) + before + rest
+    return flags.to_bytes(2) + before + len(table).to_bytes(4) + table + rest
+
+
+def _travelling(headers: list[tuple[bytes, bytes]], counted: bool) -> list[tuple[bytes, bytes]]:
+    names = {name for name, _ in headers}
+    left_out = {new for old, new in RENAMED.items() if old in names}
+    left_out.update(_PER_DELIVERY if counted else ())
+    return [(RENAMED.get(name, name), value) for name, value in headers if name not in left_out]
+
+
+def for_travel(wire: bytes, *, counted: bool = False) -> bytes:
+    """`counted`: it came from a quorum queue, which adds a header to each delivery."""
+    if not wire[0] & _HEADERS >> 8:
+        return wire
+    flags, before, headers, rest = _split(wire)
+    travelling = _travelling(headers, counted)
+    return wire if travelling == headers else _join(flags, before, travelling, rest)
+
+
+def fingerprint(wire: bytes, body: bytes) -> str:
+    """The same after a look or a rotation."""
+    flags, before, headers, rest = _split(wire)
+    digest = blake2b(_join(flags, before, sorted(_travelling(headers, True)), rest), digest_size=10)
+    digest.update(body)
+    return digest.hexdigest()
+
+
+def user_id(wire: bytes) -> str | None:
+    if not wire[1] & _USER_ID:
+        return None
+    flags, before, _, rest = _split(wire)
+    return str(spec.BasicProperties().decode(_join(flags, before, [], rest)).user_id)
+
+
+def decode(wire: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Headers and the other properties, for reading."""
+    try:
+        plain = spec.BasicProperties().decode(wire)
+    except (exceptions.AMQPError, ValueError, struct.error, ArithmeticError):
+        flags, before, _, rest = _split(wire)
+        plain = spec.BasicProperties().decode(_join(flags, before, [], rest))
+        plain.headers = {"(headers)": "These cannot be shown. A move keeps them as they are."}
+    properties = {name: value for name, value in vars(plain).items() if value is not None}
+    return _readable(properties.pop("headers", {})), _readable(properties)
+
+
+def encode(headers: dict[str, Any], properties: dict[str, Any]) -> bytes:
+    try:
+        given = {"delivery_mode": 2, **properties, "headers": headers or None}
+        return b"".join(pika.BasicProperties(**given).encode())
+    except (exceptions.AMQPError, ValueError, TypeError, AssertionError, struct.error) as error:
+        detail = f"AMQP cannot carry those headers or properties ({type(error).__name__})."
+        raise BadRequest("bad-properties", detail) from None
+
+
+def validated(wire: bytes) -> bytes:
+    try:
+        decode(wire)
+        for_travel(wire)
+    except (IndexError, OverflowError, struct.error):
+        raise BadRequest("bad-properties", "A `wire` value is not AMQP properties.") from None
+    return wire
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, str | bool | None):
+        return value
+    if isinstance(value, dict):
+        return {_readable(key): _readable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_readable, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime | Decimal):
+        return str(value)
+    return int(value) if isinstance(value, int) else value
