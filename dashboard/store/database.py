@@ -47,7 +47,7 @@ def _connect(folder: Path | None) -> sqlite3.Connection:
         folder / FILE_NAME if folder else ":memory:", check_same_thread=False
     )
     try:
-        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.execute("PRAGMA journal_size_limit = 16000000")
         connection.execute("PRAGMA journal_mode = WAL")
         _migrate(connection)
     except sqlite3.Error:

@@ -1,6 +1,13 @@
 """Small facts that outlive a restart, such as the lists seen on a broker."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+
 from dashboard.store.database import Database
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 class StoredMemory:
@@ -12,6 +19,13 @@ class StoredMemory:
         with self._database.transaction() as sql:
             query = "SELECT key, value FROM memory WHERE owner = ? AND topic = ?"
             return dict(sql.execute(query, (self._owner, topic)))
+
+    def load_structs(self, topic: str, kind: type[S]) -> dict[str, S]:
+        return {key: msgspec.json.decode(text, type=kind) for key, text in self.load(topic).items()}
+
+    def save_structs(self, topic: str, changes: Mapping[str, msgspec.Struct | None]) -> None:
+        encode = msgspec.json.encode
+        self.save(topic, {k: None if v is None else encode(v).decode() for k, v in changes.items()})
 
     def save(self, topic: str, changes: dict[str, str | None]) -> None:
         rows = [(self._owner, topic, key, value) for key, value in changes.items()]

@@ -1,0 +1,1 @@
+"""Polling each broker, and remembering and announcing what is found."""

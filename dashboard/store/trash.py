@@ -1,0 +1,70 @@
+"""Copies of messages that a job removed, kept for a week."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from dashboard.model.message import Message
+from dashboard.model.orders import Kept
+from dashboard.store.database import Database
+
+KEPT_SECONDS = 7 * 86_400
+_message = msgspec.msgpack.Decoder(Message)
+
+
+class Trash:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.used_bytes = 0
+        self.prune()
+
+    def keep(self, job: str, messages: Sequence[Message]) -> list[int]:
+        now, encoded = time.time(), list(map(msgspec.msgpack.encode, messages))
+        insert = "INSERT INTO trash (job, at, size, unsure, message) VALUES (?, ?, ?, 1, ?)"
+        with self._database.transaction(durable=True) as sql:
+            sql.executemany(insert, [(job, now, len(each), each) for each in encoded])
+            (last,) = sql.execute("SELECT last_insert_rowid()").fetchone()
+            self.used_bytes += sum(map(len, encoded))
+        return list(range(last - len(encoded) + 1, last + 1))
+
+    def mark(self, keys: Sequence[int], *, unsure: bool) -> None:
+        if keys:
+            with self._database.transaction() as sql:
+                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_AMONG}", (unsure, _listed(keys)))
+
+    def forget(self, keys: Sequence[int]) -> None:
+        if keys:
+            with self._database.transaction() as sql:
+                sizes = sql.execute(
+                    f"SELECT total(size) FROM trash WHERE {_AMONG}", (_listed(keys),)
+                )
+                self.used_bytes -= int(sizes.fetchone()[0])
+                sql.execute(f"DELETE FROM trash WHERE {_AMONG}", (_listed(keys),))
+
+    def read(self, job: str, after: int, most: int) -> list[Kept]:
+        query = (
+            "SELECT key, message, unsure FROM trash WHERE job = ? AND key > ? ORDER BY key LIMIT ?"
+        )
+        with self._database.transaction() as sql:
+            rows = sql.execute(query, (job, after, most)).fetchall()
+        return [Kept(key, _message.decode(message), bool(unsure)) for key, message, unsure in rows]
+
+    def amount(self, job: str) -> tuple[int, int]:
+        """How many messages, and how many bytes."""
+        with self._database.transaction() as sql:
+            query = "SELECT count(*), total(size) FROM trash WHERE job = ?"
+            count, size = sql.execute(query, (job,)).fetchone()
+        return count, int(size)
+
+    def prune(self) -> None:
+        with self._database.transaction() as sql:
+            sql.execute("DELETE FROM trash WHERE at < ?", (time.time() - KEPT_SECONDS,))
+            self.used_bytes = int(sql.execute("SELECT total(size) FROM trash").fetchone()[0])
+
+
+_AMONG = "key IN (SELECT value FROM json_each(?))"
+
+
+def _listed(keys: Sequence[int]) -> str:
+    return msgspec.json.encode(keys).decode()

@@ -1,0 +1,1 @@
+"""Conclusions, as pure functions of a reading, its recent past and the settings."""

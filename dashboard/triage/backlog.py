@@ -1,0 +1,152 @@
+"""Rules about the messages themselves: too many, lost, or about to be."""
+
+import math
+from collections.abc import Iterator
+
+from dashboard.model.queue import BrokerFacts
+from dashboard.model.wording import byte_size, counted, duration, per_second
+from dashboard.triage.case import Case, Suspicion
+from dashboard.triage.windows import growth, rates
+
+MIN_BACKLOG = 5
+NEAR_LIMIT = 0.8
+_NEAR_MEMORY_LIMIT = 0.9
+
+
+def falling_behind(case: Case) -> Iterator[Suspicion]:
+    queue, window = case.queue, case.window
+    exempt = queue.role in ("delay", "dead-letter", "log", "bookkeeping")
+    if window is None or exempt or (not case.group and (queue.groups or queue.ready is None)):
+        return
+    seconds = min(case.seconds, case.now - window.since)
+    grown = growth(window, seconds, case.now) if seconds > 0 else None
+    if grown is None or grown < (case.rule.min_backlog or MIN_BACKLOG):
+        return
+    arriving, leaving, _ = rates(window, seconds, case.now)
+    if queue.kind == "rabbitmq":
+        arriving, leaving = queue.in_rate, queue.out_rate
+    if case.group:
+        workers = sum(case.is_recent(each.received_at) for each in case.group.consumers)
+    else:
+        workers = queue.consumers or 0
+    next_step, evidence = "Add consumers, or slow the producers.", []
+    if arriving is not None and leaving is not None:
+        evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
+    if leaving and workers:
+        more = math.ceil(grown / seconds / (leaving / workers))
+        next_step = f"About {counted(more, 'more consumer')} would hold it. Or slow the producers."
+    yield Suspicion(
+        code="falling-behind",
+        summary=f"Growing by {per_second(grown / seconds)}/s; {window.latest.backlog:,} waiting.",
+        next_step=next_step,
+        proven=seconds >= case.seconds,
+        since=case.now - seconds,
+        evidence=(f"It grew by {grown:,} in the last {duration(seconds)}.", *evidence),
+    )
+
+
+def lost(case: Case) -> Iterator[Suspicion]:
+    group = case.group
+    if group and (total := group.lost_unread + group.lost_pending):
+        parts = ((group.lost_unread, "read"), (group.lost_pending, "acknowledged"))
+        before = " or ".join(verb for count, verb in parts if count)
+        yield Suspicion(
+            code="lost",
+            summary=f"At least {counted(total, 'entry was', 'entries were')} trimmed or deleted "
+            f"before {group.name} {before} them.",
+            next_step="Send them again from their source, let the stream keep more, and dismiss.",
+            urgent=True,
+            evidence=tuple(f"Never {verb}: {count:,}." for count, verb in parts if count),
+            level=total,
+        )
+
+
+def dead_letters(case: Case) -> Iterator[Suspicion]:
+    queue, window = case.queue, case.window
+    if queue.role != "dead-letter" or case.group or not queue.ready or window is None:
+        return
+    _, _, net = rates(window, case.seconds, case.now)
+    growing = net is not None and net > 0
+    remedy = case.remedy(f"Requeue {queue.ready:,}", "requeue", to="origin")
+    yield Suspicion(
+        code="dead-letters",
+        summary=f"Holds {counted(queue.ready, 'dead letter')}"
+        + (f", and gains {per_second(60 * net)} a minute." if net and growing else "."),
+        next_step="Fix what made them fail. Then requeue them to their origin, or discard them.",
+        # A queue with its own consumer holds each one for a moment.
+        proven=not queue.consumers or case.lasted(window.waiting_since or case.now),
+        urgent=growing,
+        remedy=remedy if "requeue-to-origin" in queue.can else None,
+    )
+
+
+def dead_end(case: Case) -> Iterator[Suspicion]:
+    queue, policy = case.queue, case.queue.policy
+    if policy and policy.dead_end and queue.role != "bookkeeping":
+        vanishing = not queue.consumers and case.window and case.is_recent(case.window.fell_at)
+        yield Suspicion(
+            code="dead-end",
+            summary=f"Expired and rejected messages vanish: {policy.dead_end}.",
+            next_step="Declare the dead-letter exchange, and bind a queue to it with that key.",
+            urgent=bool(vanishing),
+        )
+
+
+def near_limit(case: Case) -> Iterator[Suspicion]:
+    queue, policy = case.queue, case.queue.policy
+    if policy is None or queue.role in ("log", "bookkeeping"):
+        return
+    limits = (
+        (queue.ready, policy.max_length, "{:,} messages".format),
+        (queue.size_bytes, policy.max_bytes, byte_size),
+    )
+    for used, most, words in limits:
+        if used and most and used >= (case.rule.near_limit or NEAR_LIMIT) * most:
+            fate = (
+                "the oldest are dropped"
+                if policy.overflow == "drop-head"
+                else "new ones are refused"
+            )
+            yield Suspicion(
+                code="near-limit",
+                summary=f"At {used / most:.0%} of its limit of {words(most)}; past that, {fate}.",
+                next_step="Drain it faster, or raise the limit.",
+                urgent=used >= most,
+            )
+            return
+
+
+def of_broker(facts: BrokerFacts, has_queues: bool) -> Iterator[Suspicion]:
+    if facts.alarms:
+        said = "; ".join(facts.alarms)
+        yield Suspicion(
+            code="broker-alarm",
+            summary=f"Alarm: {said}.",
+            next_step="Free memory or disk space, or bring the node back, before anything else.",
+            urgent=True,
+        )
+    used, most = facts.memory_bytes, facts.memory_limit_bytes
+    share = f"It uses {byte_size(used or 0)} of {byte_size(most or 0)}."
+    full = used is not None and most is not None and used >= _NEAR_MEMORY_LIMIT * most
+    if facts.evicts_queues and has_queues:
+        yield Suspicion(
+            code="eviction-risk",
+            summary=f"When memory is full, {facts.evicts_queues} can delete a whole queue.",
+            next_step="Set maxmemory-policy to noeviction, or keep queues apart from the cache.",
+            urgent=full,
+            evidence=(share,),
+        )
+    elif full and not facts.evicts_queues and not facts.alarms:
+        yield Suspicion(
+            code="near-limit",
+            summary=f"Memory is nearly full, and then writes are refused. {share}",
+            next_step="Trim streams, drain lists, or raise maxmemory.",
+        )
+
+
+def unreachable(error: str) -> Suspicion:
+    return Suspicion(
+        code="broker-unreachable",
+        summary=error,
+        next_step="Check the broker, the network and the URL. Its figures are the last ones read.",
+    )

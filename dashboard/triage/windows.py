@@ -1,0 +1,123 @@
+"""Keeping a window up to date, and reading trends from it."""
+
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from dashboard.model.queue import Queue
+from dashboard.model.snapshot import Trend
+from dashboard.model.window import Sample, Window
+
+_SAMPLES = 12
+RATE_SECONDS = 30
+_LEAST_RATE_SECONDS = 1.5
+
+
+def observe(
+    window: Window | None,
+    seconds: float,
+    previous_poll: float,
+    now: float,
+    figures: tuple[int, int | None, int | None],
+) -> Window:
+    """Add the backlog and its two counters. A counter that went back starts the window anew."""
+    backlog, added, taken = figures
+    new = Sample(now, backlog, added, taken, backlog, backlog, backlog)
+    if window is None or _went_back(window.latest.added, added):
+        return Window(since=now, samples=(new,), latest=new, waiting_since=now if backlog else None)
+    latest, samples = window.latest, window.samples
+    if (latest.backlog, latest.added, latest.taken) == figures:
+        return window
+    step = min(seconds / _SAMPLES, RATE_SECONDS / 3) if seconds < 1200 else seconds / 120
+    if previous_poll - latest.at >= step:  # it stood still until then
+        samples += (replace(latest, at=previous_poll),)
+    last = samples[-1]
+    if now - last.at < step:
+        merged = replace(
+            last, low=min(last.low, backlog), high=max(last.high, backlog), last=backlog
+        )
+        samples = (*samples[:-1], merged)
+    else:
+        samples += (new,)
+    while len(samples) > 1 and samples[1].at <= now - max(seconds, _rate_span(seconds)):
+        samples = samples[1:]
+    fell = backlog < latest.backlog
+    return Window(
+        since=window.since,
+        samples=samples,
+        latest=new,
+        waiting_since=(window.waiting_since or now) if backlog else None,
+        fell_at=now if fell else window.fell_at,
+        falls=window.falls + fell,
+        # One small fall is as likely to be a feed that was edited.
+        drains=window.drains or (fell and (window.falls > 0 or 2 * backlog <= latest.backlog)),
+    )
+
+
+def _went_back(before: int | None, now: int | None) -> bool:
+    return before is not None and now is not None and now < before
+
+
+def _rate_span(seconds: float) -> float:
+    return max(min(seconds, RATE_SECONDS), 4)
+
+
+def rates(
+    window: Window, span: float, now: float
+) -> tuple[float | None, float | None, float | None]:
+    """In, out and net, a second, over about the last `span` seconds."""
+    latest = window.latest
+    earlier = (each for each in reversed(window.samples) if each.at <= now - span)
+    base = latest if latest.at <= now - span else next(earlier, window.samples[0])
+    elapsed = now - base.at
+    if elapsed < _LEAST_RATE_SECONDS:
+        return None, None, None
+
+    def rate(before: int | None, after: int | None) -> float | None:
+        return (
+            None
+            if before is None or after is None or after < before
+            else (after - before) / elapsed
+        )
+
+    net = (latest.backlog - base.backlog) / elapsed
+    return rate(base.added, latest.added), rate(base.taken, latest.taken), net
+
+
+def trend(queue: Queue, window: Window, seconds: float, now: float) -> Trend:
+    span = _rate_span(seconds)
+    added, taken, net = rates(window, span, now)
+    if queue.kind == "rabbitmq":
+        added, taken = queue.in_rate, queue.out_rate
+    steady = net is not None and net > 0 and growth(window, span, now) is not None
+    known = Trend(in_rate=added, out_rate=taken, net_rate=net, steady=steady)
+    if not queue.ready:
+        return replace(known, outlook="unknown" if queue.ready is None else "empty")
+    if net is not None and net < 0:
+        return replace(known, outlook="clearing", clears_in=queue.ready / -net)
+    waited = now - (window.waiting_since or now) >= span
+    lows = [each.low for each in window.samples if each.at >= now - span]
+    empties = bool(lows) and 4 * min(lows) < queue.ready and (window.fell_at or 0) > now - span
+    return replace(known, outlook="not-draining") if waited and not empties else known
+
+
+def growth(window: Window, seconds: float, now: float) -> int | None:
+    """How much the backlog grew, if it did so all through the last `seconds`.
+
+    Its floor must rise from each third to the next, and end above the first third's peak. A
+    sawtooth does neither, however its teeth fall between our polls.
+    """
+    if window.latest.at < now - seconds / 3:
+        return None
+    thirds = [_range(window, now - seconds * n / 3, now - seconds * (n - 1) / 3) for n in (3, 2, 1)]
+    rising = all(before[0] < after[0] for before, after in pairwise(thirds))
+    if not rising or thirds[2][0] <= thirds[0][1] or window.latest.backlog <= thirds[2][0]:
+        return None
+    return window.latest.backlog - thirds[0][0]
+
+
+def _range(window: Window, start: float, end: float) -> tuple[int, int]:
+    carried = [each.last for each in window.samples if each.at <= start][-1:]
+    inside = [each for each in window.samples if start < each.at <= end]
+    values = [*carried, *(value for each in inside for value in (each.low, each.high))]
+    return min(values, default=0), max(values, default=0)
