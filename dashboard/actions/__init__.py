@@ -1,0 +1,1 @@
+"""All that touches a broker on request. Permission, preview, pacing and audit live here."""

@@ -1,0 +1,95 @@
+"""The actions, put together."""
+
+import logging
+import sqlite3
+import threading
+import time
+
+from msgspec.structs import replace
+
+from dashboard.actions.access import Access
+from dashboard.actions.jobs import Jobs
+from dashboard.actions.plans import Plans
+from dashboard.actions.reading import Reader
+from dashboard.model.errors import Refused
+from dashboard.model.requests import Silencing
+from dashboard.model.settings import Settings
+from dashboard.model.snapshot import Finding, Silence
+from dashboard.model.user import User
+from dashboard.model.wording import duration
+from dashboard.monitor.alerts import Alerts
+from dashboard.monitor.monitor import Monitor
+from dashboard.store.activity import ActivityStore
+from dashboard.store.database import Database
+from dashboard.store.trash import Trash
+from dashboard.triage.report import incident_report
+
+log = logging.getLogger(__name__)
+_TIDY_SECONDS = 300
+
+
+class Desk:
+    """All that a page or the API may call."""
+
+    def __init__(self, settings: Settings, monitor: Monitor, database: Database) -> None:
+        self.settings, self.monitor, self.database = settings, monitor, database
+        self.activity = ActivityStore(database)
+        self.access = Access(settings, monitor, self.activity)
+        self.alerts = Alerts(settings, monitor, database)
+        self.reader = Reader(self.access)
+        self._trash = Trash(database)
+        self.jobs = Jobs(self.access, self._trash)
+        self.plans = Plans(self.access, self.jobs, self._trash)
+        self._closed = threading.Event()
+
+    def start(self) -> None:
+        self.monitor.start()
+        self.alerts.start()
+        threading.Thread(target=self._tidy, name="tidy", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self.jobs.shut_down()
+        self.alerts.stop()
+        self.monitor.stop()
+
+    def silence(self, user: User, finding_id: str, request: Silencing) -> Finding:
+        self.access.require_change(user)
+        finding = self.monitor.finding(finding_id)
+        silence = Silence(until=time.time() + request.seconds, note=request.note, by=user.name)
+        self.monitor.poller(finding.broker).silence(finding, silence if request.seconds else None)
+        what = f"{finding.code} on {finding.subject}"
+        summary = f"Silenced {what} for {duration(request.seconds)}. {request.note}".strip()
+        summary = summary if request.seconds else f"Ended the silence of {what}"
+        self.access.record(user, "silence", summary, finding.queue)
+        return replace(finding, silence=silence if request.seconds else None)
+
+    def dismiss(self, user: User, finding_id: str) -> Finding:
+        self.access.require_change(user)
+        finding = self.monitor.finding(finding_id)
+        if not finding.dismissible:
+            raise Refused("not-dismissible", "This finding clears by itself. It can be silenced.")
+        self.monitor.poller(finding.broker).dismiss(finding)
+        self.access.record(
+            user, "dismiss", f"Dismissed: {finding.subject}. {finding.summary}", finding.queue
+        )
+        return finding
+
+    def test_alerts(self, user: User) -> dict[str, str | None]:
+        user.require("operator")
+        self.access.record(user, "alert-test", "Sent a test notification")
+        return self.alerts.send_test()
+
+    def report(self, seconds: float) -> str:
+        now = time.time()
+        events, jobs = self.monitor.events(now - seconds), self.activity.jobs_since(now - seconds)
+        return incident_report(self.monitor.snapshots(), events, jobs, now)
+
+    def _tidy(self) -> None:
+        while not self._closed.wait(_TIDY_SECONDS):
+            self.plans.prune()
+            try:
+                self._trash.prune()
+                self.activity.prune()
+            except sqlite3.Error as error:
+                log.warning("Old records could not be removed: %s", error)

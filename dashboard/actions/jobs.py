@@ -1,0 +1,92 @@
+"""The jobs that are running, and the record of those that have run."""
+
+import threading
+import weakref
+
+from msgspec.structs import replace
+
+from dashboard.actions.access import Access
+from dashboard.actions.runner import Runner
+from dashboard.brokers.base import Operation
+from dashboard.model.errors import NotFound, Refused
+from dashboard.model.jobs import Act, FollowUp, Job
+from dashboard.model.user import User
+from dashboard.store.trash import Trash
+
+_MAX_RUNNING = 32
+_KEPT_IN_MEMORY = 20  # ended jobs, for what a rotation found
+
+
+class Jobs:
+    def __init__(self, access: Access, trash: Trash) -> None:
+        self._access, self._trash = access, trash
+        self._runners: dict[str, Runner] = {}
+        self._turns = weakref.WeakValueDictionary[str, threading.Lock]()
+        for job in access.activity.unsettled_jobs():
+            access.activity.save(_after_restart(job))
+
+    def start(
+        self, job: Job, operation: Operation, rate: float | None, restores: str | None
+    ) -> None:
+        """Called by one thread at a time."""
+        if sum(each.job.state == "running" for each in self._runners.values()) >= _MAX_RUNNING:
+            raise Refused("too-many-jobs", f"{_MAX_RUNNING} jobs are running. Wait for one to end.")
+        self._access.activity.save(job, durable=True)
+        # A publish takes nothing from its queue, so need not wait for a job that does.
+        turn = self._turns.setdefault(
+            job.id if job.action == "publish" else job.queue, threading.Lock()
+        )
+        runner = Runner(job, operation, rate, restores or job.id, turn, self._access, self._trash)
+        ended = [i for i, each in self._runners.items() if not each.is_alive()]
+        forgotten = {i for i in ended if not self._runners[i].job.found}.union(
+            ended[:-_KEPT_IN_MEMORY]
+        )
+        runner.start()
+        self._runners = {i: r for i, r in self._runners.items() if i not in forgotten} | {
+            job.id: runner
+        }
+
+    def get(self, user: User, job_id: str, patience: float = 0) -> Job:
+        """`patience`: how long to wait for it to end, so that a small job is seen done."""
+        if runner := self._runners.get(job_id):
+            runner.ended.wait(patience)
+        job = runner.job if runner else self._access.activity.job(job_id)
+        if job is None:
+            raise NotFound("no-such-job", "There is no such job.")
+        return self._for(user, job)
+
+    def stop(self, user: User, job_id: str) -> Job:
+        self._access.require_change(user)
+        if runner := self._runners.get(job_id):
+            runner.stop(f"Stopped by {user.name}.")
+        return self.get(user, job_id, patience=1)
+
+    def latest(self, user: User, limit: int, skip: int = 0) -> list[Job | Act]:
+        records = self._access.activity.latest(limit, skip)
+        return [self._for(user, each) if isinstance(each, Job) else each for each in records]
+
+    def shut_down(self) -> None:
+        runners = list(self._runners.values())
+        for runner in runners:
+            runner.stop("Stopped because Queuedeck was shutting down.", for_good=True)
+        for runner in runners:
+            runner.join(5)
+
+    def _for(self, user: User, job: Job) -> Job:
+        job = replace(job, kept=self._trash.amount(job.id)[0] if job.state != "running" else 0)
+        if user.has("reader"):
+            return job
+        # What someone searched for says something of the payloads.
+        return replace(job, found=[], request={"action": job.action})
+
+
+def _after_restart(job: Job) -> Job:
+    if job.state != "running":
+        text = "Queuedeck was restarted before it could tell whether this worked."
+        return replace(job, follow_up=FollowUp(state="unconfirmed", text=text))
+    detail = (
+        f"Queuedeck died during this job. At least {job.done:,} of {job.total:,} were done; after "
+        "those the outcome is unknown. Nothing is removed before it is safe elsewhere, so "
+        "none is lost. Plan again for the rest."
+    )
+    return replace(job, state="interrupted", detail=detail)
