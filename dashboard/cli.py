@@ -1,0 +1,150 @@
+"""The command line. Each command imports what it needs, so that none waits for the others'."""
+
+import logging
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from msgspec.structs import replace
+
+from dashboard.config import load_settings, require_safe_access
+from dashboard.model.errors import StartupError
+from dashboard.model.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "config": {"type": Path, "metavar": "FILE", "help": "A TOML file of settings."},
+    "host": {"help": "Address to listen on. Any but loopback needs a login.  [127.0.0.1]"},
+    "port": {"type": int, "help": "Port to listen on.  [8080]"},
+    "data-dir": {"metavar": "DIR", "help": "For history, audit record and trash."},
+    "interval": {"type": float, "metavar": "SECONDS", "help": "Time between polls.  [2]"},
+    "stale-after": {"type": float, "metavar": "SECONDS", "help": "The window of findings.  [120]"},
+    "read-only": {"is_flag": True, "help": "Refuse every change, and every RabbitMQ look."},
+    "public-url": {"metavar": "URL", "help": "The address behind a proxy. Needs a login."},
+    "watch": {
+        "type": click.FloatRange(0, 86_400),
+        "metavar": "SECONDS",
+        "help": "Watch this long.",
+    },
+    "json": {"is_flag": True, "help": "Print JSON."},
+}
+
+
+def _options(*names: str) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for name in reversed(names):
+            variable = f"QUEUEDECK_{name.upper().replace('-', '_')}"
+            command = click.option(f"--{name}", default=None, envvar=variable, **_OPTIONS[name])(
+                command
+            )
+        return command
+
+    return decorate
+
+
+@click.group(no_args_is_help=False, invoke_without_command=True)
+@click.version_option(package_name="queuedeck")
+@click.pass_context
+def commands(context: click.Context) -> None:
+    """See what is stuck in Redis and RabbitMQ queues, and fix it without losing a message.
+
+    Every option is also an environment variable, as in QUEUEDECK_STALE_AFTER.
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+@commands.command()
+@click.argument("urls", nargs=-1, metavar="[[NAME=]URL]...")
+@_options(
+    "config", "host", "port", "data-dir", "interval", "stale-after", "read-only", "public-url"
+)
+def serve(urls: tuple[str, ...], config: Path | None, **options: Any) -> int:
+    """Serve the dashboard for your brokers.
+
+    \b
+    queuedeck serve redis://localhost amqp://guest:guest@localhost
+    """
+    return _run(load_settings(urls, config, options), "serving")
+
+
+@commands.command()
+@_options("host", "port", "data-dir", "interval")
+def demo(**options: Any) -> int:
+    """Start throwaway brokers with live traffic, and serve those."""
+    options["interval"] = 1 if options["interval"] is None else options["interval"]
+    settings = replace(load_settings((), None, options), brokers={})
+    with tempfile.TemporaryDirectory(
+        prefix="queuedeck-demo-", ignore_cleanup_errors=True
+    ) as folder:
+        return _run(replace(settings, data_dir=options["data_dir"] or folder), "demonstrating")
+
+
+@commands.command()
+@click.argument("urls", nargs=-1, metavar="[[NAME=]URL]...")
+@_options("config", "stale-after", "watch", "json")
+def check(
+    urls: tuple[str, ...],
+    config: Path | None,
+    watch: float | None,
+    json: bool | None,
+    **options: Any,
+) -> int:
+    """Print the findings. Exits 0 (fine), 1 (warning), 2 (critical) or 3 (could not read)."""
+    settings = load_settings(urls, config, options)
+    if not settings.brokers:
+        raise StartupError("Give a broker, as in: queuedeck check redis://localhost")
+    from dashboard import check as checking
+
+    text, status = checking.check(settings, watch or 0, bool(json))
+    click.echo(text)
+    return status
+
+
+@commands.command("hash-password")
+def hash_password() -> int:
+    """Ask for a password, and print its hash for the settings file."""
+    from werkzeug.security import generate_password_hash
+
+    if sys.stdin.isatty():
+        password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+    else:
+        password = sys.stdin.readline().rstrip("\r\n")
+    if not password:
+        raise StartupError("The password is empty.")
+    click.echo(generate_password_hash(password))
+    return 0
+
+
+def _run(settings: Settings, mode: str) -> int:
+    from dashboard import server
+
+    def build(settings: Settings) -> AbstractContextManager[Any]:
+        from dashboard import app
+
+        return app.serving(settings) if mode == "serving" else app.demonstrating(settings)
+
+    require_safe_access(settings)
+    return server.run(settings, build)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    # Their failures reach people as a broker's state; their own logs would repeat it every poll.
+    for library in ("pika", "redis", "urllib3"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+    try:
+        sys.exit(commands.main(prog_name="queuedeck", standalone_mode=False))
+    except click.Abort:
+        sys.exit(130)
+    except (click.ClickException, StartupError) as error:
+        said = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        if isinstance(error, click.ClickException):  # it repeats what was typed
+            said = re.sub(r"://\S*@", "://…@", said)
+        click.echo(f"queuedeck: {said}", err=True)
+        sys.exit(3 if sys.argv[1:2] == ["check"] else 1)

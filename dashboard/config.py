@@ -1,0 +1,178 @@
+"""Settings from flags, the environment and one TOML file, in that order of rank."""
+
+import difflib
+import ipaddress
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args, get_origin
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from dashboard.model.errors import StartupError
+from dashboard.model.settings import Section, Settings
+from dashboard.model.urls import default_name, split_url
+
+_MAX_FILE_BYTES = 5_000_000
+_REFERENCE = re.compile(r"\$\{(file:)?([^}]+)\}")
+_NAMED_URL = re.compile(r"(?:([^=/@]+)=(?=[\w+]+://))?(.*)", re.DOTALL)
+_ONLY_IN_ENVIRONMENT = ("password", "allowed_hosts", "trash_mb", "mask")
+
+
+def load_settings(
+    urls: Sequence[str],
+    file: Path | None,
+    options: Mapping[str, Any],
+    env: Mapping[str, str] = os.environ,
+) -> Settings:
+    """`options`: flags and their environment variables, with None for those not given."""
+    _refuse_misspelt(env)
+    values = _expand(_read(file), env) if file else {}
+    _checked(values, Settings, "", f"In {file}")
+    if urls := urls or env.get("QUEUEDECK_BROKERS", "").split():
+        values["brokers"] = _brokers(urls, values.get("brokers", {}))
+    for name in _ONLY_IN_ENVIRONMENT:
+        if text := env.get(f"QUEUEDECK_{name.upper()}"):
+            values[name] = text.split() if name in ("allowed_hosts", "mask") else text
+    values |= {name: value for name, value in options.items() if value is not None}
+    state = env.get("XDG_STATE_HOME") or "~/.local/state"
+    values["data_dir"] = os.path.expanduser(values.get("data_dir") or f"{state}/queuedeck")  # noqa: PTH111
+    settings: Settings = _convert(values, Settings, "", "Bad setting", strict=False)
+    for name, broker in settings.brokers.items():
+        split_url(broker.url, f"broker {name}")
+    return settings
+
+
+def require_safe_access(settings: Settings) -> None:
+    if settings.public_url and not re.fullmatch(
+        r"https?://[^/?#@\s]+(/[\w./~-]*)?", settings.public_url
+    ):
+        raise StartupError("The public URL must look like https://ops.example/queues.")
+    if not settings.has_login and (settings.public_url or not is_loopback(settings.host)):
+        where = "behind a proxy" if settings.public_url else f"on {settings.host}"
+        raise StartupError(
+            f"Anyone who can reach Queuedeck {where} could read and move messages, so it needs a "
+            "login there. Set QUEUEDECK_PASSWORD."
+        )
+    if settings.proxy.user_header and not settings.proxy.trusted:
+        raise StartupError(
+            "proxy.user_header needs proxy.trusted, or anyone could send that header."
+        )
+    try:
+        for network in settings.proxy.trusted:
+            ipaddress.ip_network(network, strict=False)
+    except ValueError as error:
+        raise StartupError(f"In proxy.trusted, {error}.") from None
+    for name, user in settings.users.items():
+        if user.password_hash and not re.fullmatch(
+            r"(scrypt|pbkdf2):[\w:]+\$.+\$\w+", user.password_hash
+        ):
+            raise StartupError(f"users.{name}.password_hash is not from `queuedeck hash-password`.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open(encoding="utf-8-sig") as opened:
+            text = opened.read(_MAX_FILE_BYTES + 1)
+        if len(text) > _MAX_FILE_BYTES:
+            raise StartupError(f"{file} is larger than {_MAX_FILE_BYTES // 1_000_000} MB.")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise StartupError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StartupError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise StartupError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _expand(value: Any, env: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand(each, env) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_expand(each, env) for each in value]
+    return (
+        _REFERENCE.sub(lambda found: _secret(found, env), value)
+        if isinstance(value, str)
+        else value
+    )
+
+
+def _secret(reference: re.Match[str], env: Mapping[str, str]) -> str:
+    name = reference[2]
+    try:
+        secret = Path(name).read_text("utf-8-sig").rstrip("\r\n") if reference[1] else env[name]
+    except KeyError:
+        raise StartupError(f"The settings use ${{{name}}}, which is not set.") from None
+    except (OSError, UnicodeDecodeError) as error:
+        reason = getattr(error, "strerror", "not UTF-8")
+        raise StartupError(f"Cannot read the secret in {name}: {reason}.") from None
+    before, after = reference.string[: reference.start()], reference.string[reference.end() :]
+    in_login = "://" in before and "@" in _REFERENCE.sub("", after).partition("/")[0]
+    return quote(secret, safe="") if in_login else secret
+
+
+def _brokers(urls: Sequence[str], from_file: dict[str, Any]) -> dict[str, Any]:
+    brokers: dict[str, Any] = {}
+    for number, given in enumerate(urls, 1):
+        name, url = _NAMED_URL.findall(given.strip())[0]
+        parts = split_url(url, f"broker {number}")
+        if not name and (name := default_name(parts)) in brokers:
+            name += urlsplit(url).path
+        if name in brokers:
+            raise StartupError(f"Two brokers are called {name}. Name them, as in NAME=URL.")
+        brokers[name] = from_file.get(name, {}) | {"url": url}
+    return brokers
+
+
+def _checked(value: Any, kind: Any, path: str, where: str) -> None:
+    """Name an unknown key with the nearest right one, and a wrong type with its whole path."""
+    inner = get_args(kind)
+    if get_origin(kind) is dict and isinstance(value, dict):
+        for key, each in value.items():
+            _checked(each, inner[1], f"{path}{key}.", where)
+    elif get_origin(kind) is tuple and isinstance(value, list):
+        for index, each in enumerate(value, 1):
+            _checked(each, inner[0], f"{path[:-1]}[{index}].", where)
+    elif isinstance(kind, type) and issubclass(kind, Section) and isinstance(value, dict):
+        fields = {field.name: field.type for field in msgspec.structs.fields(kind)}
+        for key, each in value.items():
+            if key not in fields:
+                raise StartupError(f"{where}: unknown key {path}{key}. {_suggestion(key, fields)}")
+            _checked(each, fields[key], f"{path}{key}.", where)
+    _convert(value, kind, path, where, strict=True)
+
+
+def _convert(value: Any, kind: Any, path: str, where: str, strict: bool) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        problem, _, inner = str(error).partition(" - at `$.")
+        key = (path + inner).rstrip(".`")
+        raise StartupError(f"{where}: {key}: {problem.replace('`', '')}.") from None
+
+
+def _suggestion(key: str, known: Iterable[str]) -> str:
+    return f"Did you mean {difflib.get_close_matches(key, list(known), 1, 0)[0]}?"
+
+
+def _refuse_misspelt(env: Mapping[str, str]) -> None:
+    """Only near misses: other programs, and secrets, may use the prefix too."""
+    known = [name.upper() for name in (*Settings.__struct_fields__, "config")]
+    for variable in env:
+        name = variable.removeprefix("QUEUEDECK_")
+        if (
+            name != variable
+            and name not in known
+            and (near := difflib.get_close_matches(name, known, 1, 0.85))
+        ):
+            raise StartupError(f"Unknown variable {variable}. Did you mean QUEUEDECK_{near[0]}?")

@@ -1,0 +1,176 @@
+"""The endpoints. Each calls what its page calls."""
+
+import time
+from typing import Annotated, Any
+
+import msgspec
+from flask import Response, request
+from msgspec import Meta
+
+from dashboard.actions.reading import Messages, Shares
+from dashboard.model import requests
+from dashboard.model.jobs import Act, Job, Plan
+from dashboard.model.routing import Route
+from dashboard.model.snapshot import Finding
+from dashboard.triage.verdicts import worst_first
+from dashboard.web.api import views
+from dashboard.web.api.routing import api, endpoint, openapi_document
+from dashboard.web.assets import Body
+from dashboard.web.context import desk, user
+from dashboard.web.downloads import attachment
+from dashboard.web.listing import Row, list_queues
+from dashboard.web.panels import cached
+
+__all__ = ["api"]
+Position = Annotated[int, Meta(ge=0, le=2**31)]
+
+
+class Listing(requests.Request, frozen=True):
+    q: str = ""
+    sort: str = "name"
+    limit: requests.Count = 2**31
+    cursor: Position = 0
+
+
+class Paging(requests.Request, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    cursor: Position = 0
+
+
+class Span(requests.Request, frozen=True):
+    seconds: Annotated[int, Meta(ge=10, le=7 * 86_400)] = 3600
+
+
+@endpoint("GET", "/queues", "viewer", returns=views.Queues)
+def queues(query: Listing) -> Response:
+    """Every broker, and every queue unless `q`, `limit` or `cursor` narrow it."""
+
+    def encode() -> Body:
+        rows, end = list_queues(query.q, query.sort), query.cursor + query.limit
+        brokers = list(map(views.broker_view, desk().monitor.snapshots()))
+        page = list(map(views.queue_view, rows[query.cursor : end]))
+        listed = views.Queues(brokers, page, str(end) if end < len(rows) else None)
+        return Body(msgspec.json.encode(listed), "application/json", level=1)
+
+    return cached(query, encode).response()
+
+
+@endpoint("GET", "/queues/<queue_id>", "viewer")
+def queue(queue_id: str) -> views.QueueView:
+    """One queue."""
+    return views.queue_view(Row(*desk().monitor.find(queue_id)))
+
+
+@endpoint("GET", "/queues/<queue_id>/history", "viewer")
+def history(queue_id: str, query: Span) -> views.HistoryView:
+    """Its past figures, with null for a gap, and marks for findings and jobs."""
+    found, _ = desk().monitor.find(queue_id)
+    since = time.time() - query.seconds
+    marks = [
+        views.Mark(
+            e.at,
+            e.finding.severity if e.change == "opened" else "cleared",
+            f"{e.finding.code} {e.change}",
+        )
+        for e in desk().monitor.events(since, queue_id)
+    ]
+    jobs = desk().activity.jobs_since(since, queue_id)
+    marks += [views.Mark(job.started_at, "job", f"{job.user}: {job.summary}") for job in jobs]
+    return views.HistoryView(desk().monitor.series(found, query.seconds), marks)
+
+
+@endpoint("POST", "/queues/<queue_id>/browse", "reader")
+def browse(queue_id: str, body: requests.Browse) -> Messages:
+    """A page of messages, decoded and masked. `next` continues it."""
+    return desk().reader.browse(user(), queue_id, body)
+
+
+@endpoint("POST", "/queues/<queue_id>/groups", "reader")
+def group(queue_id: str, body: requests.Grouping) -> Shares:
+    """Counts of messages by the values of some fields. `next` continues the count."""
+    return desk().reader.group(user(), queue_id, body)
+
+
+@endpoint("POST", "/queues/<queue_id>/export", "reader", returns="application/jsonl")
+def export(queue_id: str, body: requests.Export) -> Response:
+    """The selected messages as JSON Lines. Unmasked, it needs an operator."""
+    return attachment(desk().reader.export(user(), queue_id, body), f"{queue_id}.jsonl")
+
+
+@endpoint("POST", "/queues/<queue_id>/download", "operator", returns="application/octet-stream")
+def download(queue_id: str, body: requests.Browse) -> Response:
+    """The whole, unmasked body of the one message in `ids`."""
+    return attachment(desk().reader.download(user(), queue_id, body), "message.bin")
+
+
+@endpoint("POST", "/plans", "operator")
+def make_plan(body: requests.PlanRequest) -> Plan:
+    """Preview a change. Nothing changes until the plan is run."""
+    return desk().plans.make(user(), body)
+
+
+@endpoint("POST", "/plans/<plan_id>/run", "operator")
+def run_plan(plan_id: str, body: requests.Run) -> Job:
+    """Start a plan's job, once each risk is accepted. Running it again gives the same job."""
+    return desk().plans.run(user(), plan_id, body)
+
+
+@endpoint("GET", "/jobs/<job_id>", "viewer")
+def job(job_id: str) -> Job:
+    """A job's progress, outcome and follow-up."""
+    return desk().jobs.get(user(), job_id)
+
+
+@endpoint("POST", "/jobs/<job_id>/stop", "operator")
+def stop_job(job_id: str) -> Job:
+    """Stop a job after the batch in hand."""
+    return desk().jobs.stop(user(), job_id)
+
+
+@endpoint("GET", "/activity", "viewer")
+def activity(query: Paging) -> list[Job | Act]:
+    """The audit record, newest first."""
+    return desk().jobs.latest(user(), query.limit, query.cursor)
+
+
+@endpoint("GET", "/findings", "viewer")
+def findings() -> list[Finding]:
+    """Every finding, worst first."""
+    snapshots = desk().monitor.snapshots()
+    return sorted((each for snapshot in snapshots for each in snapshot.findings), key=worst_first)
+
+
+@endpoint("POST", "/findings/<finding_id>/silence", "operator")
+def silence(finding_id: str, body: requests.Silencing) -> Finding:
+    """Silence a finding for some seconds; 0 ends a silence."""
+    return desk().silence(user(), finding_id, body)
+
+
+@endpoint("POST", "/findings/<finding_id>/dismiss", "operator")
+def dismiss(finding_id: str) -> Finding:
+    """Dismiss a `lost` finding, until more is lost."""
+    return desk().dismiss(user(), finding_id)
+
+
+@endpoint("GET", "/routes", "viewer")
+def routes() -> dict[str, tuple[Route, ...]]:
+    """Bindings and dead-letter paths, by broker."""
+    return {snapshot.name: snapshot.routes for snapshot in desk().monitor.snapshots()}
+
+
+@endpoint("GET", "/report", "viewer", returns="text/markdown")
+def report(query: Span) -> Response:
+    """An incident report of the last `seconds`."""
+    return Response(desk().report(query.seconds), mimetype="text/markdown")
+
+
+@endpoint("POST", "/alerts/test", "operator")
+def test_alerts() -> dict[str, str | None]:
+    """Send a test notification. Gives, for each receiver, null or why it failed."""
+    return desk().test_alerts(user())
+
+
+@endpoint("GET", "/openapi.json", "viewer")
+def openapi() -> dict[str, Any]:
+    """This document."""
+    return openapi_document(request.script_root)

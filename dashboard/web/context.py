@@ -1,0 +1,34 @@
+"""What a view has to hand, and how it says who may call it."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+from flask import current_app, g
+from flask_htmx import HTMX
+
+from dashboard.actions.desk import Desk
+from dashboard.model.settings import UserRole
+from dashboard.model.user import User
+
+F = TypeVar("F", bound=Callable[..., Any])
+htmx = HTMX()
+
+
+def desk() -> Desk:
+    found: Desk = current_app.extensions["desk"]
+    return found
+
+
+def user() -> User:
+    found: User = g.user
+    return found
+
+
+def allow(role: UserRole | Literal["anyone"]) -> Callable[[F], F]:
+    """Every view needs this. One without it is closed to everybody."""
+
+    def decorate(view: F) -> F:
+        vars(view)["role"] = role
+        return view
+
+    return decorate

@@ -1,0 +1,51 @@
+"""Every failure as one clear sentence: problem+json for programs, text for a panel, or a page."""
+
+import logging
+
+import msgspec
+from flask import Flask, Response, render_template, request
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
+
+from dashboard.model.errors import Problem
+from dashboard.web.context import htmx
+
+log = logging.getLogger(__name__)
+
+
+class ProblemDetails(msgspec.Struct):
+    status: int
+    code: str
+    detail: str
+
+
+def explain_errors(site: Flask) -> None:
+    @site.errorhandler(Exception)
+    def explain(error: Exception) -> Response:
+        problem = _details(error)
+        if request.path.startswith(("/api/", "/metrics")):
+            response = Response(msgspec.json.encode(problem), mimetype="application/problem+json")
+        elif htmx:
+            response = Response(problem.detail, mimetype="text/plain")
+        else:
+            response = Response(render_template("error.html", problem=problem))
+        response.status_code = problem.status
+        # A browser's own request must not get the browser's password box.
+        if problem.status == 401 and "Sec-Fetch-Mode" not in request.headers:
+            response.headers["WWW-Authenticate"] = 'Basic realm="Queuedeck", charset="UTF-8"'
+        if isinstance(error, MethodNotAllowed):
+            response.headers["Allow"] = ", ".join(error.valid_methods or ())
+        return response
+
+
+def _details(error: Exception) -> ProblemDetails:
+    if isinstance(error, Problem):
+        return ProblemDetails(error.status, error.code, error.detail)
+    if isinstance(error, RequestEntityTooLarge):
+        most = (request.max_content_length or 0) // 1_000_000
+        return ProblemDetails(413, "too-large", f"This request may be {most} MB at most.")
+    if isinstance(error, HTTPException):
+        return ProblemDetails(
+            error.code or 500, error.name.lower().replace(" ", "-"), f"{error.name}."
+        )
+    log.error("%s %s failed", request.method, request.endpoint, exc_info=error)
+    return ProblemDetails(500, "internal", "Queuedeck hit an error of its own. Its log says more.")

@@ -1,0 +1,81 @@
+"""Queues filtered and sorted, for the overview and for its JSON twin."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from dashboard.model.queue import Queue
+from dashboard.model.snapshot import SEVERITY_RANK, Finding, Snapshot, Trend
+from dashboard.web.context import desk
+from dashboard.web.panels import cached
+
+_NO_TREND = Trend()
+
+
+class Row(Struct, frozen=True, gc=False):
+    queue: Queue
+    snapshot: Snapshot
+
+    @property
+    def trend(self) -> Trend:
+        return (
+            _NO_TREND if self.snapshot.stale else self.snapshot.trends.get(self.queue.id, _NO_TREND)
+        )
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.snapshot.findings_by_queue.get(self.queue.id, ())
+
+    @property
+    def alarm(self) -> Finding | None:
+        findings = self.findings
+        return findings[0] if findings and findings[0].needs_attention else None
+
+    @property
+    def oldest_at(self) -> float | None:
+        queue = self.queue
+        return min(filter(None, (queue.oldest_waiting_at, queue.oldest_pending_at)), default=None)
+
+
+def _most(value: float | None) -> float:
+    return 1 if value is None else -value
+
+
+def _worst(row: Row) -> Any:
+    """Within a severity, by name: rows that swapped at every poll could not be read or clicked."""
+    return -SEVERITY_RANK[alarm.severity] if (alarm := row.alarm) else 0
+
+
+SORTS: dict[str, Callable[[Row], Any]] = {
+    "worst": _worst,
+    "name": lambda row: 0,
+    "kind": lambda row: (row.queue.kind, row.queue.role or ""),
+    "waiting": lambda row: _most(row.queue.ready),
+    "in_flight": lambda row: _most(row.queue.in_flight),
+    "oldest": lambda row: row.oldest_at or float("inf"),
+    "rate": lambda row: _most(row.trend.in_rate),
+    "consumers": lambda row: _most(row.queue.consumers),
+}
+
+
+def list_queues(words: str, sort: str) -> list[Row]:
+    """Each word must be in the queue's name, or be its kind, role, broker, or a finding's code."""
+
+    def by_name() -> list[Row]:
+        snapshots = desk().monitor.snapshots()
+        rows = [Row(queue, each) for each in snapshots for queue in each.queues.values()]
+        return sorted(rows, key=lambda row: row.queue.name.casefold())
+
+    rows = cached("rows", by_name)
+    for word in words.casefold().split():
+        rows = [row for row in rows if word in row.queue.name.casefold() or word in _labels(row)]
+    rows = sorted(rows, key=SORTS.get(sort.lstrip("-"), _worst))
+    return rows[::-1] if sort.startswith("-") else rows
+
+
+def _labels(row: Row) -> tuple[str | None, ...]:
+    queue = row.queue
+    framework = queue.framework.name.casefold() if queue.framework else None
+    codes = (finding.code for finding in row.findings)
+    return queue.kind, queue.role, queue.broker.casefold(), framework, *codes

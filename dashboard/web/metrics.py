@@ -1,0 +1,88 @@
+"""Prometheus metrics. An unknown or stale figure has no sample."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from flask import Blueprint, Response
+
+from dashboard.model.snapshot import Snapshot
+from dashboard.web.assets import Body
+from dashboard.web.context import allow, desk
+from dashboard.web.listing import Row
+from dashboard.web.panels import cached
+
+pages = Blueprint("metrics", __name__)
+
+_QUEUE = ("broker", "scope", "queue")
+METRICS = {
+    "queue_ready": ("Messages waiting; for a stream, its worst group's lag.", _QUEUE),
+    "queue_in_flight": ("Messages delivered and not acknowledged.", _QUEUE),
+    "queue_consumers": ("Consumers or subscribers.", _QUEUE),
+    "queue_oldest_seconds": ("Age of the oldest waiting or pending message.", _QUEUE),
+    "group_lag": ("Entries that a group has yet to read.", (*_QUEUE, "group")),
+    "group_pending": ("Entries that a group has read and not acknowledged.", (*_QUEUE, "group")),
+    "finding": ("1 while a finding stands and is not silenced.", (*_QUEUE, "code", "severity")),
+    "broker_up": ("1 if the last poll succeeded.", ("broker",)),
+    "poll_seconds": ("How long the last poll took.", ("broker",)),
+}
+Sample = tuple[str, tuple[str, ...], float | None]
+
+
+@pages.get("/metrics")
+@allow("viewer")
+def metrics() -> Response:
+    response = cached(
+        "metrics", lambda: Body(_render(desk().monitor.snapshots()), "text/plain")
+    ).response()
+    response.content_type = "text/plain; version=0.0.4; charset=utf-8"
+    return response
+
+
+def _render(snapshots: Sequence[Snapshot]) -> bytes:
+    # Imported here, since for those who never scrape it would only take up memory.
+    from prometheus_client import generate_latest
+    from prometheus_client.core import GaugeMetricFamily
+
+    families = {
+        name: GaugeMetricFamily(f"queuedeck_{name}", meaning, labels=labels)
+        for name, (meaning, labels) in METRICS.items()
+    }
+    for snapshot in snapshots:
+        for name, labels, value in _samples(snapshot):
+            if value is not None:
+                families[name].add_metric(labels, value)
+
+    class Families:
+        def collect(self) -> list[GaugeMetricFamily]:
+            return list(families.values())
+
+    return generate_latest(Families())
+
+
+def _samples(snapshot: Snapshot) -> Iterator[Sample]:
+    broker, now, fresh = snapshot.name, time.time(), not snapshot.stale
+    if snapshot.state != "starting":
+        yield "broker_up", (broker,), fresh
+    if fresh and snapshot.poll_ms is not None:
+        yield "poll_seconds", (broker,), snapshot.poll_ms / 1000
+    labelled: dict[str | None, tuple[str, ...]] = {None: (broker, "", "")}
+    used = set()
+    for queue in snapshot.queues.values() if fresh else ():
+        labels: tuple[str, ...] = (broker, queue.scope, queue.name)
+        if labels in used:  # a channel, or another framework's queue, of the same name
+            labels = (broker, queue.scope, f"{queue.key or queue.name} ({queue.kind})")
+        used.add(labels)
+        labelled[queue.id] = labels
+        oldest = Row(queue, snapshot).oldest_at
+        yield "queue_ready", labels, queue.ready if queue.ready_exact else None
+        yield "queue_in_flight", labels, queue.in_flight
+        yield "queue_consumers", labels, queue.consumers
+        yield "queue_oldest_seconds", labels, oldest and round(max(0, now - oldest), 1)
+        for group in queue.groups:
+            yield "group_lag", (*labels, group.name), group.lag if group.lag_exact else None
+            yield "group_pending", (*labels, group.name), group.pending
+    standing = (each for each in snapshot.findings if not each.silence and each.queue in labelled)
+    for labels in dict.fromkeys(
+        (*labelled[each.queue], each.code, each.severity) for each in standing
+    ):
+        yield "finding", labels, 1

@@ -1,0 +1,74 @@
+"""The table of messages, its counts by field, and downloads."""
+
+from flask import Blueprint, Response, render_template, request
+
+from dashboard.messages.match import format_search
+from dashboard.model import requests
+from dashboard.web.api.routing import converted
+from dashboard.web.context import allow, desk, user
+from dashboard.web.downloads import attachment
+from dashboard.web.pages.forms import filled, selected, stream_position
+
+pages = Blueprint("messages", __name__, url_prefix="/q/<queue_id>")
+_PAGE = 50
+
+
+@pages.post("/messages")
+@allow("reader")
+def table(queue_id: str) -> str:
+    """The first rows with their table, or with a cursor the next ones."""
+    queue, _ = desk().monitor.find(queue_id)
+    fields = selected(ticked=False) | filled("cursor")
+    if start := stream_position(request.form.get("start", "")):
+        fields["start"] = start
+    before = request.form.get("shown", 0, int)
+    asked = converted(fields | {"limit": _PAGE - before % _PAGE}, requests.Browse)
+    page = desk().reader.browse(user(), queue_id, asked)
+    return render_template(
+        "messages/rows.html" if asked.cursor else "messages/table.html",
+        queue=queue,
+        page=page,
+        asked=asked,
+        searching=bool(asked.match or asked.where),
+        shown=before + len(page.messages),
+        scanned=request.form.get("scanned", 0, int) + page.scanned,
+        is_full=len(page.messages) >= asked.limit,
+    )
+
+
+@pages.post("/groups")
+@allow("reader")
+def groups(queue_id: str) -> str:
+    queue, _ = desk().monitor.find(queue_id)
+    by = request.form.get("by", "").replace(",", " ").split() or [
+        "@origin",
+        "@reason",
+        "@exception",
+    ]
+    fields = selected(ticked=False) | filled("cursor") | {"by": by}
+    asked = converted(fields, requests.Grouping)
+    shares = desk().reader.group(user(), queue_id, asked)
+    return render_template(
+        "messages/groups.html",
+        queue=queue,
+        shares=shares,
+        by=by,
+        scanned=request.form.get("scanned", 0, int) + shares.scanned,
+        narrowed=lambda share: (
+            f"{request.form.get('search', '')} {format_search(share.where)}".strip()
+        ),
+    )
+
+
+@pages.post("/export")
+@allow("reader")
+def export(queue_id: str) -> Response:
+    asked = converted(selected(ticked=True) | filled("unmasked"), requests.Export)
+    return attachment(desk().reader.export(user(), queue_id, asked), f"{queue_id}.jsonl")
+
+
+@pages.post("/download")
+@allow("operator")
+def download(queue_id: str) -> Response:
+    asked = converted(selected(ticked=True) | {"ids": [request.form["one"]]}, requests.Browse)
+    return attachment(desk().reader.download(user(), queue_id, asked), "message.bin")

@@ -1,0 +1,71 @@
+"""The overview: brokers, what needs attention, and every queue."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from flask import Blueprint, Response, request, url_for
+
+from dashboard.model.snapshot import Finding
+from dashboard.monitor.history import RECENT_SECONDS
+from dashboard.triage.verdicts import worst_first
+from dashboard.web.context import allow, desk
+from dashboard.web.listing import list_queues
+from dashboard.web.panels import live_page
+
+pages = Blueprint("overview", __name__)
+_PAGE = 100
+
+
+@pages.get("/")
+@allow("viewer")
+def page() -> Response:
+    return live_page("overview.html", "panels/overview.html", _overview)
+
+
+def _overview() -> dict[str, Any]:
+    monitor, now = desk().monitor, time.time()
+    words, snapshots = request.args.get("q", ""), monitor.snapshots()
+    rows = list_queues(words, request.args.get("sort", "worst"))
+    rows = rows if words else [row for row in rows if row.queue.role != "bookkeeping"]
+    last_page = max(1, -(-len(rows) // _PAGE))
+    number = min(max(1, request.args.get("page", 1, int)), last_page)
+    findings = sorted(
+        (each for snapshot in snapshots for each in snapshot.findings), key=worst_first
+    )
+    if words:
+        shown = {None, *(row.queue.id for row in rows)}
+        findings = [each for each in findings if each.queue in shown]
+    # A quarter of an hour would be mostly blank just after a start.
+    span = min(RECENT_SECONDS, max(60, -(-(now - monitor.started_at) // 60) * 60))
+    return {
+        "snapshots": snapshots,
+        "attention": _by_code(_causes(each for each in findings if each.needs_attention)),
+        "silenced": [each for each in findings if each.silence],
+        "suspected": [each for each in findings if each.severity == "info" and not each.silence],
+        "rows": rows[(number - 1) * _PAGE : number * _PAGE],
+        "count": len(rows),
+        "first": (number - 1) * _PAGE + 1,
+        "number": number,
+        "last_page": last_page,
+        "span": span,
+        "recent": lambda queue: monitor.poller(queue.broker).history.recent(queue.id, span, now),
+        "root": url_for("queue.page", queue_id=""),
+    }
+
+
+def _causes(findings: Iterable[Finding]) -> list[Finding]:
+    """A backlog that follows from a stuck consumer is the same incident, so is left to its page."""
+    listed = list(findings)
+    stuck = {(each.queue, each.group) for each in listed if each.code == "consumer-stuck"}
+    idle = stuck | {(each.queue, each.group) for each in listed if each.code == "no-consumer"}
+    explained = {"no-consumer": stuck, "falling-behind": idle}
+    return [each for each in listed if (each.queue, each.group) not in explained.get(each.code, ())]
+
+
+def _by_code(findings: list[Finding]) -> list[list[Finding]]:
+    groups = defaultdict(list)
+    for finding in findings:
+        groups[finding.code].append(finding)
+    return list(groups.values())

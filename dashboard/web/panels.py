@@ -1,0 +1,76 @@
+"""Live panels. Each is rendered once for each snapshot and view, however many people watch."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from flask import Response, current_app, render_template, request
+from markupsafe import Markup
+
+from dashboard.model.snapshot import SEVERITY_RANK
+from dashboard.web.assets import Body
+from dashboard.web.context import desk, htmx, user
+
+T = TypeVar("T")
+_MAX_ENTRIES = 128
+
+
+class SnapshotCache:
+    """Forgets everything when a snapshot or the audit record changes."""
+
+    def __init__(self) -> None:
+        self._version = ""
+        self._entries: dict[Hashable, tuple[threading.Lock, list[Any]]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, version: str, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            if version != self._version or len(self._entries) > _MAX_ENTRIES:
+                self._version, self._entries = version, {}
+            making, made = self._entries.setdefault(key, (threading.Lock(), []))
+        with making:
+            if not made:
+                made.append(make())
+        value: T = made[0]
+        return value
+
+
+def version() -> str:
+    return f"{desk().monitor.version}-{desk().activity.version}"
+
+
+def cached(key: Hashable, make: Callable[[], T]) -> T:
+    cache: SnapshotCache = current_app.extensions["snapshot cache"]
+    return cache.get(version(), key, make)
+
+
+def live_page(page: str, panel: str, data: Callable[[], dict[str, Any]], **extra: Any) -> Response:
+    """The whole page, or for htmx only its panel; 204 if the asker has that already."""
+    seen = version()
+    headers = {"X-Version": seen, "X-Worst": worst()}
+    if htmx and request.headers.get("X-Seen") == seen:
+        return Response(status=204, headers=headers)
+
+    def render() -> Body:
+        return Body(render_template(panel, **data()).encode(), "text/html")
+
+    body = cached((request.full_path, user().role), render)
+    if not htmx:
+        return Response(render_template(page, panel=Markup(body.plain.decode()), **extra))
+    response = body.response()
+    response.headers.update(headers)
+    return response
+
+
+def worst() -> str:
+    """For the tab's title and icon: `critical 2`, or `ok 0`."""
+
+    def count() -> str:
+        snapshots = desk().monitor.snapshots()
+        open_now = [each for s in snapshots for each in s.findings if each.needs_attention]
+        severity = max(
+            (each.severity for each in open_now), key=SEVERITY_RANK.__getitem__, default="ok"
+        )
+        return f"{severity} {len({(each.queue, each.broker, each.group) for each in open_now})}"
+
+    return cached("worst", count)

@@ -1,0 +1,90 @@
+// The dialog, errors from requests, and the report button.
+const dialog = document.getElementById("dialog");
+const body = document.getElementById("dialog-body");
+const toast = document.getElementById("toast");
+let toastTimer;
+let followTimer;
+let jobWasRunning = false;
+
+function say(text) {
+  Object.assign(toast, { textContent: text, hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (toast.hidden = true), 3000 + 60 * text.length);
+}
+
+function errorBoxFor(element) {
+  const isForDialog = element.getAttribute("hx-target") === "#dialog-body" && !dialog.contains(element);
+  return isForDialog ? null : element.closest("dialog, form:has([data-errors])")?.querySelector("[data-errors]");
+}
+
+function showError({ target }, text) {
+  if (target.matches("[data-live]")) return;
+  const box = errorBoxFor(target);
+  if (box) Object.assign(box, { textContent: text, hidden: false }).scrollIntoView({ block: "nearest" });
+  else say(text);
+}
+
+function followJob() {
+  const job = body.querySelector("#job");
+  clearTimeout(followTimer);
+  if (!job) return;
+  const running = job.dataset.state === "running";
+  if (jobWasRunning && !running) document.dispatchEvent(new Event("job-ended"));
+  jobWasRunning = running;
+  if (!job.dataset.follows || !dialog.open) return;
+  const ask = () => htmx.ajax("GET", job.dataset.follows, { source: job, target: job, swap: "morph" });
+  followTimer = setTimeout(() => ask().then(followJob, followJob), running ? 300 : 1000);
+}
+
+function showFieldsOfKind() {
+  const kind = body.querySelector("[data-kind-picker]")?.selectedOptions[0]?.dataset.kind;
+  if (!kind) return;
+  for (const fields of body.querySelectorAll("[data-kinds]")) {
+    fields.hidden = fields.disabled = !fields.dataset.kinds.split(" ").includes(kind);
+  }
+}
+
+async function copy(address) {
+  try {
+    const response = await fetch(address);
+    if (!response.ok) throw new Error(response.statusText);
+    await navigator.clipboard.writeText(await response.text());
+    say("The incident report is on the clipboard, as Markdown.");
+  } catch {
+    location.assign(address); // no clipboard without HTTPS
+  }
+}
+
+document.addEventListener("htmx:beforeRequest", ({ target }) => {
+  const box = target.id === "job" ? null : errorBoxFor(target);
+  if (box) box.hidden = true;
+});
+document.addEventListener("htmx:responseError", (event) => {
+  const { xhr } = event.detail;
+  const isOurs = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
+  showError(event, isOurs ? xhr.responseText : `The request failed with status ${xhr.status}.`);
+});
+document.addEventListener("htmx:sendError", (event) =>
+  showError(event, "Queuedeck did not answer. If this was a change, see Activity before you repeat it."),
+);
+body.addEventListener("htmx:afterSwap", ({ target, detail }) => {
+  if (target !== body) return;
+  dialog.querySelector(":scope > [data-errors]").hidden = true;
+  if (!dialog.open) dialog.showModal();
+  (body.querySelector("[autofocus]") ?? body.querySelector("input:not([type=hidden])"))?.focus();
+  jobWasRunning = detail.requestConfig.verb === "post";
+  showFieldsOfKind();
+  followJob();
+});
+body.addEventListener("change", showFieldsOfKind);
+body.addEventListener("input", ({ target }) => {
+  if (target.dataset.chooses) target.form.querySelector(`[value=${target.dataset.chooses}]`).checked = true;
+});
+dialog.addEventListener("close", () => clearTimeout(followTimer));
+document.addEventListener("changed", () => dialog.close());
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button?.matches("[data-closes]")) button.closest("dialog").close();
+  if (button?.dataset.opens) document.getElementById(button.dataset.opens).showModal();
+  if (button?.dataset.copies) copy(button.dataset.copies);
+});

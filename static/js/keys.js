@@ -1,0 +1,25 @@
+// Keyboard shortcuts. None of them fires while someone is typing.
+function step(by) {
+  const rows = [...document.querySelectorAll("main [data-row]")].filter((row) => row.checkVisibility());
+  const at = rows.indexOf(document.activeElement.closest("[data-row]"));
+  const row = rows[at < 0 ? 0 : Math.min(Math.max(at + by, 0), rows.length - 1)];
+  row?.querySelector("a, summary, button")?.focus();
+}
+
+const actions = {
+  "/": () => document.querySelector("[data-slash]")?.select(),
+  "?": () => document.getElementById("keys").showModal(),
+  j: () => step(1),
+  k: () => step(-1),
+  x: () => document.activeElement.closest("[data-row]")?.querySelector("[type=checkbox]")?.click(),
+  p: () => document.querySelector("#pause:not([hidden])")?.click(),
+};
+
+document.addEventListener("keydown", (event) => {
+  const typing = event.target.matches("input:not([type=checkbox]), textarea, select");
+  const busy = typing || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]");
+  if (!busy && Object.hasOwn(actions, event.key)) {
+    event.preventDefault();
+    actions[event.key]();
+  }
+});

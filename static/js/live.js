@@ -1,0 +1,119 @@
+// Keeps the page's panel fresh without moving anything that the user holds.
+const panel = document.querySelector("[data-live]");
+const pulse = document.getElementById("pulse");
+const pause = document.getElementById("pause");
+const offline = document.getElementById("offline");
+const interval = Math.min(Math.max(document.body.dataset.interval * 1000, 250), 5000);
+const patience = Math.max(3 * interval, 5000);
+let seen = "";
+let answeredAt = Date.now();
+let unansweredSince = null;
+let asking = false;
+let pressed = false;
+
+Object.assign(Idiomorph.defaults.callbacks, {
+  beforeNodeMorphed: (old) => !old.hasAttribute?.("data-static") && !holdsSelection(old),
+  beforeAttributeUpdated: (name, element) =>
+    name !== "open" && !(element.matches("input") && ["checked", "value"].includes(name)),
+});
+
+function holdsSelection(node) {
+  const selection = getSelection();
+  return node.nodeType === Node.TEXT_NODE && !selection.isCollapsed && selection.containsNode(node, true);
+}
+
+function isPaused() {
+  return pause.getAttribute("aria-pressed") === "true";
+}
+
+function refresh() {
+  htmx.trigger(panel, "tick");
+  document.dispatchEvent(new Event("refresh"));
+}
+
+function tick() {
+  if (!document.hidden && !isPaused() && !asking) refresh();
+}
+
+function showPulse() {
+  const lost = unansweredSince !== null && Date.now() - unansweredSince > patience && !isPaused();
+  const seconds = Math.floor((Date.now() - answeredAt) / 1000);
+  pulse.className = `pulse ${lost ? "lost" : isPaused() ? "paused" : ""}`;
+  pulse.textContent = lost || isPaused() ? `${lost ? "no answer" : "paused"}, ${seconds} s` : "live";
+  const warning = "Queuedeck is not answering, so these figures are old. This page keeps trying.";
+  if (lost === offline.hidden) Object.assign(offline, { hidden: !lost, textContent: warning });
+  document.body.classList.toggle("offline", lost);
+}
+
+function showWorst(worst) {
+  const [severity, count] = worst.split(" ");
+  const icon = document.querySelector("link[rel=icon]");
+  const title = document.title.replace(/^\(\d+ \w+\) /, "");
+  document.title = severity === "ok" ? title : `(${count} ${severity}) ${title}`;
+  if (icon.getAttribute("href") !== icon.dataset[severity]) icon.href = icon.dataset[severity];
+}
+
+function keepLive() {
+  pulse.hidden = pause.hidden = false;
+  panel.addEventListener("htmx:configRequest", ({ target, detail }) => {
+    if (target !== panel) return;
+    detail.path = location.pathname + location.search;
+    detail.headers["X-Seen"] = seen;
+    detail.timeout = 2 * patience;
+  });
+  panel.addEventListener("htmx:beforeSend", ({ target }) => {
+    if (target !== panel) return;
+    asking = true;
+    unansweredSince ??= Date.now();
+  });
+  panel.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
+    if (target !== panel) return;
+    // Under a pressed button, a swap would turn the click into one on something else.
+    if (pressed) detail.shouldSwap = false;
+    else if (detail.shouldSwap) seen = detail.xhr.getResponseHeader("X-Version");
+  });
+  panel.addEventListener("htmx:afterRequest", ({ target, detail }) => {
+    if (target !== panel) return;
+    asking = false;
+    if (detail.xhr.status === 404) location.reload();
+    if (!detail.successful) return;
+    answeredAt = Date.now();
+    unansweredSince = null;
+    showWorst(detail.xhr.getResponseHeader("X-Worst"));
+  });
+  pause.addEventListener("click", () => {
+    pause.setAttribute("aria-pressed", !isPaused());
+    showPulse();
+    tick();
+  });
+  for (const name of ["pointerdown", "pointerup", "pointercancel", "contextmenu", "dragend"]) {
+    addEventListener(name, () => (pressed = name === "pointerdown"), true);
+  }
+  document.addEventListener("visibilitychange", () => {
+    unansweredSince = null;
+    tick();
+  });
+  document.addEventListener("changed", refresh);
+  document.querySelector("[data-filter]")?.addEventListener("input", ({ target }) => {
+    const address = new URL(location);
+    address.searchParams.delete("page");
+    if (target.value) address.searchParams.set("q", target.value);
+    else address.searchParams.delete("q");
+    history.replaceState(null, "", address);
+    seen = "";
+    refresh();
+  });
+  document.querySelector(".filter")?.addEventListener("submit", (event) => {
+    event.preventDefault();
+    panel.querySelector("tr[data-row] a")?.focus();
+  });
+  setInterval(tick, interval);
+  setInterval(showPulse, 500);
+}
+
+if (panel) keepLive();
+
+document.addEventListener("pointerover", ({ target }) => {
+  const at = target.dataset?.at;
+  if (at) target.title = new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
+});

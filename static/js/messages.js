@@ -1,0 +1,100 @@
+// The messages form: its place in the URL, ticks, and stopping a search.
+const form = document.getElementById("browse");
+const IN_ADDRESS = ["view", "consumer", "search", "start", "by"];
+const TAIL_ROWS = 200;
+
+function show() {
+  document.getElementById("show").click();
+}
+
+function ticks() {
+  return [...form.querySelectorAll("[name=ids]")];
+}
+
+function describeScope() {
+  const { view, consumer, search } = form.elements;
+  const pending = view?.value.startsWith("pending");
+  const ticked = ticks().filter((box) => box.checked).length;
+  const scope = document.getElementById("scope");
+  const narrowed = search.value.trim() || (pending && consumer.value);
+  if (scope) scope.textContent = ticked ? `${ticked} ticked:` : narrowed ? "All matching:" : "All:";
+  if (consumer) consumer.hidden = !pending;
+  for (const each of form.querySelectorAll("[data-changes]")) each.hidden = Boolean(view) && !pending;
+}
+
+function remember() {
+  const address = new URL(location);
+  for (const name of IN_ADDRESS) {
+    const value = form.elements[name]?.value;
+    if (value) address.searchParams.set(name, value);
+    else address.searchParams.delete(name);
+  }
+  history.replaceState(null, "", address);
+}
+
+function stop(button) {
+  const status = button.closest("div");
+  for (const asker of status.querySelectorAll("[hx-post]")) {
+    asker.dataset.stopped = "";
+    asker.hidden = !asker.matches("[data-goes-on]");
+  }
+  htmx.trigger(form, "htmx:abort");
+  status.querySelector("[role=status]").append(" Stopped.");
+  status.querySelector("progress")?.remove();
+  button.remove();
+}
+
+function wire() {
+  form.addEventListener("htmx:configRequest", ({ target, detail }) => {
+    detail.headers["X-Time-Zone"] = Intl.DateTimeFormat().resolvedOptions().timeZone;
+    if (target.matches("#show, #group")) remember();
+    if (target.matches("[data-sends-text]")) {
+      detail.parameters.text = target.closest("details").querySelector("pre").textContent;
+    }
+  });
+  form.addEventListener("htmx:beforeRequest", (event) => {
+    const byItself = event.detail.requestConfig.triggeringEvent?.type !== "click";
+    if ("stopped" in event.target.dataset && byItself) event.preventDefault();
+  });
+  form.addEventListener("htmx:afterSettle", () => {
+    for (const time of form.querySelectorAll("[data-clock]:empty")) {
+      time.textContent = new Date(time.dataset.at * 1000).toLocaleTimeString();
+    }
+    for (const row of [...form.querySelectorAll(".tail [data-row]")].slice(0, -TAIL_ROWS)) row.remove();
+    describeScope();
+  });
+  form.addEventListener("input", ({ target }) => {
+    if (target.matches("[data-ticks-all]")) for (const box of ticks()) box.checked = target.checked;
+    if (target.name === "view") {
+      form.elements.consumer.value = "";
+      show();
+    }
+    describeScope();
+  });
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target.dataset.enter) {
+      event.preventDefault();
+      document.getElementById(event.target.dataset.enter).click();
+    }
+  });
+  form.addEventListener("click", ({ target }) => {
+    if (target.matches("[data-stops]")) stop(target);
+    if (target.dataset.searches) {
+      form.elements.search.value = target.dataset.searches;
+      show();
+    }
+  });
+  document.addEventListener("job-ended", () => {
+    if (form.matches("[data-harmless]")) return show();
+    // A look touches the queue, so it is never repeated unasked.
+    const status = form.querySelector(".messages:not(.tail) [role=status]");
+    if (status) status.textContent = "A job has changed the queue since this look.";
+    for (const box of form.querySelectorAll(":checked")) box.checked = false;
+    describeScope();
+  });
+  describeScope();
+  if (form.matches("[data-harmless]")) show();
+}
+
+// htmx must have seen the form before its first request.
+if (form) addEventListener("load", wire);
