@@ -1,0 +1,113 @@
+"""A scenario at work: its producer, its consumers, and the controls."""
+
+import importlib
+import inspect
+import pkgutil
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dashboard.demo import scenarios
+from dashboard.demo.crew import Crew
+from dashboard.demo.scenario import Lane, Scenario, Setting, Worker
+from dashboard.model.errors import BadRequest
+
+_BURST = 20
+_MAX_WORKERS = 4  # for each lane
+_SETTINGS = {
+    "rate": Setting("Producer rate", (0, 0.2, 0.5, 1, 2, 5, 10), "/s"),
+    "work": Setting("Work time", (0.05, 0.2, 0.5, 1, 2, 5), " s"),
+    "failure": Setting("Failure rate", (0, 10, 30, 50, 100), "%"),
+}
+
+
+def find_scenarios() -> dict[str, type[Scenario]]:
+    found = {}
+    for module in pkgutil.iter_modules(scenarios.__path__):
+        members = vars(importlib.import_module(f"{scenarios.__name__}.{module.name}")).values()
+        for member in members:
+            if inspect.isclass(member) and issubclass(member, Scenario) and "title" in vars(member):
+                found[module.name.replace("_", "-")] = member
+    return dict(sorted(found.items(), key=lambda item: item[1].place))
+
+
+class Running:
+    def __init__(self, kind: type[Scenario], redis: Any, amqp: Any) -> None:
+        self.settings = _SETTINGS | kind.own_settings
+        self.tricks = {name: m.trick for name, m in vars(kind).items() if hasattr(m, "trick")}
+        self._new: Callable[[], Scenario] = lambda: kind(redis, amqp)
+        self._lock = threading.RLock()
+        self._begin()
+
+    def control(self, action: str, subject: str = "", value: str = "") -> None:
+        with self._lock:
+            scenario = self.scenario
+            if action in ("send", "burst"):
+                for _ in range(_BURST if action == "burst" else 1):
+                    scenario.produce()
+            elif action == "reset":
+                self.stop()
+                self._begin()
+            elif action == "trick" and subject in self.tricks:
+                getattr(scenario, subject)()
+            elif action == "set":
+                self._set(subject, value)
+            elif action == "add" and (lane := self._lane(subject)):
+                self._add(lane)
+            elif action in ("paused", "running", "doomed") and subject in self.workers:
+                self.workers[subject].become(action)
+            else:
+                raise BadRequest("bad-control", "The scenario has no such control.")
+
+    def stop(self) -> None:
+        for worker in self.workers.values():
+            worker.become("retired")
+        self._crew.stop()
+        for worker in self.workers.values():
+            worker.join()
+
+    def _begin(self) -> None:
+        self.scenario = self._new()
+        self.scenario.set_up()
+        self.workers: dict[str, Worker] = {}
+        self._hired = 0
+        for lane in self.scenario.lanes:
+            for _ in range(self.scenario.consumers if lane.is_consumed else 0):
+                self._add(lane)
+        self._sent_at = time.monotonic()
+        self._crew = Crew()
+        self._crew.every(0.1, self._produce)
+
+    def _produce(self) -> None:
+        rate, now = self.scenario.values["rate"], time.monotonic()
+        if rate and now - self._sent_at >= 1 / rate - 0.02:
+            self._sent_at = now
+            self.scenario.produce()
+        self.scenario.tick()
+
+    def _lane(self, group: str) -> Lane | None:
+        return next((x for x in self.scenario.lanes if x.is_consumed and x.group == group), None)
+
+    def _add(self, lane: Lane) -> None:
+        own = [each for each in self.workers.values() if each.lane == lane]
+        crashed = [each.name for each in own if each.state == "crashed"]
+        if len(own) >= _MAX_WORKERS and not crashed:
+            raise BadRequest("too-many-consumers", f"{_MAX_WORKERS} consumers are the most here.")
+        if len(own) >= _MAX_WORKERS:
+            name = crashed[0]  # it is started again
+        else:
+            self._hired += 1
+            name = f"worker-{self._hired}"
+        worker = Worker(name, lane, self.scenario)
+        self.workers = self.workers | {name: worker}
+        worker.start()
+
+    def _set(self, name: str, value: str) -> None:
+        choices = self.settings[name].choices if name in self.settings else ()
+        chosen = next((each for each in choices if f"{each:g}" == value), None)
+        if chosen is None:
+            raise BadRequest("bad-control", "Choose one of the values offered.")
+        self.scenario.values[name] = chosen
+        for worker in self.workers.values() if name == "prefetch" else ():
+            worker.reconnect()

@@ -1,0 +1,1 @@
+"""One file for each scenario. Its name is the scenario's address."""

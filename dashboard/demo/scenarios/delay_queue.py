@@ -1,0 +1,85 @@
+import math
+import time
+
+from dashboard.demo.scenario import Lane, Scenario, Setting, Token, Worker, label_of, trick
+
+_BINDING = {"queue": "normal-queue", "exchange": "normal-exchange", "routing_key": "normal-key"}
+
+
+class DelayQueue(Scenario):
+    title = "Delay queue"
+    place = 6
+    notice = (
+        "Nobody consumes delay-queue: messages expire there and are dead-lettered into "
+        "normal-queue. Only the head can expire, so a short delay waits behind a long one, and the "
+        "lower of the message's and the queue's TTL wins. With no binding, expired messages "
+        "vanish."
+    )
+    commands = (
+        "queue.declare delay-queue x-message-ttl=60000 x-dead-letter-exchange=normal-exchange",
+        "queue.bind normal-queue normal-exchange normal-key",
+        "basic.publish delay-queue expiration=5000",
+    )
+    lanes = (Lane("delay-queue", is_consumed=False), Lane("normal-queue"))
+    needs_rabbitmq = True
+    defaults = {"work": 0.2, "delay": 5}
+    own_settings = {"delay": Setting("Each message's own TTL", (2, 5, 15, 90), " s")}
+    queue_ttl = 60
+
+    def set_up(self) -> None:
+        self._delayed: list[tuple[str, float]] = []  # label, and when it should leave
+        self._arrived: list[str] = []
+        self._bound = True
+        self.amqp.declare("normal-queue")
+        self.amqp.bind("normal-exchange", "normal-key", "normal-queue")
+        route = {"dead_letter_exchange": "normal-exchange", "dead_letter_routing_key": "normal-key"}
+        self.amqp.declare("delay-queue", message_ttl=self.queue_ttl * 1000, **route)
+
+    def send(self, number: int, delay: float | None = None) -> None:
+        delay = delay or self.values["delay"]
+        self.amqp.publish("delay-queue", f'{{"order": {number}}}', expiration=f"{delay * 1000:.0f}")
+        self._delayed.append((str(number), time.monotonic() + min(delay, self.queue_ttl)))
+
+    @trick("Send a long delay, then a short one")
+    def long_then_short(self) -> None:
+        self.produce(lambda number: self.send(number, 3 * self.values["delay"]))
+        self.produce(lambda number: self.send(number, 1))
+
+    @trick("Unbind or bind the exchange")
+    def toggle_binding(self) -> None:
+        self.amqp.call("queue_unbind" if self._bound else "queue_bind", **_BINDING)
+        self._bound = not self._bound
+        self.note("you", "", "bound the exchange" if self._bound else "unbound the exchange")
+
+    def tick(self) -> None:
+        """Ask the broker how many have left, once the head is due."""
+        with self.lock:
+            if self._delayed and self._delayed[0][1] <= time.monotonic() + 0.1:
+                for _ in range(len(self._delayed) - self.amqp.depth("delay-queue")):
+                    label, _ = self._delayed.pop(0)
+                    if self._bound:
+                        self._arrived.append(label)
+                    else:
+                        self.note("normal-exchange", label, "gone: no binding matches", "lost")
+                del self._arrived[: max(0, len(self._arrived) - self.amqp.depth("normal-queue"))]
+
+    def waiting(self, lane: Lane) -> list[Token]:
+        if lane.is_consumed:
+            return list(map(Token, self._arrived))
+        left = ((label, math.ceil(due - time.monotonic())) for label, due in list(self._delayed))
+        return [
+            Token(label, f"{seconds} s" if seconds > 0 else "overdue") for label, seconds in left
+        ]
+
+    def consume(self, worker: Worker) -> None:
+        with self.amqp.inbox("normal-queue", prefetch=1) as inbox:
+            while worker.is_on:
+                if delivery := inbox.take(0.3):
+                    label = label_of(delivery.body)
+                    with self.lock:
+                        self._arrived = [each for each in self._arrived if each != label]
+                    if worker.work(Token(label), "requeued by the broker"):
+                        inbox.ack(delivery)
+                    else:
+                        inbox.reject(delivery, requeue=True)
+                        self.note(worker.name, label, "failed: requeued")

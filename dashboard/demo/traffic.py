@@ -1,0 +1,118 @@
+"""A small shop for the overview: mostly healthy, with a stuck consumer and dead letters."""
+
+import json
+import math
+import random
+import time
+from functools import partial
+from itertools import count
+from typing import Any
+
+from dashboard.demo.clients import Amqp
+from dashboard.demo.crew import Crew
+
+_EXCEPTIONS = ("CarrierTimeout: no answer in 5 s", "InvalidAddress: unknown postcode")
+
+
+def _wave(peak: int, seconds: float) -> int:
+    return round(
+        peak * (1 + math.sin(time.time() * 2 * math.pi / seconds)) / 2 * random.uniform(0.7, 1)
+    )
+
+
+def _order(number: int) -> dict[str, Any]:
+    total = round(random.uniform(5, 240), 2)
+    return {"order": {"id": number, "total": total}, "card_number": "4111111111111111"}
+
+
+def _read_and_acknowledge(redis: Any, key: str, group: str, name: str, most: int) -> list[str]:
+    for start in ("0", ">"):
+        reply = redis.xreadgroup(group, name, {key: start}, count=most)
+        if ids := [entry_id for entry_id, _ in reply[0][1]] if reply else []:
+            redis.xack(key, group, *ids)
+            return ids
+    return []
+
+
+def start_redis_traffic(redis: Any, crew: Crew) -> None:
+    numbers = count(4200)
+
+    def add_invoices(how_many: int) -> None:
+        for _ in range(how_many):
+            redis.xadd("invoices", {"data": json.dumps(_order(next(numbers)))})
+
+    redis.xgroup_create("invoices", "billing", "0", mkstream=True)
+    add_invoices(512)
+    redis.xreadgroup(
+        "billing", "worker-3", {"invoices": ">"}, count=512
+    )  # and is never heard of again
+    for group in ("analytics", "recommendations"):
+        redis.xgroup_create("clicks", group, "0", mkstream=True)
+
+    read = partial(_read_and_acknowledge, redis)
+
+    def bill() -> None:
+        add_invoices(_wave(6, 50))
+        for name in random.sample(("worker-1", "worker-2"), 2):
+            if ids := read("invoices", "billing", name, 12):
+                redis.xdel("invoices", *ids)
+
+    def browse() -> None:
+        with redis.pipeline(transaction=False) as batch:
+            for _ in range(4 + _wave(16, 70)):
+                batch.xadd("clicks", {"page": f"/item/{random.randrange(900)}"}, maxlen=3000)
+            batch.xadd("audit.log", {"event": "login", "user": random.randrange(99)}, maxlen=500)
+            batch.execute()
+        read("clicks", "analytics", "loader", 200)
+
+    def remind() -> None:
+        redis.zadd(
+            "reminders:scheduled", {f"cart-{next(numbers)}": time.time() + random.uniform(5, 90)}
+        )
+        redis.zremrangebyscore("reminders:scheduled", "-inf", time.time())
+
+    def request_thumbnail() -> None:
+        redis.lpush("thumbnails", json.dumps({"image": f"{next(numbers)}.png", "width": 320}))
+
+    crew.every(0.5, bill)
+    crew.every(0.5, browse)
+    crew.every(3, lambda: read("clicks", "recommendations", "trainer", 500))
+    crew.every(2, remind)
+    crew.every(0.3, request_thumbnail)
+    crew.every(4, lambda: redis.rpop("thumbnails", 100))
+
+
+def start_rabbitmq_traffic(amqp: Amqp, crew: Crew) -> None:
+    numbers = count(4700)
+    amqp.declare("shop.dead")
+    amqp.bind("shop.dlx", "", "shop.dead", "fanout")
+    for queue, key in (("shipping", "order.paid"), ("emails", "order.*")):
+        amqp.declare(queue, dead_letter_exchange="shop.dlx")
+        amqp.bind("shop", key, queue, "topic")
+
+    def order(**properties: Any) -> None:
+        body = json.dumps(_order(next(numbers)))
+        amqp.publish("order.paid", body, "shop", content_type="application/json", **properties)
+
+    for number in range(48):
+        order(headers={"x-exception-message": _EXCEPTIONS[number % 4 == 0]})
+    for queue, failures in (("shipping", 48), ("emails", 6)):
+        with amqp.inbox(queue, prefetch=0) as inbox:
+            for _ in range(failures):
+                if delivery := inbox.take(5):
+                    inbox.reject(delivery, requeue=False)
+
+    def work(queue: str, seconds: float) -> None:
+        with amqp.inbox(queue, prefetch=4) as inbox:
+            while not crew.stopping.is_set():
+                if delivery := inbox.take(0.5):
+                    inbox.receive(seconds)
+                    inbox.ack(delivery)
+
+    def sell() -> None:
+        for _ in range(1 + _wave(7, 40)):
+            order()
+
+    crew.every(1, sell)
+    crew.every(1, lambda: work("shipping", 0.08))
+    crew.every(1, lambda: work("emails", 0.03))
