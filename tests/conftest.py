@@ -1,12 +1,13 @@
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 import redis
 from hypothesis import HealthCheck, settings
 
-from dashboard.demo.servers import RabbitServer, RedisServer
+from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer, RedisServer
 from dashboard.store.database import Database
 from dashboard.store.memory import StoredMemory
+from tests.support.deck import Deck
 from tests.support.rabbit import Vhost
 
 settings.register_profile(
@@ -35,14 +36,7 @@ def client(redis_server):
 
 @pytest.fixture(scope="session")
 def rabbit_server(tmp_path_factory):
-    """Statistics come ten times as often as by default, so that tests wait less."""
-    config = (
-        "collect_statistics_interval = 500\n"
-        "management.sample_retention_policies.global.minute = 1\n"
-        "management.sample_retention_policies.basic.minute = 1\n"
-        "management.sample_retention_policies.detailed.10 = 1\n"
-    )
-    with RabbitServer(tmp_path_factory.mktemp("rabbit"), config) as server:
+    with RabbitServer(tmp_path_factory.mktemp("rabbit"), QUICK_STATISTICS) as server:
         yield server
 
 
@@ -50,6 +44,23 @@ def rabbit_server(tmp_path_factory):
 def vhost(rabbit_server):
     with Vhost(rabbit_server) as own:
         yield own
+
+
+@pytest.fixture
+def open_deck(tmp_path):
+    """Starts Queuedeck in this process. Opened again after `close`, it has the same data folder."""
+    with ExitStack() as stack:
+        yield lambda *urls, **options: stack.enter_context(Deck(tmp_path / "data", urls, **options))
+
+
+@pytest.fixture
+def deck(open_deck, redis_server):
+    return open_deck(redis_server.url)
+
+
+@pytest.fixture
+def rabbit_deck(open_deck, vhost):
+    return open_deck(vhost.url)
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Child processes that cannot outlive us, even if we are killed."""
 
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -12,16 +14,16 @@ from pathlib import Path
 from dashboard.model.errors import StartupError
 
 _START_SECONDS = 120
-_handed_out: set[int] = set()
+# Below the range of outgoing connections, one of which could take a port before its server does.
+_PORTS = range(10_000, 20_000)
+_port_numbers = itertools.count(random.SystemRandom().randrange(len(_PORTS)))
 
 
 def free_port() -> int:
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port: int = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
+        port = _PORTS[next(_port_numbers) % len(_PORTS)]
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
             return port
 
 

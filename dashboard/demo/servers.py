@@ -12,6 +12,14 @@ from dashboard.model.errors import StartupError
 # Debian's wrapper on PATH switches user, so its real script comes first.
 _RABBITMQ_PATH = ("/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin")
 
+# Every second, in place of every five. Rates come out as 0 unless samples are kept as often.
+QUICK_STATISTICS = """
+collect_statistics_interval = 1000
+management.sample_retention_policies.global.minute = 1
+management.sample_retention_policies.basic.minute = 1
+management.sample_retention_policies.detailed.10 = 1
+"""
+
 
 def redis_program() -> str | None:
     chosen = os.environ.get("QUEUEDECK_REDIS_SERVER")

@@ -18,7 +18,7 @@ from dashboard.demo.crew import Crew
 from dashboard.demo.drills import Drills
 from dashboard.demo.pipelines import FAILURES, LIST, Pipelines
 from dashboard.demo.running import Running, find_scenarios
-from dashboard.demo.servers import RabbitServer, RedisServer, rabbitmq_program
+from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer, RedisServer, rabbitmq_program
 from dashboard.model.settings import BrokerSettings, QueueRule, Settings
 
 STALE_AFTER = 8
@@ -35,7 +35,6 @@ _RULES = (
     QueueRule(match="order.channel", broker="redis", kind="channel"),
     QueueRule(match=LIST, broker=DRILL_BROKER, push="right", failure_list=FAILURES),
 )
-_QUICK_STATISTICS = "collect_statistics_interval = 1000"
 
 
 class Stage:
@@ -72,7 +71,7 @@ def open_stage(settings: Settings) -> Iterator[Stage]:
         amqp = None
         if rabbitmq_program():
             print("Starting private Redis and RabbitMQ brokers…", file=sys.stderr, flush=True)
-            rabbit = stack.enter_context(RabbitServer(folder / "rabbit", _QUICK_STATISTICS))
+            rabbit = stack.enter_context(RabbitServer(folder / "rabbit", QUICK_STATISTICS))
             amqp, urls["rabbitmq"] = stack.enter_context(closing(Amqp(rabbit))), rabbit.url
         else:
             print(NO_RABBITMQ, file=sys.stderr, flush=True)

@@ -67,8 +67,9 @@ def _stuck(
 ) -> Suspicion:
     held, lasted = counted(consumer.pending or 0, "message"), duration(case.now - since)
     peers = [each for each in everyone if each is not consumer and case.is_recent(each.acked_at)]
-    oldest = duration(case.now - (consumer.held_since or since))
-    evidence = [f"It holds {held}; the oldest was delivered {oldest} ago."]
+    evidence = []
+    if consumer.held_since and consumer.held_since < since:
+        evidence.append(f"The oldest was delivered {duration(case.now - consumer.held_since)} ago.")
     if peers:
         evidence.append(f"Acknowledging normally: {listed([each.name for each in peers])}.")
     remedy: Remedy | None = None

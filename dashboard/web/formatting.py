@@ -1,5 +1,6 @@
 """Template filters. An unknown figure is a dash with its reason, never a zero."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -67,7 +68,7 @@ def sparkline(points: Sequence[float | None]) -> Markup:
         max([each for each in points[at : at + step] if each is not None], default=None)
         for at in range(0, len(points), step)
     ]
-    scale = (_SPARK_HEIGHT - 3) / max([1, *filter(None, peaks)])
+    scale = (_SPARK_HEIGHT - 3) / max([5, *filter(None, peaks)])
     stride, path, pen = _SPARK_WIDTH / max(1, len(peaks) - 1), [], "M"
     for index, peak in enumerate(peaks):
         if peak is None:
@@ -83,7 +84,8 @@ def sparkline(points: Sequence[float | None]) -> Markup:
 
 
 def one_line(text: str) -> str:
-    return " ".join(text[:600].split())[:240]
+    tight = re.sub(r"(?<=[{\[])\n\s*|\n\s*(?=[}\]])", "", text[:1000])
+    return " ".join(tight.split())[:240]
 
 
 def laid_out(value: Any) -> str:

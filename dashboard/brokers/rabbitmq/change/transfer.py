@@ -84,9 +84,10 @@ class Transfer:
         """How many messages have come into the source while the job has been running."""
         if self._live:
             taker = self._live[0]
+            received = taker.received  # first, or one delivered meanwhile would be counted twice
             ready, _ = taker.channel.depth(self._source.name)
             rotated = self.sent[self._source.name]
-            self._arrivals = max(0, ready + taker.received - rotated - self._start_depth)
+            self._arrivals = max(0, ready + received - rotated - self._start_depth)
         return self._arrivals
 
     @property
