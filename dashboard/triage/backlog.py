@@ -15,14 +15,14 @@ _NEAR_MEMORY_LIMIT = 0.9
 
 def falling_behind(case: Case) -> Iterator[Suspicion]:
     queue, window = case.queue, case.window
-    exempt = queue.role in ("delay", "dead-letter", "log", "bookkeeping")
-    if window is None or exempt or (not case.group and (queue.groups or queue.ready is None)):
+    if window is None or not case.should_drain or (not case.group and queue.ready is None):
         return
     seconds = min(case.seconds, case.now - window.since)
     grown = growth(window, seconds, case.now) if seconds > 0 else None
     if grown is None or grown < (case.rule.min_backlog or MIN_BACKLOG):
         return
-    arriving, leaving, _ = rates(window, seconds, case.now)
+    arriving, leaving, net = rates(window, seconds, case.now)
+    net = net or grown / seconds
     if queue.kind == "rabbitmq":
         arriving, leaving = queue.in_rate, queue.out_rate
     if case.group:
@@ -33,15 +33,15 @@ def falling_behind(case: Case) -> Iterator[Suspicion]:
     if arriving is not None and leaving is not None:
         evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
     if leaving and workers:
-        more = math.ceil(grown / seconds / (leaving / workers))
+        more = math.ceil(net / (leaving / workers))
         next_step = f"About {counted(more, 'more consumer')} would hold it. Or slow the producers."
     yield Suspicion(
         code="falling-behind",
-        summary=f"Growing by {per_second(grown / seconds)}/s; {window.latest.backlog:,} waiting.",
+        summary=f"Growing by {per_second(net)}/s; {window.latest.backlog:,} waiting.",
         next_step=next_step,
         proven=seconds >= case.seconds,
         since=case.now - seconds,
-        evidence=(f"It grew by {grown:,} in the last {duration(seconds)}.", *evidence),
+        evidence=(f"It has grown all through the last {duration(seconds)}.", *evidence),
     )
 
 

@@ -27,6 +27,13 @@ class Case(Struct, frozen=True, kw_only=True):
     def is_new(self) -> bool:
         return self.now - self.watched_since < self.seconds
 
+    @property
+    def should_drain(self) -> bool:
+        """A reply or result queue that its reader has left will go by itself."""
+        queue, policy = self.queue, self.queue.policy
+        abandoned = policy and (policy.auto_delete or policy.expires_ms) and not queue.consumers
+        return queue.role in (None, "work") and not abandoned
+
     def worth_saying(self, since: float) -> bool:
         return self.is_new or self.now - since >= self.seconds / 2
 

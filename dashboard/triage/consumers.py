@@ -9,7 +9,6 @@ from dashboard.triage.case import Case, Suspicion
 
 POISON_DELIVERIES = 5
 _SWALLOWED = 10  # messages in flight for each consumer
-_NOT_CONSUMED = ("delay", "dead-letter", "log", "bookkeeping")
 
 
 def consumer_stuck(case: Case) -> Iterator[Suspicion]:
@@ -139,7 +138,7 @@ def no_consumer(case: Case) -> Iterator[Suspicion]:
                 code="no-consumer", summary=summary, next_step="Start a subscriber.", proven=None
             )
         return
-    if window is None or window.waiting_since is None or queue.role in _NOT_CONSUMED:
+    if window is None or window.waiting_since is None or not case.should_drain:
         return
     consumers: int | None
     if group:
@@ -147,7 +146,7 @@ def no_consumer(case: Case) -> Iterator[Suspicion]:
         heard = [each.seen_at for each in group.consumers]
         oldest, consumers = group.oldest_waiting_at, len(group.consumers)
         plain = case.is_long_ago(oldest) and all(map(case.is_long_ago, heard))
-    elif not queue.groups and (queue.role == "work" or window.drains) and not queue.in_flight:
+    elif queue.ready and (queue.role == "work" or window.drains) and not queue.in_flight:
         taken_at = [queue.acked_at, None if queue.consumers == 0 else window.fell_at]
         oldest, consumers, plain = queue.oldest_waiting_at, queue.consumers, False
     else:

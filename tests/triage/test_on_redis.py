@@ -1,0 +1,145 @@
+"""Each finding is provoked on a real Redis, and seen to clear."""
+
+import time
+
+import pytest
+
+from tests.support.streams import add, read, strand
+from tests.support.traffic import repeating
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def deck(open_deck, redis_server):
+    return open_deck(redis_server.url, stale_after=1.5)
+
+
+def test_a_dead_consumer_is_reported_at_the_first_poll_and_its_remedy_clears_it(
+    client, redis_server, open_deck
+):
+    strand(client, 512)
+    deck = open_deck(redis_server.url, stale_after=3)
+    assert deck.warnings() == [("consumer-stuck", "orders › billing")]
+    deck.run(deck.ok("POST", "/plans", deck.finding("consumer-stuck")["remedy"]["request"]))
+    client.xack("orders", "billing", *read(client, 512, "peer"))
+    wait_for(lambda: not deck.warnings())
+    report = deck.ok("GET", "/report").decode()
+    assert "consumer-stuck cleared: orders › billing" in report
+    assert "| local | Requeue 512 messages from dead | done |" in report
+
+
+def test_no_consumer(client, deck):
+    client.xgroup_create("orders", "billing", "0", mkstream=True)
+    add(client, 3)
+    deck.finding("no-consumer", "orders")
+    client.xack("orders", "billing", *read(client, 3))
+    deck.cleared("no-consumer")
+
+
+def test_falling_behind_beside_a_slow_consumer(client, redis_server, open_deck):
+    deck = open_deck(redis_server.url, stale_after=1.5, queues=[{"match": "jobs"}])
+    numbers = iter(range(10**6))
+    with repeating(
+        (0.02, lambda: client.rpush("jobs", *[next(numbers) for _ in "abc"])),
+        (0.05, lambda: client.lpop("jobs")),
+    ):
+        deck.finding("falling-behind")
+        assert "no-consumer" not in dict(deck.warnings())
+    deck.cleared("falling-behind")
+
+
+def test_poison(client, deck):
+    (entry,) = strand(client, 1, idle_ms=0)
+    for _ in range(4):
+        client.xreadgroup("billing", "dead", {"orders": "0"})
+    assert entry in deck.finding("poison")["summary"]
+    deck.run(deck.ok("POST", "/plans", deck.finding("poison")["remedy"]["request"]))
+    deck.cleared("poison")
+
+
+@pytest.mark.parametrize("acknowledged", [True, False])
+def test_lost_stays_until_dismissed_even_across_a_restart(
+    client, deck, open_deck, redis_server, acknowledged
+):
+    (first,) = strand(client, 1)
+    client.xack("orders", "billing", first if acknowledged else "0-1")
+    add(client, 2 if acknowledged else 1)
+    deck.queue("orders", length=3 if acknowledged else 2)
+    client.xtrim("orders", maxlen=1, approximate=False)
+    assert "1 entry was" in deck.finding("lost")["summary"]
+    client.xack("orders", "billing", first, *read(client, 9))
+    deck.close()
+    deck = open_deck(redis_server.url)
+    deck.ok("POST", f"/findings/{deck.finding('lost')['id']}/dismiss")
+    deck.close()
+    assert open_deck(redis_server.url).warnings() == []
+
+
+def test_a_failure_list_holds_dead_letters(client, deck):
+    client.rpush("jobs", "a")
+    client.rpush("jobs:failed", "b")
+    deck.finding("dead-letters", "jobs:failed")
+    client.delete("jobs:failed")
+    deck.cleared("dead-letters")
+
+
+@pytest.mark.parametrize(
+    ("code", "policy", "limit"),
+    [("eviction-risk", "allkeys-lru", 10**9), ("broker-alarm", "noeviction", 1)],
+)
+def test_memory_findings(client, deck, code, policy, limit):
+    client.rpush("jobs", "a")
+    client.config_set("maxmemory-policy", policy)
+    client.config_set("maxmemory", limit)
+    deck.finding(code)
+    client.config_set("maxmemory", 0)
+    deck.cleared(code)
+
+
+def test_an_outage_is_a_finding_that_can_be_silenced(deck, redis_server):
+    redis_server.stop()
+    finding = deck.finding("broker-unreachable")
+    assert "(1 " in deck.http.get("/").text
+    deck.ok("POST", f"/findings/{finding['id']}/silence", {"seconds": 2, "note": "planned restart"})
+    page = deck.http.get("/").text
+    assert "planned restart" in page
+    assert "<title>Queuedeck" in page
+    wait_for(lambda: deck.finding("broker-unreachable")["silence"] is None)
+    redis_server.start()
+    deck.cleared("broker-unreachable")
+
+
+def test_healthy_queues_raise_no_warning(client, redis_server, open_deck):
+    client.rpush("static", *range(100))
+    client.rpush("burst", *range(5000))
+    for key in ("quiet", "capped", "late"):
+        add(client, 5, key)
+        client.xgroup_create(key, "billing", "$")
+    client.xgroup_createconsumer("late", "billing", "idle")
+    batch = strand(client, 500, "slow", "batch", idle_ms=0)
+
+    def keep_up():
+        client.xadd("capped", {"n": 1}, maxlen=3, approximate=False)
+        client.xack("capped", "billing", *read(client, 9, key="capped"))
+
+    def read_and_delete():
+        add(client, 20, "late")
+        ids = read(client, 20, key="late")
+        client.pipeline().xack("late", "billing", *ids).xdel("late", *ids).execute()
+
+    chores = (
+        (0, lambda: client.xreadgroup("billing", "blocked", {"quiet": ">"}, block=300)),
+        (0.05, lambda: client.lpop("burst", 5)),
+        (0.02, lambda: client.lpush("sawtooth", *"abc")),
+        (1.3, lambda: client.delete("sawtooth")),
+        (0.02, keep_up),
+        (0.01, read_and_delete),
+        (0.02, lambda: add(client, 3, "no-group")),
+        (0.5, lambda: client.xack("batch", "billing", batch.pop(0))),
+    )
+    with repeating(*chores):
+        deck = open_deck(redis_server.url, stale_after=2.5)
+        started = deck.broker()["polled_at"]
+        wait_for(lambda: deck.broker()["polled_at"] > started + 6 * 2.5)
+        assert len(deck.listing()["queues"]) == 8
+    assert deck.desk.monitor.events(time.time() - 600) == []

@@ -1,0 +1,218 @@
+"""Each row plays readings through the rules with an injected clock. The window is 60 s."""
+
+from typing import get_args
+
+import pytest
+
+from dashboard.model.queue import BrokerFacts, Consumer, Framework, Group, Queue, Reading
+from dashboard.model.routing import QueuePolicy
+from dashboard.model.settings import QueueRule, Settings
+from dashboard.model.snapshot import Code
+from dashboard.monitor.assessor import Assessor
+from dashboard.monitor.casebook import Casebook
+
+START = 1_800_000_000
+CAN = frozenset({"requeue", "claim", "requeue-to-origin"})
+
+
+def queue(kind, ready=0, **fields):
+    fields = {"length": ready, "can": CAN} | fields
+    return Queue(id="q", broker="main", scope="0", name="jobs", kind=kind, ready=ready, **fields)
+
+
+def stream(lag=0, consumers=(), position=0, others=0, **fields):
+    pending = sum(each.pending for each in consumers)
+    own = Group(
+        name="g",
+        lag=lag,
+        lag_exact=True,
+        pending=pending,
+        position=f"{position}-0",
+        consumers=consumers,
+        **fields,
+    )
+    idle = Group(name="other", lag=0, lag_exact=True, pending=0, position="0-0")
+    return queue("stream", lag, groups=(own, *[idle] * others), in_flight=pending)
+
+
+def holder(since, pending=3, name="w", **moments):
+    moments = {"seen_at": since, "received_at": since} | moments
+    at = {key: START + value for key, value in moments.items()}
+    return Consumer(name=name, pending=pending, held_since=START + since if pending else None, **at)
+
+
+def rabbit(ready=0, role="work", consumers=0, in_flight=0, policy=None, **fields):
+    settings = QueuePolicy(type="classic", **policy or {})
+    return queue(
+        "rabbitmq",
+        ready,
+        role=role,
+        consumers=consumers,
+        in_flight=in_flight,
+        policy=settings,
+        length=ready + in_flight,
+        **fields,
+    )
+
+
+class Play:
+    def __init__(self, memory, **settings):
+        self.casebook = Casebook(memory)
+        self.assessor = Assessor(
+            "main", Settings(stale_after=60, **settings), memory, self.casebook
+        )
+        self.second = -2
+
+    def until(self, end, state):
+        while self.second < end:
+            self.second += 2
+            now, seen = START + self.second, state(self.second)
+            if isinstance(seen, str):
+                self.assessor.lose_sight(seen, now)
+            else:
+                facts, one = (
+                    (seen, queue("list"))
+                    if isinstance(seen, BrokerFacts)
+                    else (BrokerFacts(), seen)
+                )
+                self.assessor.assess(Reading(facts=facts, queues={"q": one}), now)
+        return self.casebook.findings(START + self.second)[0]
+
+
+HELD = {"in_flight": 10, "consumers": 1, "held_since": START}
+PRIORITY = {"policy": {"max_priority": 10}, "consumers": 1}
+MEMORY = {"memory_limit_bytes": 100}
+W, C, INFO = "warning", "critical", "info"
+TABLE = [
+    # why, seconds watched, the queue at each second, the code, its severity
+    ("held just under a window", 58, lambda t: stream(0, (holder(0),)), "consumer-stuck", INFO),
+    ("held for a window", 60, lambda t: stream(0, (holder(0),)), "consumer-stuck", W),
+    ("just under five windows", 298, lambda t: stream(0, (holder(0),)), "consumer-stuck", W),
+    ("five windows", 300, lambda t: stream(0, (holder(0),)), "consumer-stuck", C),
+    ("one reading cannot prove less than five", 0, lambda t: stream(0, (holder(-299),)), "consumer-stuck", INFO),
+    ("one reading proves five", 0, lambda t: stream(0, (holder(-300),)), "consumer-stuck", C),
+    ("slowly through a batch", 400, lambda t: stream(0, (holder(0, acked_at=t // 20 * 20),)), "consumer-stuck", None),
+    ("left one behind", 300, lambda t: stream(0, (holder(0, acked_at=t, received_at=t),)), "consumer-stuck", C),
+    ("idle with nothing", 400, lambda t: stream(0, (holder(-3600, 0),)), "consumer-stuck", None),
+    ("ready 0, ten held", 60, lambda t: rabbit(**HELD), "consumer-stuck", W),
+    ("always some held, and acking", 200, lambda t: rabbit(**HELD, acked_at=START + t), "consumer-stuck", None),
+    ("a Celery countdown", 200, lambda t: rabbit(**HELD, framework=Framework(name="Celery", holds_scheduled=True)), "consumer-stuck", None),
+    ("waiting just under a window", 58, lambda t: stream(5), "no-consumer", INFO),
+    ("waiting for a window", 60, lambda t: stream(5), "no-consumer", W),
+    ("a group that moves", 200, lambda t: stream(5, position=t), "no-consumer", None),
+    ("an old entry and no consumer", 0, lambda t: stream(5, oldest_waiting_at=START - 300), "no-consumer", C),
+    ("a static list", 400, lambda t: queue("list", 50), "no-consumer", None),
+    ("a declared list", 60, lambda t: queue("list", 50, role="work"), "no-consumer", W),
+    ("a list seen to drain", 64, lambda t: queue("list", 0 if t == 2 else 50), "no-consumer", W),
+    ("a feed that lost one item", 200, lambda t: queue("list", 49 if t else 50), "no-consumer", None),
+    ("a work queue", 60, lambda t: rabbit(5), "no-consumer", W),
+    ("a delay queue", 400, lambda t: rabbit(5 + t, "delay"), "no-consumer", None),
+    ("a declared channel", 60, lambda t: queue("channel", None, declared=True, consumers=0, pattern_subscribers=0), "no-consumer", W),
+    ("a pattern may be listening", 200, lambda t: queue("channel", None, declared=True, consumers=0, pattern_subscribers=1), "no-consumer", None),
+    ("growing for under a window", 58, lambda t: queue("list", t), "falling-behind", INFO),
+    ("growing for a window", 60, lambda t: queue("list", t), "falling-behind", W),
+    ("growing in steps", 90, lambda t: queue("list", 10 * t - 4 * (t % 6)), "falling-behind", W),
+    ("growing by under five", 120, lambda t: queue("list", t // 20), "falling-behind", None),
+    ("a burst that drains", 70, lambda t: queue("list", 1000 - t if t > 20 else 0), "falling-behind", None),
+    ("a sawtooth", 400, lambda t: queue("list", 100 * (t % 7)), "falling-behind", None),
+    ("a stream with no group", 200, lambda t: queue("stream", None, length=t), "falling-behind", None),
+    ("four deliveries", 0, lambda t: stream(most_deliveries=4, most_delivered_id="1-0"), "poison", None),
+    ("five deliveries", 0, lambda t: stream(most_deliveries=5, most_delivered_id="1-0"), "poison", W),
+    ("nothing lost", 0, lambda t: stream(), "lost", None),
+    ("one unread", 0, lambda t: stream(lost_unread=1), "lost", C),
+    ("one pending", 0, lambda t: stream(lost_pending=1), "lost", C),
+    ("empty", 0, lambda t: rabbit(0, "dead-letter"), "dead-letters", None),
+    ("holds one", 0, lambda t: rabbit(1, "dead-letter"), "dead-letters", W),
+    ("growing", 10, lambda t: rabbit(1 + t, "dead-letter"), "dead-letters", C),
+    ("has its own consumer", 10, lambda t: rabbit(1, "dead-letter", 1), "dead-letters", INFO),
+    ("a route", 0, lambda t: rabbit(policy={"dead_letter_exchange": "x"}), "dead-end", None),
+    ("no route", 0, lambda t: rabbit(policy={"dead_end": "why"}), "dead-end", W),
+    ("vanishing", 2, lambda t: rabbit(5 - t, "delay", policy={"dead_end": "why"}), "dead-end", C),
+    ("nine prefetched", 60, lambda t: rabbit(in_flight=9, **PRIORITY), "priority-defeated", None),
+    ("ten, under a window", 58, lambda t: rabbit(in_flight=10, **PRIORITY), "priority-defeated", INFO),
+    ("ten, for a window", 60, lambda t: rabbit(in_flight=10, **PRIORITY), "priority-defeated", W),
+    ("most still wait", 60, lambda t: rabbit(10, in_flight=10, **PRIORITY), "priority-defeated", None),
+    ("79%", 0, lambda t: rabbit(79, policy={"max_length": 100}), "near-limit", None),
+    ("80%", 0, lambda t: rabbit(80, policy={"max_length": 100}), "near-limit", W),
+    ("full", 0, lambda t: rabbit(1, size_bytes=9, policy={"max_bytes": 9}), "near-limit", C),
+    ("89% of memory", 0, lambda t: BrokerFacts(memory_bytes=89, **MEMORY), "near-limit", None),
+    ("90% of memory", 0, lambda t: BrokerFacts(memory_bytes=90, **MEMORY), "near-limit", W),
+    ("room left", 0, lambda t: BrokerFacts(memory_bytes=89, evicts_queues="allkeys-lru", **MEMORY), "eviction-risk", W),
+    ("nearly full", 0, lambda t: BrokerFacts(memory_bytes=90, evicts_queues="allkeys-lru", **MEMORY), "eviction-risk", C),
+    ("no alarm", 0, lambda t: BrokerFacts(alarms=()), "broker-alarm", None),
+    ("an alarm", 0, lambda t: BrokerFacts(alarms=("disk",)), "broker-alarm", C),
+    ("just gone", 0, lambda t: "down", "broker-unreachable", W),
+    ("gone for five windows", 300, lambda t: "down", "broker-unreachable", C),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("why", "seconds", "state", "code", "severity"), TABLE, ids=[f"{r[3]}: {r[0]}" for r in TABLE]
+)
+def test_rule(memory, why, seconds, state, code, severity):
+    found = {each.code: each.severity for each in Play(memory).until(seconds, state)}
+    assert found.get(code) == severity
+
+
+def test_the_table_covers_every_code():
+    assert {row[3] for row in TABLE if row[4]} == set(get_args(Code))
+
+
+@pytest.mark.parametrize(
+    ("seen", "words"), [(lambda t: 0, "seems to be gone"), (lambda t: t, "still reading")]
+)
+def test_a_gone_consumer_is_told_from_one_that_reads(memory, seen, words):
+    (finding,) = Play(memory).until(60, lambda t: stream(0, (holder(0, seen_at=seen(t)),)))
+    assert words in finding.summary
+
+
+@pytest.mark.parametrize(("others", "action"), [(0, "requeue"), (1, "claim")])
+def test_the_rescue_spares_other_groups(memory, others, action):
+    def state(t):
+        return stream(0, (holder(0), holder(t, 0, "peer", acked_at=t)), others=others)
+
+    assert Play(memory).until(60, state)[0].remedy.request["action"] == action
+
+
+def test_falling_behind_says_how_many_more_consumers_would_hold_it(memory):
+    (finding,) = Play(memory).until(
+        60, lambda t: rabbit(20 * t, consumers=2, in_rate=40, out_rate=20, acked_at=START + t)
+    )
+    assert finding.summary == "Growing by 20/s; 1,200 waiting."
+    assert "2 more consumers" in finding.next_step
+
+
+def test_a_finding_that_comes_and_goes_opens_once(memory):
+    play = Play(memory)
+    play.until(100, lambda t: rabbit(79 if t % 6 else 81, "delay", policy={"max_length": 100}))
+    assert play.until(120, lambda t: rabbit(0)) == ()
+    assert [event.change for event in play.casebook.take_events()] == ["opened", "cleared"]
+
+
+def test_thresholds_can_be_set_by_pattern(memory):
+    play = Play(memory, queues=(QueueRule(match="j*", stale_after=600, poison_deliveries=2),))
+    found = play.until(100, lambda t: stream(5, most_deliveries=2, most_delivered_id="1-0"))
+    assert {each.code: each.severity for each in found} == {"poison": W, "no-consumer": INFO}
+
+
+@pytest.mark.parametrize(
+    ("state", "outlook", "figures"),
+    [
+        (
+            lambda t: queue("stream", 1000 - 2 * t, added_total=3 * t, taken_total=5 * t),
+            "clearing",
+            (3, 5, 400),
+        ),
+        (lambda t: queue("list", 7), "not-draining", (None, None, None)),
+        (
+            lambda t: queue("stream", 0, added_total=10**6 if t < 80 else t - 80),
+            "empty",
+            (1, None, None),
+        ),
+    ],
+)
+def test_trends_and_a_counter_reset(memory, state, outlook, figures):
+    play = Play(memory)
+    play.until(100, state)
+    trend = play.assessor.trends["q"]
+    assert (trend.outlook, (trend.in_rate, trend.out_rate, trend.clears_in)) == (outlook, figures)

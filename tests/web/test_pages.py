@@ -1,0 +1,69 @@
+import re
+
+import pytest
+
+from dashboard.model.queue import Queue
+from dashboard.model.routing import Route, Stop
+from dashboard.model.snapshot import Snapshot
+from dashboard.web.diagram import clusters
+from dashboard.web.pages.forms import stream_position
+
+
+def names(page):
+    return re.findall(r'<td class="name"><a [^>]*>([^<]*)', page.text)
+
+
+def test_filter_sort_and_page_are_in_the_address(client, redis_server, open_deck):
+    for number in range(150):
+        client.rpush(f"list{number:03}", *"x" * (number + 1))
+    deck = open_deck(redis_server.url)
+    assert len(names(deck.http.get("/"))) == 100
+    assert names(deck.http.get("/?page=2"))[0] == "list100"
+    assert names(deck.http.get("/?q=LIST+14&sort=waiting"))[:2] == ["list149", "list148"]
+    assert names(deck.http.get("/?page=-3&sort=nonsense"))[0] == "list000"
+    page = deck.ok("GET", "/queues?q=list01&limit=4")
+    rest = deck.ok("GET", f"/queues?q=list01&cursor={page['next']}")
+    assert (len(page["queues"]), len(rest["queues"]), rest["next"]) == (4, 6, None)
+
+
+def test_a_panel_answers_204_until_there_is_a_new_snapshot(redis_server, open_deck):
+    deck = open_deck(redis_server.url, interval=3600)
+    first = deck.http.get("/", headers={"HX-Request": "true"})
+    again = {"HX-Request": "true", "X-Seen": first.headers["X-Version"]}
+    assert "<html" not in first.text
+    assert "No verdict yet" in first.text
+    assert deck.http.get("/", headers=again).status_code == 204
+    deck.desk.monitor.poller("main").poll()
+    assert deck.http.get("/", headers=again).status_code == 200
+
+
+def test_a_thousand_queues_on_one_exchange_stay_readable(open_deck):
+    queues = {
+        str(n): Queue(id=str(n), broker="b", scope="/", name=f"q{n}", kind="rabbitmq")
+        for n in range(1000)
+    }
+    events = Stop("x", "events", "exchange")
+    routes = tuple(
+        Route(scope="/", source=events, target=Stop(q.id, q.name), via="binding")
+        for q in queues.values()
+    )
+    snapshot = Snapshot(name="b", kind="rabbitmq", state="ok", queues=queues, routes=routes)
+    with open_deck().site.test_request_context():
+        (everything,) = (each.draw() for each in clusters(snapshot, []))
+        (filtered,) = (each.draw() for each in clusters(snapshot, ["q777"]))
+    assert (len(everything.boxes), everything.left_out) == (9, 992)
+    assert len({(box.x, box.y) for box in everything.boxes}) == 9
+    assert [box.stop.name for box in filtered.boxes] == ["events", "q777"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "position"),
+    [
+        (" 17-0 ", "17-0"),
+        ("2027-01-01 01:00", "1798761600000"),
+        ("2027-01-01T00:00:00Z", "1798761600000"),
+    ],
+)
+def test_a_typed_time_is_on_the_browsers_clock(open_deck, typed, position):
+    with open_deck().site.test_request_context(headers={"X-Time-Zone": "Europe/Berlin"}):
+        assert stream_position(typed) == position
