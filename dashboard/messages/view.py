@@ -23,7 +23,7 @@ class View:
         self.properties: dict[str, Any] = masks.apply(message.properties)
         origin = message.origin
         self.origin = origin and Origin(*masks.apply([*msgspec.structs.astuple(origin)]))
-        self.task: str | None = masks.apply(message.task) or self._celery_task()
+        self.task: str | None = masks.apply(message.task) or self._named_task()
 
     def texts(self) -> Iterator[str]:
         """Every spelling in which someone might have seen it."""
@@ -61,10 +61,16 @@ class View:
         yield from (self.headers, self.properties)
         yield {"headers": self.headers, "properties": self.properties}
 
-    def _celery_task(self) -> str | None:
-        headers = self.value.get("headers") if self.decoded.format == "celery" else self.headers
-        task = headers.get("task") if isinstance(headers, dict) else None
-        return task if isinstance(task, str) else None
+    def _named_task(self) -> str | None:
+        match self.value, self.headers:
+            case {"headers": {"task": str(task)}}, _ if self.decoded.format == "celery":
+                return task
+            case ({"actor_name": str(task)}, _) | (
+                _,
+                {"task": str(task)},
+            ):  # Dramatiq; Celery on AMQP
+                return task
+        return None
 
     def laid_out(self) -> str:
         if isinstance(self.value, str):

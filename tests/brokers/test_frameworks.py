@@ -1,0 +1,162 @@
+"""Job frameworks, with their real producers and workers."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from dashboard.demo.processes import Child
+from tests.support.deck import address
+from tests.support.waiting import wait_for
+
+TESTS = Path(__file__).parent.parent
+
+
+class Framework:
+    def __init__(self, folder, stack, url):
+        self._folder, self._stack = folder, stack
+        self._env = {
+            "BROKER": url,
+            "PYTHONPATH": str(TESTS / "support/workers"),
+            "C_FORCE_ROOT": "1",
+        }
+
+    def run(self, program):
+        subprocess.run([sys.executable, "-c", program], env=os.environ | self._env, check=True)
+
+    def start(self, name, *arguments):
+        command = [str(Path(sys.executable).with_name(name)), *arguments]
+        self._stack.callback(Child(command, self._folder / "worker.log", self._env).kill)
+
+    def start_celery(self):
+        self.start("celery", "-A", "celery_jobs", "worker", "--pool", "solo", "--without-mingle")
+
+
+@pytest.fixture
+def framework(tmp_path):
+    with ExitStack() as stack:
+        yield lambda url: Framework(tmp_path, stack, url)
+
+
+def figures(name, scheduled=None, failed=None):
+    return lambda queue: (
+        [queue["framework"][key] for key in ("name", "scheduled", "failed")]
+        == [name, scheduled, failed]
+    )
+
+
+def names(deck):
+    return [each["name"] for each in deck.listing()["queues"]]
+
+
+def test_celery_on_redis(client, redis_server, deck, framework, tmp_path):
+    celery = framework(redis_server.url)
+    celery.run(
+        "from celery_jobs import charge\n"
+        "charge.delay(1, password='hunter2')\n"
+        "charge.apply_async([2], priority=6)\n"
+        "charge.apply_async([3], countdown=3600)"
+    )
+    queue = deck.queue("celery", ready=3, push="left")
+    shown = deck.browse(queue)
+    assert [each["task"] for each in shown] == ["shop.charge"] * 3
+    assert "hunter2" not in json.dumps(shown)
+    assert "celery call" in deck.refused("publish", queue, body="text")["detail"]
+    assert deck.do("restore", job=deck.do("discard", queue)["id"])["done"] == 3
+    assert client.llen("celery\x06\x166") == 1
+    (tmp_path / "fixed").touch()
+    celery.start_celery()
+    wait_for(lambda: figures("Celery", scheduled=1)(deck.queue("celery", ready=0, in_flight=0)))
+    assert sorted(file.name for file in tmp_path.glob("charged-*")) == ["charged-1", "charged-2"]
+    assert names(deck) == ["celery"]
+
+
+def test_a_celery_dead_letter_is_requeued_and_really_runs(vhost, open_deck, framework, tmp_path):
+    vhost.declare("dead")
+    deck, celery = open_deck(vhost.url, stale_after=1), framework(vhost.amqp_url)
+    celery.start_celery()
+    celery.run(
+        "from celery_jobs import charge; charge.delay(1); charge.apply_async([2], countdown=900)"
+    )
+    dead = deck.queue("dead", ready=1)
+    assert [(m["task"], m["origin"]["queue"]) for m in deck.browse(dead)] == [
+        ("shop.charge", "celery")
+    ]
+    (tmp_path / "fixed").touch()
+    assert deck.do("requeue", dead, to="origin")["state"] == "done"
+    wait_for((tmp_path / "charged-1").exists)
+    wait_for(lambda: deck.queue("celery", in_flight=1)["framework"])
+    wait_for(lambda: not deck.ok("GET", "/findings"))
+    assert "pidbox" not in deck.http.get("/").text
+
+
+def test_rq(redis_server, deck, framework):
+    rq = framework(redis_server.url)
+    rq.run(
+        "import datetime, os, redis, rq\n"
+        "queue = rq.Queue('mail', connection=redis.from_url(os.environ['BROKER']))\n"
+        "queue.enqueue('math.sqrt', 4), queue.enqueue('math.sqrt', -1)\n"
+        "queue.enqueue('time.sleep', 170), queue.enqueue('math.floor', 7)\n"
+        "queue.enqueue_in(datetime.timedelta(hours=1), 'math.sqrt', 9)"
+    )
+    rq.start("rq", "worker", "--url", redis_server.url, "--worker-class", "rq.SimpleWorker", "mail")
+    queue = deck.queue("mail", ready=1, in_flight=1, consumers=1, push="right")
+    wait_for(lambda: figures("RQ", scheduled=1, failed=1)(deck.queue("mail")))
+    assert [(m["task"], m["text"]) for m in deck.browse(queue)] == [("math.floor", "math.floor(7)")]
+    assert "rq requeue" in deck.refused("discard", queue)["detail"]
+    assert names(deck) == ["mail"]
+
+
+def test_dramatiq(redis_server, deck, framework):
+    dramatiq = framework(redis_server.url)
+    dramatiq.run(
+        "from dramatiq_jobs import send; send.send('fail'); send.send_with_options(args=['x'], delay=900000)"
+    )
+    queue = deck.queue("mail", ready=1, in_flight=0)
+    assert [each["task"] for each in deck.browse(queue)] == ["send"]
+    dramatiq.start("dramatiq", "dramatiq_jobs", "--processes", "1", "--threads", "1")
+    dramatiq.run("from dramatiq_jobs import send; send.send('hang')")
+    wait_for(lambda: figures("Dramatiq", 1, 1)(deck.queue("mail", ready=0, in_flight=1)))
+    assert deck.refused("publish", queue, body="x")["code"] == "framework-owned"
+    assert names(deck) == ["mail"]
+
+
+def test_bullmq(client, redis_server, open_deck):
+    for command in json.loads((TESTS / "brokers/redis/recorded/bullmq.json").read_text())[
+        "commands"
+    ]:
+        client.execute_command(*command)
+    deck = open_deck(redis_server.url)
+    queue = deck.queue("mail", ready=3, in_flight=1)
+    assert figures("BullMQ", scheduled=1, failed=1)(queue)
+    assert [each["task"] for each in deck.browse(queue)] == ["send", "digest"]
+    assert len(deck.browse(queue, where={"to": "4"})) == 1
+    assert deck.refused("publish", address("bull:mail:wait"), body="x")["code"] == "framework-owned"
+    assert names(deck) == ["idle", "mail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "proof"),
+    [
+        ("Sidekiq", "queue:mail", ("SADD", "queues", "mail")),
+        ("Laravel", "app_queues:mail", ("RPUSH", "app_queues:mail:notify", 1)),
+        ("asynq", "asynq:{mail}:pending", ("SADD", "asynq:queues", "mail")),
+    ],
+)
+def test_other_frameworks_are_known_well_enough_to_refuse(
+    client, redis_server, open_deck, name, key, proof
+):
+    client.pipeline().rpush(key, "job").execute_command(*proof).rpush("queue:own", "a").execute()
+    deck = open_deck(redis_server.url)
+    assert (
+        name in deck.refused("requeue", deck.queue("mail", ready=1), to=address("other"))["detail"]
+    )
+    assert (
+        deck.refused("requeue", deck.queue("queue:own"), to=address(key))["code"]
+        == "framework-owned"
+    )
+    assert deck.do("discard", deck.queue("queue:own"))["done"] == 1

@@ -1,0 +1,71 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.program import Program
+from tests.support.streams import add, strand
+
+
+def test_a_refresh_moves_nothing_that_the_user_holds(client, deck, page):
+    strand(client, 60)
+    page.goto(f"{deck.serve()}/q/{deck.queue('orders', in_flight=60)['id']}")
+    page.get_by_label("Tick message 2", exact=True).check()
+    page.locator(".payload summary").first.click()
+    page.get_by_label("Search", exact=True).fill("half typed")
+    page.get_by_role("button", name="Rescue 60…").focus()
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('.member'))")
+    scrolled = page.evaluate("scrollTo(0, 300), scrollY")
+    add(client, 77)
+    expect(page.locator(".tiles dd").first).to_have_text("77")
+    expect(page.get_by_label("Tick message 2", exact=True)).to_be_checked()
+    expect(page.locator(".payload").first).to_have_attribute("open", "")
+    expect(page.get_by_label("Search", exact=True)).to_have_value("half typed")
+    expect(page.get_by_role("button", name="Rescue 60…")).to_be_focused()
+    assert page.evaluate("getSelection().toString()") == "dead"
+    assert page.evaluate("scrollY") >= scrolled > 0
+    expect(page.locator(".plot canvas")).to_have_count(1)
+
+
+def test_the_overview_works_by_keyboard_and_its_address_shows_the_same(client, deck, page):
+    for name in ("alpha", "beta", "betamax"):
+        client.rpush(name, "x")
+    page.goto(deck.serve())
+    expect(page.locator("tr[data-row]")).to_have_count(3)
+    page.keyboard.press("/")
+    page.keyboard.type("beta")
+    expect(page.locator("tr[data-row]")).to_have_count(2)
+    client.rpush("beta", "y")
+    expect(page.locator("tr[data-row]").first).to_contain_text("2")
+    expect(page.get_by_label("Filter queues")).to_be_focused()
+    page.reload()
+    expect(page.locator("tr[data-row]")).to_have_count(2)
+    for key in ("?", "Escape", "j", "j", "j", "k", "j", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("h1")).to_contain_text("betamax")
+
+
+def test_an_open_fold_survives_and_a_pause_holds_the_figures(client, deck, page):
+    for number in range(7):
+        strand(client, 1, key=f"orders{number}")
+    page.goto(deck.serve())
+    page.get_by_text("2 more consumer-stuck").click()
+    client.rpush("first", "x")
+    expect(page.get_by_role("link", name="first")).to_be_visible()
+    expect(page.locator(".finding").last).to_be_visible()
+    page.get_by_label("Pause updates").click()
+    expect(page.locator("#pulse")).to_contain_text("paused, 1 s")
+    client.rpush("second", "x")
+    expect(page.locator("#pulse")).to_contain_text(re.compile("paused, [3-9] s"))
+    expect(page.get_by_role("link", name="second")).to_have_count(0)
+
+
+def test_the_page_says_when_the_server_stops_answering(redis_server, tmp_path, page):
+    with Program(tmp_path / "data", "serve", redis_server.url, "--interval", "0.3") as program:
+        page.goto(program.url)
+        expect(page.locator("#pulse")).to_have_text("live")
+        program.child.kill()
+        expect(page.locator("#offline")).to_contain_text("not answering")
+        program.launch()
+        expect(page.locator("#offline")).to_be_hidden()
+        page.goto("about:blank")
+    page.errors.clear()  # the refused connections

@@ -1,0 +1,29 @@
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+_PLACES = ("chromium", "chromium-browser", "/Applications/Chromium.app/Contents/MacOS/Chromium")
+_OFFLINE = ("--disable-background-networking", "--disable-component-update", "--disable-quic")
+AXE = Path(__file__).parents[1] / "browser/vendor/axe.min.js"
+
+
+@contextmanager
+def chromium():
+    program = next(filter(None, map(shutil.which, _PLACES)), None)
+    assert program, "Chromium is not installed; `make test` installs it"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+        yield browser
+        browser.close()
+
+
+def serious_violations(page):
+    page.evaluate(AXE.read_text())
+    found = page.evaluate("axe.run()")["violations"]
+    serious = (each for each in found if each["impact"] in ("serious", "critical"))
+    return [
+        (each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"])
+        for each in serious
+    ]
