@@ -63,7 +63,11 @@ class Amqp:
         self._endpoint.parameters.client_properties = {"connection_name": "demo"}
         self._lock = threading.Lock()
         self._session = Session(self._endpoint, "/", heartbeat=False)
-        self._channel = self._session.channel()
+        try:
+            self._channel = self._session.channel()
+        except Problem:
+            self._session.close()
+            raise
 
     def call(self, method: str, **arguments: Any) -> Any:
         with self._lock:

@@ -9,7 +9,7 @@ from typing import cast
 
 from dashboard.demo import pipelines as names
 from dashboard.demo.clients import BROKER_ERRORS
-from dashboard.demo.incidents import INCIDENTS, Incident, IsOpen
+from dashboard.demo.incidents import INCIDENTS, HasCleared, Incident
 from dashboard.demo.pipelines import Pipelines
 from dashboard.model.errors import BadRequest, Refused
 
@@ -18,7 +18,7 @@ _STRAGGLER_SECONDS = 3
 
 
 class Drill(threading.Thread):
-    def __init__(self, incident: Incident, lines: Pipelines, is_open: IsOpen) -> None:
+    def __init__(self, incident: Incident, lines: Pipelines, has_cleared: HasCleared) -> None:
         super().__init__(name="drill", daemon=True)
         self.incident = incident
         self.state = "running"  # or solved, abandoned
@@ -26,13 +26,13 @@ class Drill(threading.Thread):
         self.seconds = 0.0
         self.lost = 0
         self.giving_up = threading.Event()
-        self._lines, self._is_open = lines, is_open
+        self._lines, self._has_cleared = lines, has_cleared
 
     def run(self) -> None:
         state = "abandoned"
         with suppress(*BROKER_ERRORS):
             self._lines.unhandled.clear()
-            steps = self.incident.unfold(self._lines, self._is_open)
+            steps = self.incident.unfold(self._lines, self._has_cleared)
             with closing(cast(Generator[None], steps)):
                 if not any(self.giving_up.wait(_STEP_SECONDS) for _ in steps):
                     state = "solved"
@@ -67,7 +67,7 @@ class Drills:
         self._unplayed: list[str] = []
         self._lock = threading.Lock()
 
-    def start(self, is_open: IsOpen, name: str | None = None) -> Drill:
+    def start(self, has_cleared: HasCleared, name: str | None = None) -> Drill:
         possible = [
             n for n, each in INCIDENTS.items() if self._lines.amqp or not each.needs_rabbitmq
         ]
@@ -77,7 +77,7 @@ class Drills:
             if name and name not in possible:
                 raise BadRequest("no-such-drill", f"The drills are: {', '.join(possible)}.")
             self._unplayed = self._unplayed or random.sample(possible, len(possible))
-            self.latest = Drill(INCIDENTS[name or self._unplayed.pop()], self._lines, is_open)
+            self.latest = Drill(INCIDENTS[name or self._unplayed.pop()], self._lines, has_cleared)
             self.latest.start()
             return self.latest
 

@@ -13,14 +13,14 @@ from dashboard.model.snapshot import Code
 
 _OUTAGE_SECONDS = 10
 _MAX_FLOOD = 20_000
-IsOpen = Callable[[Code], bool]  # whether that finding stands on the pipelines' broker
+HasCleared = Callable[[Code], bool]  # whether such a finding has, since the drill began
 
 
 class Incident(Struct, frozen=True):
     title: str
     finding: Code
     lesson: str
-    unfold: Callable[[Pipelines, IsOpen], Iterator[None]]
+    unfold: Callable[[Pipelines, HasCleared], Iterator[None]]
     needs_rabbitmq: bool = False
 
 
@@ -40,18 +40,18 @@ def _strand(lines: Pipelines, count: int) -> Callable[[], bool]:
     )
 
 
-def _dead_consumer(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _dead_consumer(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     yield from _until(_strand(lines, 40))
 
 
-def _poison(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _poison(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     entry = lines.redis.xadd(names.STREAM, {"payment": "0", "amount": names.BAD_AMOUNT})
     pending = partial(lines.redis.xpending_range, names.STREAM, names.GROUP, entry, entry, 1)
     yield from _until(pending)
     yield from _until(lambda: not pending())
 
 
-def _flood(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _flood(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     junk, peak = json.dumps({"type": "heartbeat", "from": "runaway-cron"}), 0
     while (length := lines.redis.llen(names.LIST)) >= peak / 2 or peak < 50:
         peak = max(peak, length)
@@ -63,17 +63,17 @@ def _flood(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
     yield from _until(lambda: lines.redis.llen(names.LIST) < 5)
 
 
-def _trimming(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _trimming(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     with lines.reading:
         for _ in range(60):
             lines.redis.xadd(names.ARCHIVE, lines.pay())
         yield from _until(_after(2))
         lines.redis.xtrim(names.STREAM, maxlen=1, approximate=False)
-        yield from _until(lambda: is_open("lost"))
-    yield from _until(lambda: not is_open("lost"))
+        yield from _until(_after(3))  # long enough for a poll to see the gap
+    yield from _until(lambda: has_cleared("lost"))
 
 
-def _storm(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _storm(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     for _ in range(200):
         lines.refund()
     yield from _until(lambda: not lines.to_reject)
@@ -81,14 +81,14 @@ def _storm(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
     yield from _until(lambda: lines.amqp and not lines.amqp.depth(names.DEAD_LETTERS))
 
 
-def _parked_jobs(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _parked_jobs(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     for _ in range(12):
         lines.notify(key=names.FAILURES)
     yield from _until(lambda: not lines.redis.llen(names.FAILURES))
     yield from _until(lambda: lines.redis.llen(names.LIST) < 3)
 
 
-def _outage(lines: Pipelines, is_open: IsOpen) -> Iterator[None]:
+def _outage(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
     rescued = _strand(lines, 25)
     lines.server.stop()
     try:

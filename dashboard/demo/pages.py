@@ -1,5 +1,7 @@
 """The Lab's pages. They exist only under `queuedeck demo`."""
 
+import time
+from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, abort, render_template, request
@@ -22,10 +24,9 @@ _CHANGED = {"HX-Trigger": "changed"}
 def lab_pages(stage: Stage, desk: Desk) -> Blueprint:
     lab = Blueprint("lab", __name__, url_prefix="/lab")
 
-    def is_open(code: Code) -> bool:
-        return any(
-            each.code == code for each in desk.monitor.poller(DRILL_BROKER).snapshot.findings
-        )
+    def has_cleared(since: float, code: Code) -> bool:
+        events = ((e.change, e.finding.code, e.finding.broker) for e in desk.monitor.events(since))
+        return ("cleared", code, DRILL_BROKER) in events
 
     @lab.get("")
     @allow("viewer")
@@ -38,7 +39,7 @@ def lab_pages(stage: Stage, desk: Desk) -> Blueprint:
         if request.form.get("give_up"):
             stage.drills.give_up()
         else:
-            stage.drills.start(is_open, request.form.get("incident"))
+            stage.drills.start(partial(has_cleared, time.time()), request.form.get("incident"))
         return Response(status=204, headers=_CHANGED)
 
     @lab.get("/compare")

@@ -5,7 +5,7 @@ const pause = document.getElementById("pause");
 const offline = document.getElementById("offline");
 const interval = Math.min(Math.max(document.body.dataset.interval * 1000, 250), 5000);
 const patience = Math.max(3 * interval, 5000);
-let seen = "";
+let seen = {};
 let answeredAt = Date.now();
 let unansweredSince = null;
 let asking = false;
@@ -58,7 +58,7 @@ function keepLive() {
   panel.addEventListener("htmx:configRequest", ({ target, detail }) => {
     if (target !== panel) return;
     detail.path = location.pathname + location.search;
-    detail.headers["X-Seen"] = seen;
+    if (seen.path === detail.path) detail.headers["X-Seen"] = seen.version;
     detail.timeout = 2 * patience;
   });
   panel.addEventListener("htmx:beforeSend", ({ target }) => {
@@ -70,7 +70,9 @@ function keepLive() {
     if (target !== panel) return;
     // Under a pressed button, a swap would turn the click into one on something else.
     if (pressed) detail.shouldSwap = false;
-    else if (detail.shouldSwap) seen = detail.xhr.getResponseHeader("X-Version");
+    else if (detail.shouldSwap) {
+      seen = { path: detail.requestConfig.path, version: detail.xhr.getResponseHeader("X-Version") };
+    }
   });
   panel.addEventListener("htmx:afterRequest", ({ target, detail }) => {
     if (target !== panel) return;
@@ -100,7 +102,6 @@ function keepLive() {
     if (target.value) address.searchParams.set("q", target.value);
     else address.searchParams.delete("q");
     history.replaceState(null, "", address);
-    seen = "";
     refresh();
   });
   document.querySelector(".filter")?.addEventListener("submit", (event) => {

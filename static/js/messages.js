@@ -38,7 +38,6 @@ function stop(button) {
     asker.dataset.stopped = "";
     asker.hidden = !asker.matches("[data-goes-on]");
   }
-  htmx.trigger(form, "htmx:abort");
   status.querySelector("[role=status]").append(" Stopped.");
   status.querySelector("progress")?.remove();
   button.remove();
@@ -52,10 +51,13 @@ function wire() {
       detail.parameters.text = target.closest("details").querySelector("pre").textContent;
     }
   });
-  form.addEventListener("htmx:beforeRequest", (event) => {
-    const byItself = event.detail.requestConfig.triggeringEvent?.type !== "click";
-    if ("stopped" in event.target.dataset && byItself) event.preventDefault();
-  });
+  for (const name of ["htmx:beforeRequest", "htmx:beforeSwap"]) {
+    form.addEventListener(name, (event) => {
+      const { elt, triggeringEvent } = event.detail.requestConfig;
+      const stopped = "stopped" in elt.dataset && triggeringEvent?.type !== "click";
+      if (stopped || !elt.isConnected) event.preventDefault();
+    });
+  }
   form.addEventListener("htmx:afterSettle", () => {
     for (const time of form.querySelectorAll("[data-clock]:empty")) {
       time.textContent = new Date(time.dataset.at * 1000).toLocaleTimeString();
@@ -89,7 +91,7 @@ function wire() {
     // A look touches the queue, so it is never repeated unasked.
     const status = form.querySelector(".messages:not(.tail) [role=status]");
     if (status) status.textContent = "A job has changed the queue since this look.";
-    for (const box of form.querySelectorAll(":checked")) box.checked = false;
+    for (const box of form.querySelectorAll("input:checked")) box.checked = false;
     describeScope();
   });
   describeScope();

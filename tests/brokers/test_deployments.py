@@ -100,7 +100,7 @@ def test_redis_with_a_private_ca_and_a_client_certificate(start, tmp_path, open_
     server.client.rpush("jobs", "a")
     url = f"rediss://localhost:{port}?ssl_certfile={cert}&ssl_keyfile={key}"
     deck = open_deck(f"{url}&ssl_ca_certs={ca}", url)
-    assert deck.do("discard", deck.queue("jobs", broker="main"))["done"] == 1
+    assert deck.do("discard", deck.queue("jobs", broker="main"))["detail"] == "1 of 1 done."
     assert "certificate" in deck.broker("other1")["error"]
 
 

@@ -114,7 +114,8 @@ def test_rq(redis_server, deck, framework):
 def test_dramatiq(redis_server, deck, framework):
     dramatiq = framework(redis_server.url)
     dramatiq.run(
-        "from dramatiq_jobs import send; send.send('fail'); send.send_with_options(args=['x'], delay=900000)"
+        "from dramatiq_jobs import send; send.send('fail'); send.send_with_options(args=['x'], "
+        "delay=900000)"
     )
     queue = deck.queue("mail", ready=1, in_flight=0)
     assert [each["task"] for each in deck.browse(queue)] == ["send"]

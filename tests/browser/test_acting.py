@@ -55,7 +55,7 @@ def test_publishing_by_name_and_tailing(client, deck, page):
     page.goto(deck.serve())
     press(page, "Publish…")
     page.get_by_label("To a").select_option(label="channel on main · 0")
-    page.get_by_label("Called").fill("news")
+    page.get_by_label("Called", exact=True).fill("news")
     expect(page.get_by_label("Priority")).to_be_hidden()
     press(page, "Publish")
     expect(page.locator("#job-detail")).to_contain_text("nobody was listening")

@@ -65,6 +65,7 @@ def test_a_hundred_at_once_are_sent_as_one(client, receiver, open_alerting):
 
 
 def test_a_receiver_that_is_down_is_retried(client, receiver, open_alerting, caplog):
+    caplog.set_level("WARNING")
     receiver.status = 503
     strand(client, 1)
     deck = open_alerting()

@@ -1,5 +1,6 @@
 """What a Redis URL asks for."""
 
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
@@ -33,6 +34,14 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     sentinels: list[dict[str, Any]] = []
 
 
+def _connect_and_exchange(connection: Any) -> None:
+    """Unread TLS 1.3 session tickets look like a stray reply, for which the pool would hang up."""
+    connection.on_connect()
+    connection.send_command("DBSIZE")
+    with suppress(redis.ResponseError):
+        connection.read_response()
+
+
 def parse_endpoint(url: str, owner: str) -> Endpoint:
     parts = split_url(url, owner)
     query = dict(parse_qsl(parts.query))
@@ -48,6 +57,8 @@ def parse_endpoint(url: str, owner: str) -> Endpoint:
         raise StartupError(f"The URL of {owner} must end in a database number, or in none.")
     try:
         options = _TIMEOUTS | parse_url(url) | _FIXED  # type: ignore[no-untyped-call]
+        if parts.scheme.startswith("rediss"):
+            options["redis_connect_func"] = _connect_and_exchange
         if parts.scheme == "unix":
             del options["socket_keepalive"]
         redis.ConnectionPool(**options).make_connection()

@@ -112,7 +112,7 @@ BY_NAME = {layout.name: layout for layout in LAYOUTS}
 # Keys and channels that belong to no one queue.
 BOOKKEEPING = re.compile(
     rb"rq:(results|pubsub|executions):|\.celery\.pidbox|celery-task-meta-|^/\d+\.celery"
-    rb"|^celeryev\.|unacked_index$|:__heartbeats__$|^asynq:(servers|workers|schedulers|cancel)"
+    rb"|^celeryev\.|_kombu\.|unacked_index$|:__heartbeats__$|^asynq:(servers|workers|schedulers|cancel)"
     rb"|^__(sentinel|keyspace@\d+|keyevent@\d+)__:"
 )
 CELERY_BINDINGS = b"_kombu.binding."

@@ -21,6 +21,15 @@ def test_paging_and_searching_keep_a_classic_queues_order(vhost, rabbit_deck):
     assert bodies(vhost, "work") == NUMBERS
 
 
+def test_a_pass_right_after_another_sees_the_whole_queue(vhost, rabbit_deck):
+    vhost.declare("work")
+    vhost.publish("work", *NUMBERS * 8, delivery_mode=1)
+    queue = rabbit_deck.queue("work", ready=20_000)
+    assert [rabbit_deck.plan("discard", queue, where={"n": 2499})["count"] for _ in "abc"] == [
+        8
+    ] * 3
+
+
 def test_a_limited_quorum_queue_is_never_looked_into_but_can_be_rotated(vhost, rabbit_deck):
     vhost.declare("dead", {"x-queue-type": "quorum", "x-delivery-limit": 2})
     vhost.declare("work")

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from dashboard.brokers.base import SAMPLE_SIZE
-from dashboard.brokers.rabbitmq.read.looks import MAX_DEPTH, Sieve, sift
+from dashboard.brokers.rabbitmq.read.looks import MAX_DEPTH, Sieve
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Channel
 from dashboard.brokers.rabbitmq.source import Source
@@ -75,7 +75,7 @@ class Choice:
             channel, MAX_DEPTH if self.selective else min(self.count, SAMPLE_SIZE)
         )
         size = 0
-        for message in sift(taker, self._sieve, lambda: time.monotonic() < deadline):
+        for message in self._sieve.sift(taker, lambda: time.monotonic() < deadline):
             self.sample += [message] * (len(self.sample) < SAMPLE_SIZE)
             self.origins[message.origin.queue if message.origin else None] += 1
             self._wanted[message.id[:20]] += 1

@@ -267,4 +267,5 @@ class Transfer:
         certain = f"Nothing is lost: the rest are in {self._source.name}, and {doubt}."
         if clean:
             raise Refused(problem.code, f"{problem.detail} {certain}")
-        raise OutcomeUnknown(f"Outcome unknown. {problem.detail} {certain}")
+        crash = "If RabbitMQ itself crashed, it may also bring back some that were already done."
+        raise OutcomeUnknown(f"Outcome unknown. {problem.detail} {certain} {crash}")

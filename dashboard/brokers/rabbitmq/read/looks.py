@@ -58,13 +58,13 @@ class Sieve:
         self._occurrences[fingerprint] += 1
         return replace(message, id=f"{fingerprint}-{self._occurrences[fingerprint]}")
 
-
-def sift(taker: Taker, sieve: Sieve, go_on: Callable[[], bool]) -> Iterator[Message]:
-    """The picked messages of one pass. The caller then finishes the taker."""
-    while sieve.left and go_on() and (delivery := taker.next()):
-        taker.hold(delivery)
-        if message := sieve.pick(delivery):
-            yield message
+    def sift(self, taker: Taker, go_on: Callable[[], bool]) -> Iterator[Message]:
+        """The picked messages of one pass. The caller then finishes the taker."""
+        while self.left and go_on() and (delivery := taker.next()):
+            self._source.touch()
+            taker.hold(delivery)
+            if message := self.pick(delivery):
+                yield message
 
 
 class Looks:
@@ -162,7 +162,7 @@ class _Pass(threading.Thread):
             stopped = size >= PAGE_BYTES or now - self.asked_at > _UNASKED_SECONDS
             return not stopped and now < deadline
 
-        for number, message in enumerate(sift(taker, self._sieve, go_on)):
+        for number, message in enumerate(self._sieve.sift(taker, go_on)):
             if number >= self._skip:
                 self._matches.append(message)
                 size += message.size

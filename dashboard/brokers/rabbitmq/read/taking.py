@@ -108,10 +108,21 @@ class Taker:
         """Hand back all the rest at once, which keeps a classic queue's order."""
         self._cancel()
         self.channel.check()
+        ready, consumers = self.channel.depth(self._queue)  # proves that our acks have arrived
         if self._unsettled:
             self.channel.raw.basic_nack(max(self._unsettled), multiple=True, requeue=True)
+            self._await_return(ready + len(self._unsettled), patience=0.1 if consumers else 1)
             self._unsettled.clear()
-        self.channel.depth(self._queue)  # its answer proves that the broker has seen it all
+
+    def _await_return(self, expected: int, patience: float) -> None:
+        """The broker counts before it requeues, and the next pass would stop short of the end."""
+        highest, rose_at = 0, time.monotonic()
+        while (ready := self.channel.depth(self._queue)[0]) < expected:
+            if ready > highest:
+                highest, rose_at = ready, time.monotonic()
+            elif time.monotonic() - rose_at > patience:  # taken by a consumer, or expired
+                return
+            self.channel.session.wait(lambda: False, 0.005)
 
     def _get(self) -> None:
         self.channel.check()

@@ -26,6 +26,7 @@ _MOVE: frozenset[Capability] = PUBLISH | {
 }
 _TOTALS = ("name", "vhost", "type", "messages_ready", "messages_unacknowledged")
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
+_OWN_HOLD_SECONDS = 6
 _CELERY = Framework(name="Celery", holds_scheduled=True)
 
 
@@ -92,6 +93,9 @@ class Watcher:
                 described, error="RabbitMQ has no counts for it yet, or its node is down."
             )
         else:
+            is_ours = now - self._touched.get(described.id, 0) < _OWN_HOLD_SECONDS
+            if is_ours and not described.subscribers:  # what a search holds is still waiting
+                ready, held = ready + held, 0
             progress = self._progress.get(key) or self._progress.setdefault(key, Progress())
             progress.note(described.taken_total or 0, bool(held), now)
             queue = replace(

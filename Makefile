@@ -1,0 +1,34 @@
+BIN := .venv/bin
+# The tests mostly wait for brokers, so more workers than cores is faster.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+
+.PHONY: demo test test-debian13 faults bench pictures
+
+demo:
+	@scripts/set-up.sh demo
+	$(BIN)/queuedeck demo
+
+test:
+	@scripts/set-up.sh test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(PYTEST)
+
+test-debian13:
+	@scripts/set-up.sh debian13
+	scripts/with-debian13.sh redis-server $(PYTEST)
+	scripts/with-debian13.sh valkey-server $(PYTEST)
+
+faults:
+	@scripts/set-up.sh test
+	FAULT_ROUNDS=200 $(BIN)/pytest -n 3 tests/faults
+
+bench:
+	@scripts/set-up.sh bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+pictures:
+	@scripts/set-up.sh test
+	$(BIN)/python -m scripts.pictures
