@@ -12,6 +12,9 @@ from dashboard.model.message import Matcher, Message
 MAX_GROUPS = 1000
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _TERM = re.compile(rf'(?<!\S)(?:(@?\w[\w.:-]*)=({_QUOTED}|[^\s"=]\S*)|({_QUOTED}))(?!\S)')
+_ESCAPES = re.compile(rb"(?:\\+u[0-9a-fA-F]{4})+")
+# Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
+_ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -42,6 +45,11 @@ def _unquote(value: str) -> str:
     return re.sub(r"\\(.)", r"\1", value[1:-1]) if re.fullmatch(_QUOTED, value) else value
 
 
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    units = bytes.fromhex(found[0].translate(None, b"\\u").decode())
+    return units.decode("utf-16-be", errors="replace").encode()
+
+
 class Search:
     def __init__(self, text: str | None, where: Mapping[str, str], masks: Masks) -> None:
         self._text = text.casefold() if text else None
@@ -51,8 +59,11 @@ class Search:
         words = _WORD.findall(" ".join((text or "", *where.values())).casefold())
         ranked = sorted(set(words), key=len, reverse=True)
         self._words = [word.encode() for word in ranked[:3]]
+        self._is_plain = all(word.isascii() for word in self._words)
 
     def might_match(self, raw: bytes) -> bool:
+        if b"\\u" in raw and not self._is_plain:
+            raw = _ESCAPES.sub(_unescaped, raw)
         if raw.isascii():
             folded = raw.lower()
         else:
@@ -60,10 +71,8 @@ class Search:
                 folded = raw.decode().casefold().encode()
             except UnicodeDecodeError:
                 return True  # compressed or binary
-        return (
-            all(word in folded for word in self._words)
-            or (b"\\" in raw and b"\\u" in raw)
-            or b"body_encoding" in raw
+        return all(word in folded for word in self._words) or (
+            b"body_encoding" in raw or (self._is_plain and bool(_ESCAPED_ASCII.search(raw)))
         )
 
     def matches(self, message: Message) -> bool:

@@ -116,8 +116,9 @@ class Assessor:
         is_new = now - track.since < max(seconds, least_seconds)
         unsettled = self._casebook.update(track.subject, suspicions, seconds, now, is_new=is_new)
         moving = window is not None and now - window.latest.at < windows.RATE_SECONDS + 2
-        calm = min(seconds / 8, 15) * random.uniform(0.5, 1)
-        track.due = 0 if unsettled else now + (min(calm, 6) if moving else calm)
+        calm = now + min(seconds / 4, 12 if moving else 60) * random.uniform(0.7, 1)
+        ripe = [max(each.since or now, track.since) + seconds for each in suspicions.values()]
+        track.due = 0 if unsettled else min([calm, *(at for at in ripe if at > now)])
         return windows.trend(queue, window, seconds, now) if window else Trend()
 
     def _group_case(self, track: _Track, group: Group, seconds: float, now: float) -> Case:

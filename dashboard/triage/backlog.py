@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dashboard.model.queue import BrokerFacts
 from dashboard.model.wording import byte_size, counted, duration, per_second
 from dashboard.triage.case import Case, Suspicion
-from dashboard.triage.windows import growth, rates
+from dashboard.triage.windows import has_grown, rates
 
 MIN_BACKLOG = 5
 NEAR_LIMIT = 0.8
@@ -18,11 +18,11 @@ def falling_behind(case: Case) -> Iterator[Suspicion]:
     if window is None or not case.should_drain or (not case.group and queue.ready is None):
         return
     seconds = min(case.seconds, case.now - window.since)
-    grown = growth(window, seconds, case.now) if seconds > 0 else None
-    if grown is None or grown < (case.rule.min_backlog or MIN_BACKLOG):
+    if not has_grown(window, seconds, case.now, case.rule.min_backlog or MIN_BACKLOG):
         return
     arriving, leaving, net = rates(window, seconds, case.now)
-    net = net or grown / seconds
+    if not net or net < 0:
+        return
     if queue.kind == "rabbitmq":
         arriving, leaving = queue.in_rate, queue.out_rate
     if case.group:

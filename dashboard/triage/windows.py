@@ -1,6 +1,6 @@
 """Keeping a window up to date, and reading trends from it."""
 
-from itertools import pairwise
+import math
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from dashboard.model.window import Sample, Window
 
 _SAMPLES = 12
 RATE_SECONDS = 30
-_LEAST_RATE_SECONDS = 1.5
+_LEAST_RATE_SECONDS = 0.9
 
 
 def observe(
@@ -89,7 +89,7 @@ def trend(queue: Queue, window: Window, seconds: float, now: float) -> Trend:
     added, taken, net = rates(window, span, now)
     if queue.kind == "rabbitmq":
         added, taken = queue.in_rate, queue.out_rate
-    steady = net is not None and net > 0 and growth(window, span, now) is not None
+    steady = net is not None and net > 0 and has_grown(window, span, now)
     known = Trend(in_rate=added, out_rate=taken, net_rate=net, steady=steady)
     if not queue.ready:
         return replace(known, outlook="unknown" if queue.ready is None else "empty")
@@ -101,23 +101,25 @@ def trend(queue: Queue, window: Window, seconds: float, now: float) -> Trend:
     return replace(known, outlook="not-draining") if waited and not empties else known
 
 
-def growth(window: Window, seconds: float, now: float) -> int | None:
-    """How much the backlog grew, if it did so all through the last `seconds`.
+def has_grown(window: Window, seconds: float, now: float, least: int = 1) -> bool:
+    """Whether the backlog grew by `least` or more, and all through the last `seconds`.
 
     Its floor must rise from each third to the next, and end above the first third's peak. A
     sawtooth does neither, however its teeth fall between our polls.
     """
-    if window.latest.at < now - seconds / 3:
-        return None
-    thirds = [_range(window, now - seconds * n / 3, now - seconds * (n - 1) / 3) for n in (3, 2, 1)]
-    rising = all(before[0] < after[0] for before, after in pairwise(thirds))
-    if not rising or thirds[2][0] <= thirds[0][1] or window.latest.backlog <= thirds[2][0]:
-        return None
-    return window.latest.backlog - thirds[0][0]
-
-
-def _range(window: Window, start: float, end: float) -> tuple[int, int]:
-    carried = [each.last for each in window.samples if each.at <= start][-1:]
-    inside = [each for each in window.samples if start < each.at <= end]
-    values = [*carried, *(value for each in inside for value in (each.low, each.high))]
-    return min(values, default=0), max(values, default=0)
+    latest = window.latest
+    if latest.at <= now - seconds / 3 or latest.backlog < window.samples[0].low + least:
+        return False
+    thirds: list[list[int]] = [[], [], []]
+    start, carried = now - seconds, []
+    for sample in window.samples:
+        if sample.at > start:
+            third = thirds[min(2, math.ceil((sample.at - start) * 3 / seconds) - 1)]
+            third += sample.low, sample.high, *(() if third else carried)
+        carried = [sample.last]
+    first, second, last = thirds
+    if not (second and last):
+        return False
+    first = first or second[2:] or second
+    floors_rise = min(first) < min(second) < min(last) < latest.backlog
+    return floors_rise and max(first) < min(last) and latest.backlog >= min(first) + least

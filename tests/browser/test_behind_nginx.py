@@ -26,7 +26,8 @@ def start_nginx(folder, port, upstream):
     paths = "".join(
         f"{n}_temp_path {folder};" for n in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
-    main = f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {paths} {site} }}"
+    main = f"daemon off; master_process off; pid {folder}/pid; events {{}}"
+    main += f" http {{ access_log off; {paths} {site} }}"
     (folder / "nginx.conf").write_text(main)
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
     nginx = Child([program, "-e", "stderr", "-c", str(folder / "nginx.conf")], folder / "nginx.log")

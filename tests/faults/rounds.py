@@ -1,4 +1,4 @@
-"""One round for each kind of job: numbered messages, live clients, the job, and the count afterwards.
+"""One round for each kind of job: numbered messages, live clients, the job, and the count.
 
 A round's `jobs` yields each plan that may be interrupted. `finish` plans whatever is left.
 """
@@ -87,7 +87,8 @@ class StreamRound(RedisRound):
     kinds = ("claim", "requeue", "discard", "restore")
     selector = {"consumer": "dead"}
     CONSUME = """
-        local read = redis.call('XREADGROUP', 'GROUP', 'billing', ARGV[1], 'COUNT', ARGV[2], 'STREAMS', 'orders', ARGV[3])
+        local read = redis.call('XREADGROUP', 'GROUP', 'billing', ARGV[1],
+            'COUNT', ARGV[2], 'STREAMS', 'orders', ARGV[3])
         for _, entry in ipairs(read and read[1][2] or {}) do
             redis.call('RPUSH', 'consumed', entry[2][2])
             redis.call('XACK', 'orders', 'billing', entry[1])

@@ -1,5 +1,6 @@
 """Each row plays readings through the rules with an injected clock. The window is 60 s."""
 
+# ruff: noqa: E501
 from typing import get_args
 
 import pytest

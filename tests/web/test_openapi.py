@@ -14,7 +14,8 @@ def test_schemathesis_finds_no_server_error(client, deck, tmp_path):
         '[parameters]\n"queue_id" = { dictionary = "queues", probability = 0.9 }\n'
         '"body.queue" = { dictionary = "queues", probability = 0.9 }\n'
     )
-    options = "--checks not_a_server_error,response_schema_conformance --seed 1 --max-examples 25 --phases fuzzing"
+    options = "--checks not_a_server_error,response_schema_conformance"
+    options += " --seed 1 --max-examples 25 --phases fuzzing"
     command = [
         Path(sys.executable).with_name("schemathesis"),
         "run",

@@ -59,13 +59,13 @@ def test_a_large_lag_is_a_lower_bound_until_it_is_exact(client, broker, monkeypa
 
 
 def test_a_quiet_stream_costs_no_payload_and_no_count(client, broker):
-    add(client, 500, padding="x" * 10_000)
+    add(client, 500, padding="x" * 30_000)
     client.xgroup_create("orders", "billing", "0")
     read(client, 100)
     for _ in range(2):
         broker.poll()
     before = client.info("stats")["total_net_output_bytes"]
-    add(client, 1, padding="x" * 10_000)
+    add(client, 1, padding="x" * 30_000)
     assert [group_of(broker).lag for _ in range(3)] == [401] * 3
     assert client.info("stats")["total_net_output_bytes"] - before < 20_000
 
@@ -84,7 +84,7 @@ def test_lag_equals_its_oracle_and_no_loss_is_invented(
 ):
     monkeypatch.setattr(lag, "_FREE_STEP", 2)
     monkeypatch.setattr(lag, "_STEP", 3)
-    monkeypatch.setattr(lag, "_PLAIN_BYTES", 0 if scripted else 2000)
+    monkeypatch.setattr(lag, "_PLAIN_BYTES", 0 if scripted else 9999)
     client.flushall()
     memory.save("keys/0", {"orders": None})
     client.xgroup_create("orders", "billing", "0", mkstream=True)

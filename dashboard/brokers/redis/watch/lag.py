@@ -13,7 +13,7 @@ from dashboard.brokers.redis.watch.rounds import Poll, Talk
 _FREE_STEP = 100  # each count may go this far whatever the budget
 _STEP = 2000
 _STEP_BYTES = 1_000_000
-_PLAIN_BYTES = 2000  # up to this, sending payloads is cheaper than running a script
+_PLAIN_BYTES = 16_000  # up to this, sending payloads is cheaper than running a script
 _MAX_MARKS = 1024
 
 
@@ -83,22 +83,24 @@ class Ruler:
         self.added = max(self.added, extent.length)
         if self.added - extent.length != removed_before or not self._marks:
             self.removals += 1
-            self._drop_marks_before(max(extent.first or extent.last, self._last_deleted()))
+            self._drop_marks_before(max(extent.first or extent.last, self.last_deleted))
         self._provisional = {}
         if len(self._marks) > _MAX_MARKS:
             del self._marks[1::2]
         self._mark(extent.last, self.added)
         return same
 
-    def lag(self, position: EntryId, poll: Poll) -> Talk[tuple[int, bool]]:
-        """The entries after `position`, and whether that is all of them or a lower bound."""
+    def lag(self, position: EntryId, poll: Poll, hint: int | None = None) -> Talk[tuple[int, bool]]:
+        """The entries after `position`, and whether that is all of them or a lower bound.
+
+        `hint` is Redis's own idea of the position's rank. It only chooses where to start counting.
+        """
         extent = self.extent
         if extent.first is None or position >= extent.last:
             return 0, True
         if position < extent.first:
             return extent.length, True
-        step = min(_FREE_STEP, self._step())
-        forward = False
+        forward, step = self._first_step(position, hint)
         while True:
             above = bisect_left(self._marks, (position,))
             mark, rank = self._marks[above]
@@ -125,10 +127,20 @@ class Ruler:
         """No group is behind this, so earlier marks are of no more use."""
         del self._marks[: min(bisect_left(self._marks, (position,)), len(self._marks) - 1)]
 
+    def _first_step(self, position: EntryId, hint: int | None) -> tuple[bool, int]:
+        """Forward or not, and how far."""
+        step, above = min(_FREE_STEP, self._step()), bisect_left(self._marks, (position,))
+        if hint is None:
+            return False, step
+        ahead = self._marks[above][1] - hint
+        behind = hint - self._marks[above - 1][1] if above else ahead
+        return 0 <= behind < ahead, max(2, min(step, ahead + 1, behind + 1))
+
     def _step(self) -> int:
         return max(2, min(_STEP, _STEP_BYTES // self.extent.entry_bytes))
 
-    def _last_deleted(self) -> EntryId:
+    @property
+    def last_deleted(self) -> EntryId:
         # Where Redis does not say, anything may have been.
         return self.extent.last if self.extent.last_deleted is None else self.extent.last_deleted
 

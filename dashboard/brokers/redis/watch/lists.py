@@ -31,7 +31,8 @@ class ListWatch(Watch):
         if trouble := next(filter(failed, replies), None):
             self.queue = _failed(self.blank, trouble)
         else:
-            self.queue = yield from self._describe(replies, poll)
+            queue = yield from self._describe(replies, poll)
+            self.queue = self.queue if queue == self.queue else queue
 
     def _describe(self, replies: list[Any], poll: Poll) -> Talk[Queue]:
         yield from self._compare_ends(replies[0], poll)

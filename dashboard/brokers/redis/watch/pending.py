@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from dashboard.brokers.redis.ids import EntryId, parse_id
-from dashboard.brokers.redis.node import Command, as_dict, checked
+from dashboard.brokers.redis.node import Command, as_dict, checked, failed
 from dashboard.brokers.redis.watch.lag import Ruler
 from dashboard.brokers.redis.watch.rounds import Poll, Talk
 from dashboard.model.names import to_text
@@ -13,24 +13,26 @@ from dashboard.model.queue import Consumer
 
 # A long pending list is sampled: its head, the head of each consumer's part, and a moving stretch.
 _HEAD, _CONSUMER_HEAD, _STRETCH, _MAX_HOLDERS = 200, 20, 500, 200
+_TRIP_MS = 250  # by which our clock may differ from Redis's count of idle time
 _Entry = list[Any]  # id, owner, idle milliseconds, deliveries
 
 
 class PendingWatch:
     def __init__(self, key: bytes, group: bytes) -> None:
         self._range = ("XPENDING", key, group)
-        self._consumers_command = ("XINFO", "CONSUMERS", key, group)
+        self.consumers_command: Command = ("XINFO", "CONSUMERS", key, group)
         self.consumers: dict[bytes, Consumer] = {}
         self.oldest: EntryId | None = None
         self.most_delivered: _Entry | None = None
         self._held: dict[bytes, list[_Entry]] = {}
         self._stretch: list[_Entry] = []
         self._read_at = 0.0
+        self._listed: list[Any] = []
         self._with_body: set[bytes] = set()
         self._removals = -1
 
     def read(self, pending: int, group_moved: bool) -> Talk[None]:
-        commands: list[Command] = [self._consumers_command]
+        commands: list[Command] = [self.consumers_command]
         if pending:
             commands.append((*self._range, "-", "+", _HEAD))
         listed, *heads = map(checked, (yield commands))
@@ -53,20 +55,38 @@ class PendingWatch:
             info[b"name"]: self._consumer(info, held, still_pending, whole, group_moved, now)
             for info in infos
         }
-        self._held, self._read_at = held, now
+        self._held, self._read_at, self._listed = held, now, listed
+
+    def needs_rereading(self, ruler: Ruler) -> bool:
+        return bool(self._stretch) or self._may_have_lost_bodies(ruler)
+
+    def heard_nothing(self, listed: Any) -> bool:
+        """Whether each consumer is as it was, and has been idle for all the time since."""
+        if failed(listed) or len(listed) != len(self._listed):
+            return False
+        quiet_ms = (time.time() - self._read_at) * 1000 - _TRIP_MS
+        for now, then in zip(listed, self._listed, strict=True):
+            # name, pending and idle, each after its label
+            if now[:5] != then[:5] or then[5] <= _TRIP_MS or now[5] < then[5] + quiet_ms:
+                return False
+        return True
+
+    def _may_have_lost_bodies(self, ruler: Ruler) -> bool:
+        first = ruler.extent.first
+        intact = first and self.oldest and ruler.last_deleted < self.oldest and first <= self.oldest
+        return self.oldest is not None and not intact
 
     def gone(self, ruler: Ruler, stale_ms: float, poll: Poll) -> Talk[list[EntryId]]:
         """Stale entries without a body. A fresh one may be trimmed while it is being worked on."""
         extent = ruler.extent
         if self._removals != ruler.removals:
             self._removals, self._with_body = ruler.removals, set()
-        deleted = extent.last if extent.last_deleted is None else extent.last_deleted
-        if self.oldest is None or (extent.first and deleted < extent.first <= self.oldest):
+        if not self._may_have_lost_bodies(ruler):
             return []
         sampled = [entry for part in (*self._held.values(), self._stretch) for entry in part]
         stale = {entry[0] for entry in sampled if entry[2] >= stale_ms} - self._with_body
         gone = {raw for raw in stale if extent.first is None or parse_id(raw) < extent.first}
-        unsure = [raw for raw in stale - gone if parse_id(raw) <= deleted]
+        unsure = [raw for raw in stale - gone if parse_id(raw) <= ruler.last_deleted]
         if unsure:
             replies = yield [ruler.span(poll, "XRANGE", raw, raw, 1) for raw in unsure]
             gone |= {raw for raw, reply in zip(unsure, replies, strict=True) if not checked(reply)}

@@ -67,6 +67,9 @@ class StreamWatch(Watch):
     def _read(self, replies: list[Any], poll: Poll) -> Talk[None]:
         ruler, listed = self._ruler, replies[1]
         changed = replies != self.seen
+        if not changed and self.due and (yield from self._is_untouched()):
+            self.due = poll.now + self._details_every
+            return
         if changed:
             # In this order a group is never seen further behind than it was.
             info, listed = map(checked, (yield [ruler.info_command(poll), self._counts[1]]))
@@ -87,6 +90,14 @@ class StreamWatch(Watch):
         ruler.forget_before(min(positions, default=ruler.extent.last))
         self._arm(infos, listed, groups, poll)
         self.queue = self._describe(tuple(groups))
+
+    def _is_untouched(self) -> Talk[bool]:
+        """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
+        held = [group.held for group in self._groups.values()]
+        if any(each.needs_rereading(self._ruler) for each in held):
+            return False
+        replies = yield [each.consumers_command for each in held]
+        return all(map(PendingWatch.heard_nothing, held, replies))
 
     def _group(self, name: bytes) -> "GroupWatch":
         return self._groups.get(name) or GroupWatch(
@@ -147,16 +158,16 @@ class GroupWatch:
         self._losses = losses
         self._stale_ms = stale_after * 1000
         self._unread = UnreadCheck(name, losses)
-        self._pending = PendingWatch(key, name)
+        self.held = PendingWatch(key, name)
         self._counts: tuple[Any, ...] = ()
         self._next: EntryId | None = None
         self._next_asked: tuple[Any, ...] = ()
 
     def read(self, info: dict[bytes, Any], ruler: Ruler, poll: Poll, due: bool) -> Talk[Group]:
-        raw_position, pending, held = info[b"last-delivered-id"], info[b"pending"], self._pending
+        raw_position, pending, held = info[b"last-delivered-id"], info[b"pending"], self.held
         position = parse_id(raw_position)
         moved, self.position = position != self.position, position
-        lag, exact = yield from ruler.lag(position, poll)
+        lag, exact = yield from ruler.lag(position, poll, info.get(b"entries-read"))
         if exact:
             # A replica's count of reads falls behind its master's.
             read = None if poll.replica else info.get(b"entries-read")

@@ -1,0 +1,1 @@
+"""Each row is measured beside its alternative in one run, and its result is checked."""

@@ -1,0 +1,29 @@
+"""python -m benchmarks [NAME ...]"""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import features, messages, polling, rabbitmq, viewers
+
+BENCHMARKS = {
+    "poll": polling.poll,
+    "scale": polling.scale,
+    "claim": messages.claim,
+    "search": messages.search,
+    "freshness": rabbitmq.freshness,
+    "move": rabbitmq.move,
+    "weight": viewers.weight,
+    "viewers": viewers.viewers,
+    "memory": viewers.memory,
+    "features": features.features,
+}
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+print("| Work | Queuedeck | Against | Ratio | Goal |\n|---|---|---|---|---|")
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder:
+        for row in BENCHMARKS[name](Path(folder)):
+            print("|", " | ".join(row), "|", flush=True)
