@@ -111,7 +111,7 @@ def has_grown(window: Window, seconds: float, now: float, least: int = 1) -> boo
     if latest.at <= now - seconds / 3 or latest.backlog < window.samples[0].low + least:
         return False
     thirds: list[list[int]] = [[], [], []]
-    start, carried = now - seconds, []
+    start, carried = now - seconds, list[int]()
     for sample in window.samples:
         if sample.at > start:
             third = thirds[min(2, math.ceil((sample.at - start) * 3 / seconds) - 1)]

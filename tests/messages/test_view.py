@@ -112,7 +112,7 @@ for body in (bomb, deep, b"x" * 20_000_000, b"\\xff" * 20_000_000, b"[" + b"1," 
         "could not reach postgres://app:hunter2@db/shop",
         envelope([[], {"password": "hunter2"}, {}]),
         envelope([[], {"password": "hunter2"}, {}], padding="x" * 5_000_000),
-        gzip.compress(b'{"token": "hunter2"}'),
+        gzip.compress(b'{"token": "hunter2"}', mtime=0),
         msgspec.msgpack.encode({b"token": "hunter2"}),
         pickle.dumps({"token": "hunter2"}),
     ],
