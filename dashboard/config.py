@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args, get_origin
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote
 
 import msgspec
 
@@ -32,17 +32,26 @@ def load_settings(
     _refuse_misspelt(env)
     values = _expand(_read(file), env) if file else {}
     _checked(values, Settings, "", f"In {file}")
+    in_file = list(values.get("brokers", ()))
     if urls := urls or env.get("QUEUEDECK_BROKERS", "").split():
         values["brokers"] = _brokers(urls, values.get("brokers", {}))
     for name in _ONLY_IN_ENVIRONMENT:
         if text := env.get(f"QUEUEDECK_{name.upper()}"):
-            values[name] = text.split() if name in ("allowed_hosts", "mask") else text
+            is_list = name in ("allowed_hosts", "mask")
+            values[name] = (
+                [*values.get(name, ()), *re.findall(r"[^\s,]+", text)] if is_list else text
+            )
     values |= {name: value for name, value in options.items() if value is not None}
     state = env.get("XDG_STATE_HOME") or "~/.local/state"
     values["data_dir"] = os.path.expanduser(values.get("data_dir") or f"{state}/queuedeck")  # noqa: PTH111
     settings: Settings = _convert(values, Settings, "", "Bad setting", strict=False)
     for name, broker in settings.brokers.items():
         split_url(broker.url, f"broker {name}")
+    known = [*settings.brokers, *in_file]
+    for rule in settings.queues:
+        if known and rule.broker is not None and rule.broker not in known:
+            hint = _suggestion(rule.broker, known)
+            raise StartupError(f"In {file}: queues name the unknown broker {rule.broker}. {hint}")
     return settings
 
 
@@ -126,12 +135,19 @@ def _brokers(urls: Sequence[str], from_file: dict[str, Any]) -> dict[str, Any]:
     for number, given in enumerate(urls, 1):
         name, url = _NAMED_URL.findall(given.strip())[0]
         parts = split_url(url, f"broker {number}")
+        # The file's limits and masks for this server must not be shed by giving its URL again.
+        twin = next((n for n, each in from_file.items() if _is_same_server(each["url"], parts)), "")
+        name = name or (twin if twin not in brokers else "")
         if not name and (name := default_name(parts)) in brokers:
-            name += urlsplit(url).path
+            name += parts.path
         if name in brokers:
             raise StartupError(f"Two brokers are called {name}. Name them, as in NAME=URL.")
-        brokers[name] = from_file.get(name, {}) | {"url": url}
+        brokers[name] = from_file.get(name, from_file.get(twin, {})) | {"url": url}
     return brokers
+
+
+def _is_same_server(url: str, parts: SplitResult) -> bool:
+    return default_name(split_url(url, "a broker in the file")) == default_name(parts)
 
 
 def _checked(value: Any, kind: Any, path: str, where: str) -> None:
@@ -158,7 +174,11 @@ def _convert(value: Any, kind: Any, path: str, where: str, strict: bool) -> Any:
     except msgspec.ValidationError as error:
         problem, _, inner = str(error).partition(" - at `$.")
         key = (path + inner).rstrip(".`")
-        raise StartupError(f"{where}: {key}: {problem.replace('`', '')}.") from None
+        choices = [
+            c for each in (kind, *get_args(kind)) for c in get_args(each) if isinstance(c, str)
+        ]
+        hint = f" It can be: {', '.join(choices)}." if choices else ""
+        raise StartupError(f"{where}: {key}: {problem.replace('`', '')}.{hint}") from None
 
 
 def _suggestion(key: str, known: Iterable[str]) -> str:

@@ -48,6 +48,8 @@ def test_flags_beat_the_environment_which_beats_the_file(load):
         ("intervall = 2", "unknown key intervall. Did you mean interval?"),
         (CLEAN.replace("exclude", "exlude"), "brokers.main.exlude. Did you mean exclude?"),
         (CLEAN.replace('["Mobile"]', '"Mobile"'), "queues[1].mask: Expected array, got str"),
+        (CLEAN + 'broker = "mian"', "unknown broker mian. Did you mean main?"),
+        (CLEAN + 'push = "RIGHT"', "It can be: left, right."),
         ('port = "80"', "port: Expected int, got str"),
         ("[brokers.a]", "missing required field url"),
         ("interval = ", "not valid TOML"),
@@ -59,6 +61,13 @@ def test_a_mistake_is_named(load, text, words):
     with pytest.raises(StartupError) as error:
         load(text)
     assert words in str(error.value)
+
+
+def test_no_protection_is_shed_by_saying_something_twice(load):
+    text = 'mask = ["Name"]\n[brokers.main]\nurl = "redis://cache"\nread_only = true'
+    settings = load(text, ["redis://cache:6379/0"], QUEUEDECK_MASK="Mobile, Email")
+    assert settings.is_read_only("main")
+    assert settings.mask == ("Name", "Mobile", "Email")
 
 
 def test_a_misspelt_variable_is_named(load):

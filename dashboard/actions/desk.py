@@ -56,6 +56,7 @@ class Desk:
     def silence(self, user: User, finding_id: str, request: Silencing) -> Finding:
         self.access.require_change(user)
         finding = self.monitor.finding(finding_id)
+        self.access.require_change(user, finding.broker)
         silence = Silence(until=time.time() + request.seconds, note=request.note, by=user.name)
         self.monitor.poller(finding.broker).silence(finding, silence if request.seconds else None)
         what = f"{finding.code} on {finding.subject}"
@@ -67,6 +68,7 @@ class Desk:
     def dismiss(self, user: User, finding_id: str) -> Finding:
         self.access.require_change(user)
         finding = self.monitor.finding(finding_id)
+        self.access.require_change(user, finding.broker)
         if not finding.dismissible:
             raise Refused("not-dismissible", "This finding clears by itself. It can be silenced.")
         self.monitor.poller(finding.broker).dismiss(finding)

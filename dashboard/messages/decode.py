@@ -1,7 +1,9 @@
 """Turn a body into a value or text, within fixed bounds of size and depth."""
 
 import binascii
+import re
 import zlib
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ _MAX_WRAPPINGS = 3
 
 # Fractions stay as they were written, so that no digit is lost to a float.
 json_decoder = msgspec.json.Decoder(float_hook=lambda digits: msgspec.Raw(digits.encode()))
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
 _MSGPACK_CONTAINERS = frozenset((*range(0x80, 0xA0), 0xDC, 0xDD, 0xDE, 0xDF))
 
 
@@ -46,14 +49,16 @@ def decode(body: bytes, wrappings: int = 0) -> Decoded:
         text = body.decode("utf-8-sig")
     except UnicodeDecodeError:
         return _from_msgpack(body) or Decoded("hex", body)
+    if _CONTROL.search(text, 0, 4096):  # binary that happens to be UTF-8, such as Protobuf
+        return Decoded("hex", body)
     if not text[:64].lstrip().startswith(("{", "[")):
         return Decoded("text", text)
     if len(body) > PARSE_BYTES:
         return Decoded("text", text, "Too large to read as JSON.")
     try:
         value = json_decoder.decode(text)
-        if text.count("[") + text.count("{") > MAX_DEPTH:
-            value = _plain(value)
+        if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
+            raise RecursionError
     except msgspec.DecodeError:
         return Decoded("text", text)
     except RecursionError:
@@ -102,6 +107,16 @@ def _from_celery(value: Any, wrappings: int) -> Decoded | None:
             if inner:
                 return Decoded("celery", value | {"body": inner.value}, inner.note)
     return None
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        children = (each.values() if type(each) is dict else each for each in level)
+        level = [each for each in filter(None, chain(*children)) if type(each) in (dict, list)]
+        if not level:
+            return False
+    return True
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

@@ -25,6 +25,8 @@ def edit(message: Message, typed: str, masks: Masks) -> Message:
         raise BadRequest("not-editable", "Only whole JSON, text and stream fields can be edited.")
     view = View(message, masks)
     if view.decoded.format == "text":
+        if "\r\n" in view.value and "\r" not in typed:  # a browser's text box drops them
+            typed = typed.replace("\n", "\r\n")
         return replace(message, body=refuse_mask(typed).encode())
     try:
         value = _unmask(json_decoder.decode(typed), view.value, view.decoded.value)
@@ -77,7 +79,7 @@ def _typed(value: Any) -> Any:
 
 def difference(before: Message, after: Message, masks: Masks) -> list[str]:
     """Lines of a unified diff between the masked texts."""
-    old, new = (show(each, masks).text.splitlines() for each in (before, after))
+    old, new = (show(each, masks).text.split("\n") for each in (before, after))
     return list(difflib.unified_diff(old, new, lineterm=""))[2:]
 
 
@@ -105,5 +107,5 @@ def likeness(body: bytes) -> int:
     value = decode(body).value
     if not isinstance(value, dict):
         return hash(body)
-    lasting = sorted((key, as_text(v)) for key, v in value.items() if not _VOLATILE.search(key))
-    return hash(tuple(lasting) or body)
+    lasting = {key: each for key, each in sorted(value.items()) if not _VOLATILE.search(key)}
+    return hash(as_text(lasting) if lasting else body)

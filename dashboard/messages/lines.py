@@ -57,7 +57,7 @@ def from_lines(text: str) -> list[Message]:
     for number, each in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
         if each.strip():
             try:
-                messages.append(_to_message(_line_decoder.decode(each)))
+                messages.append(_to_message(_line_decoder.decode(each), number))
             except (ValueError, RecursionError) as error:
                 detail = f"Line {number}: {str(error).rstrip('.')}. Nothing was published."
                 raise BadRequest("bad-line", detail) from None
@@ -66,13 +66,19 @@ def from_lines(text: str) -> list[Message]:
     return messages
 
 
-def _to_message(line: Line) -> Message:
+def blamed(message: Message, detail: str) -> str:
+    """Why a broker cannot take a message, with its line if it came from a file."""
+    return f"Line {message.id}: {detail} Nothing was published." if message.id else detail
+
+
+def _to_message(line: Line, number: int) -> Message:
     if line.masked or MASK in as_text(line):
         raise ValueError("it is from a masked export, which does not hold the original bytes")
     if (line.body is None) == (not line.fields):
         raise ValueError("it needs either `body` or `fields`")
     pairs = line.fields.items() if isinstance(line.fields, dict) else line.fields or ()
     return Message(
+        id=str(number),
         body=_bytes(line.body or ""),
         fields=tuple((_bytes(name), _bytes(value)) for name, value in pairs),
         routing_key=line.routing_key,

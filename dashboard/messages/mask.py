@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 MASK = "••••••"
@@ -15,14 +16,22 @@ SECRET_NAMES = (
     *("card number", "card no", "card num", "credit card", "cc number", "cvv", "cvc"),
 )
 
+_VALUES = ("value", "Value", "values", "val")
+_SEPARATOR = re.compile(r"[:=>%\n]|--")
 _UNICODE_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})")
-_AFTER_NAME = r"""[\w-]{0,64}+(?:";s:\d++:|\\*+["']?+\]?+\s{0,64}+(?:=>|[:=>]))\s{0,64}+"""
+_AFTER_NAME = r"""[\w-]{0,64}+(?:
+    ";(?:s:\d++|[id]):   # PHP
+  | ["']?\np\d++\n   # a text pickle
+  | \\*+["'](?:\s*+,\s*+\\*+"value\\*+"\s*+:|\s++value=|\r?\n\r?\n)   # a name beside its value
+  | (?:\s++[\w:]++="[^"<>]{0,200}+"){1,8}+>   # an XML element with attributes
+  | \\*+["']?+\]?+\s{0,64}+(?:=>|[:=>]|%3[dD])
+)\s{0,64}+"""
 _VALUE = r"""(?:
     [bu]?"(?:[^"\\]|\\.?)*+"?+ | [bu]?'(?:[^'\\]|\\.?)*+'?+   # quoted, perhaps cut short
-  | \\+["'].*+ | [\[{(<].*+   # the end of a nested value cannot be known, so the rest goes
+  | \\+["'].*+ | [\[{(<|].*+   # the end of a nested value cannot be known, so the rest goes
   | [^\r\n&<]++
 )"""
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}+:)[^\s/@]++(?=@)")
+_URL_PASSWORD = re.compile(r"""(://[^\s:/@]{0,256}+:)(?!\d++/)[^\s"']{1,256}(?=@)""")
 # A Celery envelope that could not be parsed still holds its arguments, in base64.
 _PACKED_BODY = re.compile(r'("body\\*+"\s*+:\s*+\\*+")[A-Za-z0-9+/\\=]{16,}+')
 
@@ -32,9 +41,11 @@ class Masks:
         names = (*SECRET_NAMES, *(name.rpartition(".")[2] for name in extra_names))
         words = [re.findall(r"[^\W_]+", name.lower()) or [name] for name in names if name]
         pattern = "|".join(r"[\W_]?".join(map(re.escape, each)) for each in words)
+        pattern += r"|(?<![a-z])pass(?![a-z])"
         self._first_words = tuple({each[0] for each in words})
+        named = rf"(?:{pattern}){_AFTER_NAME}|--(?:[\w-]{{0,32}}?)(?:{pattern})[\w-]{{0,32}}+[ ]"
         self._name = re.compile(pattern, re.IGNORECASE)
-        self._pair = re.compile(f"((?:{pattern}){_AFTER_NAME}){_VALUE}", re.I | re.S | re.X)
+        self._pair = re.compile(f"({named}){_VALUE}", re.I | re.S | re.X)
         self.hides = lru_cache(maxsize=2048)(self._names_a_secret)
 
     def apply(self, value: Any) -> Any:
@@ -42,13 +53,22 @@ class Masks:
         if isinstance(value, str):
             return self._mask_text(value)
         if isinstance(value, dict):
-            return {key: MASK if self.hides(key) else self.apply(v) for key, v in value.items()}
+            is_pair = len(value) < 5 and any(map(self._is_label, value.values()))
+            return {
+                key: MASK if self.hides(key) or (is_pair and key in _VALUES) else self.apply(each)
+                for key, each in value.items()
+            }
         if isinstance(value, list):
-            return [self.apply(each) for each in value]
+            pairs = zip(chain([None], value), value, strict=False)
+            return [MASK if self._is_label(label) else self.apply(each) for label, each in pairs]
         if isinstance(value, bytes):
-            secret = self._names_a_secret(value.decode(errors="ignore"))
+            secret = self._names_a_secret(value.replace(b"\0", b"").decode(errors="ignore"))
             return WITHHELD if secret else value[:16_384].hex(" ")
         return value
+
+    def _is_label(self, value: Any) -> bool:
+        """A name given as data, as in ["Authorization", "…"] or {"name": …, "value": …}."""
+        return isinstance(value, str) and len(value) < 40 and " " not in value and self.hides(value)
 
     def _names_a_secret(self, text: str) -> bool:
         # Substring tests are many times faster than the pattern, and nearly always settle it.
@@ -56,7 +76,7 @@ class Masks:
         return any(map(lowered.__contains__, self._first_words)) and bool(self._name.search(text))
 
     def _mask_text(self, text: str) -> str:
-        if ":" not in text and "=" not in text and ">" not in text:
+        if not _SEPARATOR.search(text):
             return text
         if "\\u" in text:
             text = _UNICODE_ESCAPE.sub(_unescape, text)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice, product
 
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.view import View
@@ -11,7 +11,8 @@ from dashboard.model.message import Matcher, Message
 
 MAX_GROUPS = 1000
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
-_TERM = re.compile(rf'(?<!\S)(?:(@?\w[\w.:-]*)=({_QUOTED}|[^\s"=]\S*)|({_QUOTED}))(?!\S)')
+_PATH, _VALUE = r"[@$]?\w[\w.:$@-]*", r'[^\s"=]\S*'
+_TERM = re.compile(rf"(?<!\S)(?:({_PATH}|{_QUOTED})=({_QUOTED}|{_VALUE})|({_QUOTED}))(?!\S)")
 _ESCAPES = re.compile(rb"(?:\\+u[0-9a-fA-F]{4})+")
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
@@ -25,18 +26,18 @@ def parse_search(typed: str) -> tuple[str | None, dict[str, str]]:
     def take(term: re.Match[str]) -> str:
         if term[3]:
             return _unquote(term[3]) if term[3] == typed.strip() else term[3]
-        where[term[1]] = _unquote(term[2])
+        where[_unquote(term[1])] = _unquote(term[2])
         return ""
 
     return _TERM.sub(take, typed).strip() or None, where
 
 
 def format_search(where: Mapping[str, str]) -> str:
-    return " ".join(f"{path}={_quote(value)}" for path, value in where.items())
+    return " ".join(f"{_quote(path, _PATH)}={_quote(v, _VALUE)}" for path, v in where.items())
 
 
-def _quote(value: str) -> str:
-    if re.fullmatch(r'[^\s"=]\S*', value):
+def _quote(value: str, bare: str) -> str:
+    if re.fullmatch(bare, value):
         return value
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
@@ -104,10 +105,12 @@ class Tally:
     def matches(self, message: Message) -> bool:
         if self._among is None or self._among.matches(message):
             view = View(message, self._masks)
-            key = tuple((view.values_at(path) or [""])[0] for path in self.paths)
-            fits = len(self.counts) < MAX_GROUPS and sum(map(len, key)) <= 2000
-            if fits or key in self.counts:
-                self.counts[key] += 1
-            else:
-                self.ungrouped += 1
+            # Under each of its values, so that a group's count is what a search for it selects.
+            values = (dict.fromkeys(view.values_at(path) or [""]) for path in self.paths)
+            for key in islice(product(*values), MAX_GROUPS):
+                fits = len(self.counts) < MAX_GROUPS and sum(map(len, key)) <= 2000
+                if fits or key in self.counts:
+                    self.counts[key] += 1
+                else:
+                    self.ungrouped += 1
         return False

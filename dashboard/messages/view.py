@@ -1,6 +1,7 @@
 """A message as a person may see it. Showing, searching and grouping all read only this."""
 
 from collections.abc import Iterator
+from itertools import count, takewhile
 from typing import Any
 
 import msgspec
@@ -15,14 +16,15 @@ _HEX_BYTES = 512
 
 
 class View:
-    def __init__(self, message: Message, masks: Masks) -> None:
+    def __init__(self, message: Message, masks: Masks, *, to_show: bool = False) -> None:
         self.message = message
         self.decoded = decode_message(message)
-        self.value = masks.apply(self.decoded.value)
+        value = self.decoded.value
+        self.value = masks.apply(_beginning(value, count()) if to_show else value)
         self.headers: dict[str, Any] = masks.apply(message.headers)
         self.properties: dict[str, Any] = masks.apply(message.properties)
         origin = message.origin
-        self.origin = origin and Origin(*masks.apply([*msgspec.structs.astuple(origin)]))
+        self.origin = origin and Origin(origin.queue, origin.reason, masks.apply(origin.exception))
         self.task: str | None = masks.apply(message.task) or self._named_task()
 
     def texts(self) -> Iterator[str]:
@@ -75,13 +77,11 @@ class View:
     def laid_out(self) -> str:
         if isinstance(self.value, str):
             return self.value
-        compact = msgspec.json.encode(self.value)
-        # Indenting a deep value multiplies its size, and most of a large one is cut anyway.
-        return (compact if len(compact) > 200_000 else msgspec.json.format(compact)).decode()
+        return msgspec.json.format(msgspec.json.encode(self.value)).decode()
 
 
 def show(message: Message, masks: Masks) -> Shown:
-    view = View(message, masks)
+    view = View(message, masks, to_show=True)
     text, format_, note = view.laid_out(), view.decoded.format, view.decoded.note
     masked = MASK in text or MASK in as_text([view.headers, view.properties])
     limit = _HEX_BYTES * 3 if format_.endswith("hex") else SHOWN_CHARACTERS
@@ -114,6 +114,16 @@ def show(message: Message, masks: Masks) -> Shown:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _beginning(value: Any, taken: Iterator[int]) -> Any:
+    """More of it than can be shown, without all the rest that would have to be masked."""
+    if isinstance(value, dict | list):
+        parts = takewhile(lambda _: next(taken) < SHOWN_CHARACTERS // 3, value)
+        if isinstance(value, dict):
+            return {key: _beginning(value[key], taken) for key in parts}
+        return [_beginning(each, taken) for each in parts]
+    return value
 
 
 def _strings(value: Any) -> Iterator[str]:

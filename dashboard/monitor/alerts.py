@@ -7,7 +7,7 @@ burst is one message, a restart repeats nothing, and a failed delivery is simply
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import msgspec
 
@@ -164,10 +164,14 @@ def _compose(opened: list[Notice], cleared: list[Notice]) -> Notification:
 def _webhook(url: str) -> Send:
     import urllib3
 
-    if urlsplit(url).scheme not in ("http", "https"):
-        raise StartupError("Each of alerts.webhooks must start with http:// or https://.")
-    login = urllib3.util.parse_url(url).auth
-    headers = urllib3.make_headers(basic_auth=login and unquote(login))
+    try:
+        parts = urllib3.util.parse_url(url)
+    except ValueError:
+        parts = urllib3.util.Url()
+    if parts.scheme not in ("http", "https") or not parts.host:
+        raise StartupError("One of alerts.webhooks is not a valid http:// or https:// URL.")
+    login = parts.auth and unquote(parts.auth)
+    headers = urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8")
     headers["Content-Type"] = "application/json"
 
     def send(notification: Notification) -> str | None:

@@ -11,6 +11,7 @@ from flask import Flask, request
 from markupsafe import Markup
 
 from dashboard.model import wording
+from dashboard.model.names import stable_id
 from dashboard.model.queue import Queue
 
 _SPARK_WIDTH, _SPARK_HEIGHT, _SPARK_POINTS = 96, 20, 48
@@ -108,4 +109,4 @@ def add_filters(site: Flask) -> None:
     own = (figure, rate, age, label, explanation, sparkline, one_line, laid_out, as_json)
     shared = (wording.counted, wording.duration, wording.byte_size)
     site.jinja_env.filters.update({each.__name__: each for each in (*own, *shared)})
-    site.jinja_env.globals.update(here=here)
+    site.jinja_env.globals.update(here=here, stable_id=stable_id)

@@ -31,7 +31,7 @@ function followJob() {
   const running = job.dataset.state === "running";
   if (jobWasRunning && !running) document.dispatchEvent(new Event("job-ended"));
   jobWasRunning = running;
-  if (!job.dataset.follows || !dialog.open) return;
+  if (!job.dataset.follows || !(dialog.open || running)) return;
   const ask = () => htmx.ajax("GET", job.dataset.follows, { source: job, target: job, swap: "morph" });
   followTimer = setTimeout(() => ask().then(followJob, followJob), running ? 300 : 1000);
 }
@@ -80,7 +80,6 @@ body.addEventListener("change", showFieldsOfKind);
 body.addEventListener("input", ({ target }) => {
   if (target.dataset.chooses) target.form.querySelector(`[value=${target.dataset.chooses}]`).checked = true;
 });
-dialog.addEventListener("close", () => clearTimeout(followTimer));
 document.addEventListener("changed", () => dialog.close());
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button");

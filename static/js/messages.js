@@ -19,13 +19,26 @@ function describeScope() {
   const narrowed = search.value.trim() || (pending && consumer.value);
   if (scope) scope.textContent = ticked ? `${ticked} ticked:` : narrowed ? "All matching:" : "All:";
   if (consumer) consumer.hidden = !pending;
+  const all = form.querySelector("[data-ticks-all]");
+  if (all) all.checked = ticked > 0 && ticked === ticks().length;
   for (const each of form.querySelectorAll("[data-changes]")) each.hidden = Boolean(view) && !pending;
 }
 
-function remember() {
+// While someone works in the table, a panel that grows above it must not push it about.
+function holdStill() {
+  const panel = document.querySelector("[data-live]");
+  let top = null;
+  panel.addEventListener("htmx:beforeSwap", () => {
+    const inUse = form.matches(":hover, :focus-within") || form.querySelector("input:checked, [open]");
+    top = inUse && scrollY > 0 ? form.getBoundingClientRect().top : null;
+  });
+  panel.addEventListener("htmx:afterSwap", () => top !== null && scrollBy(0, form.getBoundingClientRect().top - top));
+}
+
+function remember(grouped) {
   const address = new URL(location);
   for (const name of IN_ADDRESS) {
-    const value = form.elements[name]?.value;
+    const value = name === "by" && !grouped ? "" : form.elements[name]?.value;
     if (value) address.searchParams.set(name, value);
     else address.searchParams.delete(name);
   }
@@ -46,7 +59,7 @@ function stop(button) {
 function wire() {
   form.addEventListener("htmx:configRequest", ({ target, detail }) => {
     detail.headers["X-Time-Zone"] = Intl.DateTimeFormat().resolvedOptions().timeZone;
-    if (target.matches("#show, #group")) remember();
+    if (target.matches("#show, #group")) remember(target.id === "group");
     if (target.matches("[data-sends-text]")) {
       detail.parameters.text = target.closest("details").querySelector("pre").textContent;
     }
@@ -58,7 +71,11 @@ function wire() {
       if (stopped || !elt.isConnected) event.preventDefault();
     });
   }
-  form.addEventListener("htmx:afterSettle", () => {
+  form.addEventListener("htmx:afterSettle", ({ target, detail }) => {
+    const wasAsked = detail.requestConfig?.triggeringEvent?.type === "click";
+    if (wasAsked && document.activeElement === document.body) {
+      target.querySelector("summary")?.focus({ preventScroll: true });
+    }
     for (const time of form.querySelectorAll("[data-clock]:empty")) {
       time.textContent = new Date(time.dataset.at * 1000).toLocaleTimeString();
     }
@@ -74,9 +91,12 @@ function wire() {
     describeScope();
   });
   form.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && event.target.dataset.enter) {
+    // Enter would otherwise submit the form, and so drop every tick.
+    const { target } = event;
+    const pressed = target.type === "checkbox" ? target : document.getElementById(target.dataset.enter);
+    if (event.key === "Enter" && pressed) {
       event.preventDefault();
-      document.getElementById(event.target.dataset.enter).click();
+      pressed.click();
     }
   });
   form.addEventListener("click", ({ target }) => {
@@ -94,8 +114,9 @@ function wire() {
     for (const box of form.querySelectorAll("input:checked")) box.checked = false;
     describeScope();
   });
+  holdStill();
   describeScope();
-  if (form.matches("[data-harmless]")) show();
+  if (form.matches("[data-harmless]")) document.getElementById(form.elements.by?.value ? "group" : "show").click();
 }
 
 // htmx must have seen the form before its first request.

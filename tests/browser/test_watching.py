@@ -26,6 +26,15 @@ def test_a_refresh_moves_nothing_that_the_user_holds(client, deck, page):
     expect(page.locator(".plot canvas")).to_have_count(1)
 
 
+def test_focus_stays_with_its_consumer_when_another_appears(client, deck, page):
+    strand(client, 1, "m")
+    page.goto(f"{deck.serve()}/q/{deck.queue('orders', in_flight=1)['id']}")
+    page.get_by_label("Requeue all of m").focus()
+    strand(client, 1, "a")
+    expect(page.get_by_label("Requeue all of a")).to_be_visible()
+    expect(page.get_by_label("Requeue all of m")).to_be_focused()
+
+
 def test_the_overview_works_by_keyboard_and_its_address_shows_the_same(client, deck, page):
     for name in ("alpha", "beta", "betamax"):
         client.rpush(name, "x")

@@ -42,6 +42,10 @@ def test_a_mask_that_moved_is_refused(typed):
         edit(before, json.dumps(typed), MASKS)
 
 
+def test_an_edit_keeps_windows_line_ends():
+    assert edit(Message(body=b"a\r\nb"), "a\nbX", MASKS).body == b"a\r\nbX"
+
+
 def test_a_reset_changes_one_value_and_no_other():
     before = Message(body=rb'{"job":{"retry":3},"name":"\u62b1","id":1e400}')
     assert reset_fields(before, {"job.retry": 0}).body == before.body.replace(b":3", b":0")

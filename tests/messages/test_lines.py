@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from dashboard.messages.lines import from_lines, to_line
 from dashboard.messages.mask import Masks
@@ -15,7 +16,7 @@ data = st.binary() | st.text().map(str.encode)
     | st.builds(Message, fields=st.lists(st.tuples(data, data), min_size=1).map(tuple))
 )
 def test_an_unmasked_export_round_trips(message):
-    assert from_lines(to_line(message, None).decode()) == [message]
+    assert from_lines(to_line(message, None).decode()) == [replace(message, id="1")]
 
 
 def test_a_masked_export_hides_secrets_and_cannot_be_imported():
@@ -28,7 +29,7 @@ def test_a_masked_export_hides_secrets_and_cannot_be_imported():
 
 def test_a_file_reads_the_same_as_windows_saves_it():
     clean = '{"body":"a"}\n{"body":"b"}\n'
-    assert from_lines('\ufeff{"body":"a"}\r\n\r\n  \r\n{"body":"b"}') == from_lines(clean)
+    assert from_lines('\ufeff{"body":"a"}\r\n{"body":"b"}\r\n\r\n  \r\n') == from_lines(clean)
 
 
 @pytest.mark.parametrize("bad", ["{", '{"bdoy":"a"}', "{}", '{"body":1}', "[" * 5000])

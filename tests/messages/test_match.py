@@ -61,7 +61,7 @@ def test_quotes_make_an_equals_sign_plain_text():
     assert parse_search("YWJj==") == ("YWJj==", {})
 
 
-@given(st.dictionaries(st.from_regex(r"@?[a-z][a-z.]{0,5}", fullmatch=True), st.text()))
+@given(st.dictionaries(st.text(min_size=1), st.text()))
 def test_formatted_fields_parse_back(where):
     assert parse_search(format_search(where)) == (None, where)
 
@@ -72,6 +72,14 @@ def test_any_text_value_is_found_however_it_was_escaped(rest, wanted, escaped):
     for search in (Search(wanted.upper(), {}, MASKS), Search(None, {"key": wanted}, MASKS)):
         assert search.might_match(b"before" + body + b"after")
         assert search.matches(Message(body=body))
+
+
+def test_a_group_counts_what_a_search_for_it_selects():
+    messages = [Message(body=body) for body in (b'{"tags":["a"]}', b'{"tags":["b","a"]}')]
+    tally = Tally(["tags"], None, MASKS)
+    for message in messages:
+        tally.matches(message)
+    assert tally.counts == {(tag,): sum(finds(f"tags={tag}", m) for m in messages) for tag in "ab"}
 
 
 def test_a_tally_counts_by_field_and_keeps_nothing():

@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from dashboard.model.errors import StartupError
 from tests.support.streams import add, strand
 from tests.support.waiting import wait_for
 
@@ -74,6 +75,11 @@ def test_a_receiver_that_is_down_is_retried(client, receiver, open_alerting, cap
     receiver.status = 200
     assert wait_for(lambda: receiver.received)[0]["opened"][0]["code"] == "consumer-stuck"
     assert "s3cret" not in caplog.text + deck.http.get("/activity").text
+
+
+def test_a_bad_webhook_is_refused_without_being_repeated(open_deck):
+    with pytest.raises(StartupError, match=r"^One of alerts.webhooks is not a valid [^0]*$"):
+        open_deck(alerts={"webhooks": ["http://127.0.0.1:99999/T0KEN"]})
 
 
 def test_the_test_button_reaches_apprise_too(open_deck, redis_server, receiver):

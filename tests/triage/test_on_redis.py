@@ -25,7 +25,7 @@ def test_a_dead_consumer_is_reported_at_the_first_poll_and_its_remedy_clears_it(
     wait_for(lambda: not deck.warnings())
     report = deck.ok("GET", "/report").decode()
     assert "consumer-stuck cleared: orders › billing" in report
-    assert "| local | Requeue 512 messages from dead | done |" in report
+    assert "| local | Requeue 512 messages from dead in orders › billing | done |" in report
 
 
 def test_no_consumer(client, deck):

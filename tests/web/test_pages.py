@@ -7,6 +7,7 @@ from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
 from dashboard.web.diagram import clusters
 from dashboard.web.pages.forms import stream_position
+from tests.support.streams import add
 
 
 def names(page):
@@ -24,6 +25,13 @@ def test_filter_sort_and_page_are_in_the_address(client, redis_server, open_deck
     page = deck.ok("GET", "/queues?q=list01&limit=4")
     rest = deck.ok("GET", f"/queues?q=list01&cursor={page['next']}")
     assert (len(page["queues"]), len(rest["queues"]), rest["next"]) == (4, 6, None)
+
+
+def test_a_table_that_starts_at_an_id_never_acts_on_what_it_hides(client, deck):
+    ids = add(client, 10)
+    path, form = f"/q/{deck.queue('orders', length=10)['id']}", {"start": ids[8]}
+    assert deck.http.post(f"{path}/discard", data=form).status_code == 400
+    assert deck.http.post(f"{path}/export", data=form).text.count("\n") == 2
 
 
 def test_a_panel_answers_204_until_there_is_a_new_snapshot(redis_server, open_deck):

@@ -7,13 +7,12 @@ headers it cannot decode. So we keep the bytes, and only ever rename a header.
 import struct
 from datetime import datetime
 from decimal import Decimal
-from hashlib import blake2b
 from typing import Any
 
 import pika
 from pika import exceptions, spec
 
-from dashboard.model.errors import BadRequest
+from dashboard.messages.fingerprint import fingerprint as fingerprint_of
 
 _TYPE, _ENCODING, _HEADERS = 0x8000, 0x4000, 0x2000
 _FIXED_SIZES = {
@@ -93,9 +92,8 @@ def for_travel(wire: bytes, *, counted: bool = False) -> bytes:
 def fingerprint(wire: bytes, body: bytes) -> str:
     """The same after a look or a rotation."""
     flags, before, headers, rest = _split(wire)
-    digest = blake2b(_join(flags, before, sorted(_travelling(headers, True)), rest), digest_size=10)
-    digest.update(body)
-    return digest.hexdigest()
+    lasting = sorted(_travelling(headers, counted=True))
+    return fingerprint_of(_join(flags, before, lasting, rest) + body)
 
 
 def user_id(wire: bytes) -> str | None:
@@ -118,21 +116,26 @@ def decode(wire: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def encode(headers: dict[str, Any], properties: dict[str, Any]) -> bytes:
-    try:
-        given = {"delivery_mode": 2, **properties, "headers": headers or None}
-        return b"".join(pika.BasicProperties(**given).encode())
-    except (exceptions.AMQPError, ValueError, TypeError, AssertionError, struct.error) as error:
-        detail = f"AMQP cannot carry those headers or properties ({type(error).__name__})."
-        raise BadRequest("bad-properties", detail) from None
+    given = {"delivery_mode": 2, **properties, "headers": headers or None}
+    for name, value in given.items():
+        try:
+            pika.BasicProperties(**{name: value}).encode()
+        except (exceptions.AMQPError, ValueError, TypeError, AssertionError, struct.error):
+            raise ValueError(f"AMQP has no property {name[:40]} that takes this value.") from None
+    return b"".join(pika.BasicProperties(**given).encode())
 
 
 def validated(wire: bytes) -> bytes:
     try:
-        decode(wire)
-        for_travel(wire)
+        flags, before, headers, rest = _split(wire)
+        bare = _join(flags, before, [], rest)
+        if b"".join(spec.BasicProperties().decode(bare).encode()) == bare and all(
+            map(all, headers)
+        ):
+            return wire
     except (IndexError, OverflowError, struct.error):
-        raise BadRequest("bad-properties", "A `wire` value is not AMQP properties.") from None
-    return wire
+        pass
+    raise ValueError("`wire` is not AMQP properties.")
 
 
 def _readable(value: Any) -> Any:

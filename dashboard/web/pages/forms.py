@@ -26,6 +26,8 @@ def selected(*, ticked: bool) -> dict[str, Any]:
         raise BadRequest("too-long", "A search may have 4,096 characters at most.")
     match, where = parse_search(typed)
     fields |= {name: value for name, value in (("match", match), ("where", where)) if value}
+    if start := stream_position(request.form.get("start", "")):
+        fields["start"] = start
     return fields | (filled("consumer") if state == "pending" else {})
 
 

@@ -7,7 +7,7 @@ from dashboard.model import requests
 from dashboard.web.api.routing import converted
 from dashboard.web.context import allow, desk, user
 from dashboard.web.downloads import attachment
-from dashboard.web.pages.forms import filled, selected, stream_position
+from dashboard.web.pages.forms import filled, selected
 
 pages = Blueprint("messages", __name__, url_prefix="/q/<queue_id>")
 _PAGE = 50
@@ -19,8 +19,6 @@ def table(queue_id: str) -> str:
     """The first rows with their table, or with a cursor the next ones."""
     queue, _ = desk().monitor.find(queue_id)
     fields = selected(ticked=False) | filled("cursor")
-    if start := stream_position(request.form.get("start", "")):
-        fields["start"] = start
     before = request.form.get("shown", 0, int)
     asked = converted(fields | {"limit": _PAGE - before % _PAGE}, requests.Browse)
     page = desk().reader.browse(user(), queue_id, asked)

@@ -32,6 +32,8 @@ def choices(queue_id: str, action: str) -> str:
         selection = {name: selection[name] for name in selection.keys() & {"group"}} | {
             "ids": [one]
         }
+    if "start" in selection:
+        raise BadRequest("has-start", "Tick the rows to act on, or clear “From” to act on all.")
     asked = {"action": action, "queue": queue_id, **selection}
     if action == "rotate":
         return _plan(_make(asked))
@@ -53,7 +55,7 @@ def preview() -> str:
     asked = decoded(request.form["request"], dict[str, Any])
     asked |= filled("to_consumer", "push", "rate", "limit", "permanent")
     if "body" in request.form:
-        asked["body"] = request.form["body"].replace("\r\n", "\n")
+        asked["body"] = request.form["body"]
     if "position" in request.form:
         asked["position"] = stream_position(request.form["position"])
     if idle := filled("min_idle"):

@@ -228,6 +228,14 @@ def test_a_publish_says_what_happened(vhost, rabbit_deck):
     assert rabbit_deck.refused("publish", exchange | {"name": "missing"}, body="x")
 
 
+@pytest.mark.parametrize("bad", ['"properties": {"priority": "a"}', '"wire": "AAAA"'])
+def test_a_line_that_amqp_cannot_carry_is_named(vhost, rabbit_deck, bad):
+    vhost.declare("work")
+    lines = f'{{"body": "a"}}\n\n{{"body": "b", {bad}}}'
+    problem = rabbit_deck.refused("publish", rabbit_deck.queue("work"), 400, lines=lines)
+    assert problem["detail"].startswith("Line 3: ")
+
+
 def test_a_publish_whose_confirm_is_cut_off_is_not_sent_again(vhost, open_deck):
     vhost.declare("work")
     with Proxy(vhost.server.port) as proxy:

@@ -11,7 +11,10 @@ def test_a_claim_takes_one_consumers_stale_entries_and_counts_no_delivery(client
     strand(client, 1200)
     strand(client, 2, "busy", idle_ms=0)
     plan = deck.plan("claim", deck.queue("orders", in_flight=1202), to_consumer="peer")
-    assert (plan["summary"], risks(plan)) == ("Claim 1,200 messages from dead for peer", [])
+    assert (plan["summary"], risks(plan)) == (
+        "Claim 1,200 messages from dead in orders › billing for peer",
+        [],
+    )
     assert counts(deck.run(plan)) == {"done": 1200}
     assert owners(client) == {"busy": 2, "peer": 1200}
     assert client.xpending_range("orders", "billing", "-", "+", 1)[0]["times_delivered"] == 1

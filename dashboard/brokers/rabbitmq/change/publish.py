@@ -12,6 +12,7 @@ from dashboard.brokers.rabbitmq.change.uptake import Aftermath
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.session import Session, amqp_name
 from dashboard.brokers.selection import paced
+from dashboard.messages.lines import blamed
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
 from dashboard.model.message import Message
 from dashboard.model.orders import Address, Kept, Publish, Restore
@@ -29,10 +30,7 @@ class Publishing:
         self._sent = 0
 
     def prepare_publish(self, order: Publish) -> Operation:
-        if any(message.fields for message in order.messages):
-            raise BadRequest("no-fields", "RabbitMQ takes a body; only a Redis stream has fields.")
-        wires = {id(each): _wire_of(each) for each in {id(m): m for m in order.messages}.values()}
-        outgoing = [Kept(0, replace(each, wire=wires[id(each)]), False) for each in order.messages]
+        outgoing = [Kept(0, replace(each, wire=_wire_of(each)), False) for each in order.messages]
 
         def run(control: Control) -> Iterator[Step]:
             return self._run(paced(control, outgoing, len(outgoing), WINDOW), lambda *_: None)
@@ -155,6 +153,11 @@ class Publishing:
 
 
 def _wire_of(message: Message) -> bytes:
-    if message.wire:
-        return wire.validated(message.wire)
-    return wire.encode(message.headers, message.properties)
+    try:
+        if message.fields:
+            raise ValueError("RabbitMQ takes a body; only a Redis stream has fields.")
+        if len(message.routing_key.encode()) > 255:
+            raise ValueError("A routing key may have 255 bytes at most.")
+        return wire.validated(message.wire or wire.encode(message.headers, message.properties))
+    except ValueError as error:
+        raise BadRequest("bad-message", blamed(message, str(error))) from None

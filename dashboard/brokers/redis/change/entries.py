@@ -57,9 +57,10 @@ class Entries:
 
     @property
     def phrase(self) -> str:
-        """`512 messages from worker-3`."""
-        held_by_one = self.group and len(self._owners) == 1
-        source = to_text(next(iter(self._owners))) if held_by_one else self.stream.name
+        """`512 messages from worker-3 in orders › billing`."""
+        source = f"{self.stream.name} › {self.group}" if self.group else self.stream.name
+        if self.group and len(self._owners) == 1:
+            source = f"{to_text(next(iter(self._owners)))} in {source}"
         return f"{counted(self.spool.count, 'message')} from {source}"
 
     def messages(self, entries: list[Pending]) -> list[Message]:

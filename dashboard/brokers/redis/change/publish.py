@@ -13,6 +13,7 @@ from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import typed_id
 from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.selection import paced
+from dashboard.messages.lines import blamed
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
@@ -77,10 +78,13 @@ def to_channel(order: Publish, keyspace: Keyspace, is_tailed: Callable[[bytes], 
 
 def _operation(order: Publish, send: Callable[[list[Message]], Iterator[Step]]) -> Operation:
     messages, kind = order.messages, order.to.kind
-    if any(message.headers or message.properties for message in messages):
-        raise BadRequest("no-properties", f"A Redis {kind} has no headers, priority or delay.")
-    if kind != "stream" and any(message.fields for message in messages):
-        raise BadRequest("no-fields", f"A Redis {kind} takes a body; only a stream has fields.")
+    for message in messages:
+        if message.headers or message.properties:
+            detail = f"A Redis {kind} has no headers, priority or delay."
+            raise BadRequest("no-properties", blamed(message, detail))
+        if message.fields and kind != "stream":
+            detail = f"A Redis {kind} takes a body; only a stream has fields."
+            raise BadRequest("no-fields", blamed(message, detail))
 
     def run(control: Control) -> Iterator[Step]:
         most = batch_size(max(message.size for message in messages))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from hashlib import blake2b
 
 from msgspec.structs import replace
 
@@ -11,16 +10,13 @@ from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.node import failed
 from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
 from dashboard.brokers.redis.watch.lists import due_at
+from dashboard.messages.fingerprint import fingerprint
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message, Page, Query
 from dashboard.model.names import to_text
 from dashboard.model.queue import Queue, Side
 
 _SLIDE_SEARCH = 8  # strides, each way, in which to look for where we were
-
-
-def fingerprint(element: bytes) -> str:
-    return blake2b(element, digest_size=10).hexdigest()
 
 
 def parse_element_id(text: str) -> tuple[str, int, int]:

@@ -26,16 +26,16 @@ class Chunk(Struct):
     def matching(self, matcher: Matcher | None) -> Iterator[int]:
         if matcher is None:
             return iter(range(len(self.items)))
-        suspects = self._suspects(matcher, 0, len(self.items))
+        suspects = self.suspects(matcher, 0, len(self.items))
         return (index for index in suspects if matcher.matches(self.message(index)))
 
-    def _suspects(self, matcher: Matcher, start: int, end: int) -> Iterator[int]:
-        if end - start <= 8 or not self.sieved:
+    def suspects(self, matcher: Matcher | None, start: int, end: int) -> Iterator[int]:
+        if matcher is None or end - start <= 8 or not self.sieved:
             yield from range(start, end)
         elif matcher.might_match(self.raw(self.items[start:end])):
             step = (end - start) // 8 + 1
             for part in range(start, end, step):
-                yield from self._suspects(matcher, part, min(end, part + step))
+                yield from self.suspects(matcher, part, min(end, part + step))
 
 
 class Stride:
@@ -56,13 +56,13 @@ def fill_page(chunks: Iterator[Chunk], query: Query, total: int | None) -> Page:
     scanned = size = 0
     for chunk in chunks:
         end = len(chunk.items) - 1
-        for index in chunk.matching(query.matcher):
+        for index in chunk.suspects(query.matcher, 0, len(chunk.items)):
             message = chunk.message(index)
-            if query.ids is not None and message.id not in query.ids:
-                continue
-            messages.append(message)
-            size += message.size
-            if len(messages) >= query.limit or size >= PAGE_BYTES:
+            is_named = query.ids is None or message.id in query.ids
+            if is_named and (query.matcher is None or query.matcher.matches(message)):
+                messages.append(message)
+                size += message.size
+            if len(messages) >= query.limit or size >= PAGE_BYTES or time.monotonic() > deadline:
                 more = None if chunk.last and index == end else chunk.cursor(index)
                 return Page(messages=messages, scanned=scanned + index + 1, next=more, total=total)
         scanned += len(chunk.items)
