@@ -99,6 +99,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     in_flight: int | None = None
     consumers: int | None = None
     size_bytes: int | None = None
+    is_capped: bool = False  # it is being trimmed to about its present length
     oldest_waiting_at: float | None = None
     oldest_pending_at: float | None = None
 

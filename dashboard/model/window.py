@@ -21,5 +21,5 @@ class Window(Struct, frozen=True, kw_only=True, gc=False):
     latest: Sample
     waiting_since: float | None  # the backlog has not been seen empty from here on
     fell_at: float | None = None
-    falls: int = 0
+    fell_to: int = 0
     drains: bool = False  # it has been seen to, so something consumes it

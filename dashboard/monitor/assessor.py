@@ -161,7 +161,7 @@ class Assessor:
         if queue.id in self._drains:
             return window if window.drains else replace(window, drains=True)
         if now - self._own_changes.get(queue.id, 0) < _OWN_CHANGE_SECONDS + self._settings.interval:
-            window = track.windows[None] = replace(window, drains=False, falls=0)
+            window = track.windows[None] = replace(window, drains=False, fell_to=0)
         elif window.drains:
             self._drains[queue.id] = "yes"
             self._memory.save("drains", {queue.id: "yes"})

@@ -1,9 +1,11 @@
 """Rules about the messages themselves: too many, lost, or about to be."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from dashboard.model.queue import BrokerFacts
+from dashboard.model.window import Window
 from dashboard.model.wording import byte_size, counted, duration, per_second
 from dashboard.triage.case import Case, Suspicion
 from dashboard.triage.windows import has_grown, rates
@@ -11,6 +13,10 @@ from dashboard.triage.windows import has_grown, rates
 MIN_BACKLOG = 5
 NEAR_LIMIT = 0.8
 _NEAR_MEMORY_LIMIT = 0.9
+_SMALLEST_CAP = 20
+_LOG_NAME = re.compile(
+    r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.IGNORECASE
+)
 
 
 def falling_behind(case: Case) -> Iterator[Suspicion]:
@@ -39,10 +45,17 @@ def falling_behind(case: Case) -> Iterator[Suspicion]:
         code="falling-behind",
         summary=f"Growing by {per_second(net)}/s; {window.latest.backlog:,} waiting.",
         next_step=next_step,
-        proven=seconds >= case.seconds,
+        proven=seconds >= case.seconds and not _may_be_no_queue(case, window),
         since=case.now - seconds,
         evidence=(f"It has grown all through the last {duration(seconds)}.", *evidence),
     )
+
+
+def _may_be_no_queue(case: Case, window: Window) -> bool:
+    """A log or an index of expiry times grows by nature."""
+    queue = case.queue
+    unsure = queue.kind == "schedule" or (queue.kind == "list" and _LOG_NAME.search(queue.name))
+    return bool(unsure) and not (queue.role == "work" or window.drains or queue.acked_at)
 
 
 def lost(case: Case) -> Iterator[Suspicion]:
@@ -114,6 +127,21 @@ def near_limit(case: Case) -> Iterator[Suspicion]:
                 urgent=used >= most,
             )
             return
+
+
+def near_trimming(case: Case) -> Iterator[Suspicion]:
+    """Also stands in for `lost` where Redis leaves no proof."""
+    length, lag = case.queue.length or 0, case.group.lag or 0 if case.group else 0
+    if case.queue.is_capped and lag >= max(
+        _SMALLEST_CAP, (case.rule.near_limit or NEAR_LIMIT) * length
+    ):
+        yield Suspicion(
+            code="near-limit",
+            summary=f"The stream is trimmed to about {length:,} entries, and {lag:,} of them are "
+            "unread. Any further behind, and entries go unread.",
+            next_step="Add consumers, or let the stream keep more.",
+            proven=None,
+        )
 
 
 def of_broker(facts: BrokerFacts, has_queues: bool) -> Iterator[Suspicion]:

@@ -12,7 +12,7 @@ NEED_TIME: tuple[Code, ...] = (
 )
 
 _FOR_ALL = (consumers.consumer_stuck, consumers.no_consumer, backlog.falling_behind)
-_FOR_GROUPS = (*_FOR_ALL, consumers.poison, backlog.lost)
+_FOR_GROUPS = (*_FOR_ALL, consumers.poison, backlog.lost, backlog.near_trimming)
 _FOR_QUEUES = (
     *_FOR_ALL,
     consumers.priority_defeated,

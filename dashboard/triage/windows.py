@@ -48,9 +48,10 @@ def observe(
         latest=new,
         waiting_since=(window.waiting_since or now) if backlog else None,
         fell_at=now if fell else window.fell_at,
-        falls=window.falls + fell,
-        # One small fall is as likely to be a feed that was edited.
-        drains=window.drains or (fell and (window.falls > 0 or 2 * backlog <= latest.backlog)),
+        fell_to=backlog if fell else window.fell_to,
+        # One small fall, or several to the same length, is as likely a feed being trimmed.
+        drains=window.drains
+        or (fell and (backlog < window.fell_to or 2 * backlog <= latest.backlog)),
     )
 
 

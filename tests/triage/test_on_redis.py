@@ -75,6 +75,18 @@ def test_lost_stays_until_dismissed_even_across_a_restart(
     assert open_deck(redis_server.url).warnings() == []
 
 
+def test_a_reader_that_a_capped_stream_keeps_overtaking_is_reported(client, deck):
+    def overtake():
+        with client.pipeline() as batch:
+            for _ in range(150):
+                batch.xadd("orders", {"n": 1}, maxlen=100, approximate=False)
+            batch.xreadgroup("billing", "slow", {"orders": ">"}, count=1, noack=True).execute()
+
+    client.xgroup_create("orders", "billing", "0", mkstream=True)
+    with repeating((0.05, overtake)):
+        assert "99 of them are unread" in deck.finding("near-limit")["summary"]
+
+
 def test_a_failure_list_holds_dead_letters(client, deck):
     client.rpush("jobs", "a")
     client.rpush("jobs:failed", "b")

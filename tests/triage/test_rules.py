@@ -4,6 +4,7 @@
 from typing import get_args
 
 import pytest
+from msgspec.structs import replace
 
 from dashboard.model.queue import BrokerFacts, Consumer, Framework, Group, Queue, Reading
 from dashboard.model.routing import QueuePolicy
@@ -106,6 +107,8 @@ TABLE = [
     ("a declared list", 60, lambda t: queue("list", 50, role="work"), "no-consumer", W),
     ("a list seen to drain", 64, lambda t: queue("list", 0 if t == 2 else 50), "no-consumer", W),
     ("a feed that lost one item", 200, lambda t: queue("list", 49 if t else 50), "no-consumer", None),
+    ("a feed trimmed to one length", 200, lambda t: queue("list", 21 if t in (2, 6) else 20), "no-consumer", None),
+    ("a growing log", 90, lambda t: replace(queue("list", t), name="app:log"), "falling-behind", INFO),
     ("a work queue", 60, lambda t: rabbit(5), "no-consumer", W),
     ("a delay queue", 400, lambda t: rabbit(5 + t, "delay"), "no-consumer", None),
     ("a declared channel", 60, lambda t: queue("channel", None, declared=True, consumers=0, pattern_subscribers=0), "no-consumer", W),

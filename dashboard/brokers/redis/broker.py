@@ -119,9 +119,10 @@ class RedisBroker:
         keyspace = self._keyspace(order.to)
         if order.to.kind == "stream":
             stream = StreamTarget(order.to, self._stream(order.to))
-            if not any(message.group for message in order.sample):
+            if all(message.group is None for message in order.sample):
                 stream.require_own_ids()
-            return prepare_restore(order, keyspace, "XADD", lambda _: stream.key)
+            add = "XCLAIM" if stream.has_producer_ids() else "XADD"
+            return prepare_restore(order, keyspace, add, lambda _: stream.key)
         into = self._list_target(order.to, order.push)
         return prepare_restore(
             order, keyspace, into.verb, lambda m: into.key_for(elements.part_of(m))

@@ -49,6 +49,41 @@ def test_a_ticked_element_is_found_after_the_list_has_shifted(client, deck):
     assert (client.lpos("jobs", 2500), client.llen("jobs")) == (None, 2302)
 
 
+@pytest.mark.parametrize(("push", "after"), [("right", b"acebd"), ("left", b"dbace")])
+def test_a_requeue_within_a_list_to_either_end(client, redis_server, open_deck, push, after):
+    client.rpush("jobs", *"abcde")
+    deck = open_deck(redis_server.url, queues=[{"match": "jobs", "push": "right"}])
+    ids = [each["id"] for each in deck.browse(deck.queue("jobs"))[1::2]]
+    deck.do("requeue", deck.queue("jobs"), ids=ids, push=push)
+    assert b"".join(client.lrange("jobs", 0, -1)) == after
+
+
+def test_elements_that_slid_far_are_found_and_consumed_ones_are_skipped(client, deck):
+    client.rpush("jobs", *range(30_000))
+    plan = deck.plan("discard", deck.queue("jobs", length=30_000))
+    client.lpush("jobs", *["new"] * 15_000)
+    client.rpop("jobs", 20_000)
+    assert counts(deck.run(plan)) == {"done": 10_000, "skipped": 20_000}
+    assert client.lrange("jobs", 0, -1) == [b"new"] * 15_000
+
+
+def test_paging_goes_on_after_its_last_row_or_much_else_has_gone(client, deck):
+    client.rpush("jobs", *range(40_000))
+    path = f"/queues/{deck.queue('jobs', length=40_000)['id']}/browse"
+    cursor = deck.ok("POST", path, {"match": "30000", "limit": 1})["next"]
+    client.lpop("jobs", 15_000)
+    client.lrem("jobs", 1, 30_000)
+    assert deck.ok("POST", path, {"cursor": cursor})["messages"][0]["text"] == "30001"
+
+
+def test_an_unrelated_failure_is_no_bounce(client, deck):
+    client.rpush("failed", *["same"] * 50)
+    job = deck.start(deck.plan("requeue", deck.queue("failed", length=50), to=address("work")))
+    wait_for(lambda: client.llen("work"))
+    client.rpush("failed", "unrelated")
+    assert counts(deck.ended(job)) == {"done": 50}
+
+
 def test_paging_neither_skips_nor_repeats_while_the_list_shifts(client, deck):
     client.rpush("jobs", *range(300))
     path = f"/queues/{deck.queue('jobs', length=300)['id']}/browse"

@@ -5,6 +5,7 @@ import pytest
 from tests.support.deck import address, counts, risks
 from tests.support.proxy import Proxy
 from tests.support.streams import add, owners, read, strand
+from tests.support.traffic import repeating
 
 
 def test_a_claim_takes_one_consumers_stale_entries_and_counts_no_delivery(client, deck):
@@ -136,6 +137,34 @@ def test_moving_a_group_says_how_many_it_skips_or_reads_again(client, deck):
     deck.run(forward)
     deck.queue("orders", ready=1)
     assert "lost" not in dict(deck.warnings())
+
+
+def test_a_restore_does_not_overtake_a_producers_own_ids(client, deck):
+    client.xadd("orders", {"n": 1}, id="1-1")
+    client.xgroup_create("orders", "billing", "0")
+    discard = deck.do("discard", deck.queue("orders"), ids=read(client, 1), group="billing")
+    client.xtrim("orders", maxlen=0)
+    assert counts(deck.do("restore", job=discard["id"])) == {"failed": 1}
+    assert (deck.job(discard)["kept"], client.xadd("orders", {"n": 2}, id="2-1")) == (1, b"2-1")
+
+
+def test_entries_are_not_deleted_from_under_a_group_that_came_later(client, deck):
+    add(client, 2)
+    plan = deck.plan("discard", deck.queue("orders", length=2))
+    client.xgroup_create("orders", "", "0")
+    assert (deck.run(plan)["state"], client.xlen("orders")) == ("failed", 2)
+    ids = read(client, 1, group="")
+    assert deck.do("discard", deck.queue("orders", in_flight=1), ids=ids)["done"] == 1
+    assert (client.xlen("orders"), owners(client, group="")) == (2, {})
+
+
+def test_a_replay_from_a_stream_of_failures_stops_when_they_come_back(client, deck):
+    add(client, 200, "failures")
+    client.xgroup_create("orders", "billing", "0", mkstream=True)
+    source, target = deck.queue("failures", length=200), deck.queue("orders")
+    with repeating((0.02, lambda: add(client, len(read(client, 50)), "failures"))):
+        job = deck.do("requeue", source, to=target["id"])
+    assert (job["state"], job["done"]) == ("stopped", 5)
 
 
 def test_the_follow_up_says_that_a_claim_worked(client, deck):

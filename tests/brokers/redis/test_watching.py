@@ -93,6 +93,15 @@ def test_patterns_and_declarations(client, redis_server, open_deck):
     ]
 
 
+def test_a_declared_queue_becomes_what_its_key_turns_out_to_be(client, redis_server, open_deck):
+    deck = open_deck(redis_server.url, queues=[{"match": "orders"}])
+    deck.queue("orders", kind="list", length=0)
+    add(client, 2)
+    deck.queue("orders", kind="stream", length=2)
+    deck.close()
+    assert [q["kind"] for q in open_deck(redis_server.url).listing()["queues"]] == ["stream"]
+
+
 def test_a_schedule_shows_due_overdue_and_next_due(client, deck):
     now = time.time()
     client.zadd(

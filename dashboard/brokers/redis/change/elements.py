@@ -1,7 +1,8 @@
 """Requeueing and discarding list elements."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
 from itertools import groupby, takewhile
 from typing import Any
 
@@ -14,12 +15,15 @@ from dashboard.brokers.redis.change.uptake import ElementUptake, Returns
 from dashboard.brokers.redis.node import checked
 from dashboard.brokers.redis.read.lists import ListReader, parse_element_id
 from dashboard.brokers.selection import Overlap, Spool, paced
+from dashboard.messages.fingerprint import fingerprint
+from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.orders import Discard, Requeue, Selection
 from dashboard.model.queue import Queue
 from dashboard.model.wording import counted
 
-_SLACK = 10_000  # how far a busy producer may push an element along during one batch
+# How far past its place to look for an element: at first, when it is known to be there, and all.
+_NEAR, _FAR, _ANYWHERE = 200, 10_000, 2**31
 Handler = Callable[[Control, int, list[Message]], Outcomes]
 
 
@@ -33,9 +37,8 @@ class Elements:
         self.size_bytes = self._largest = 0
         self._overlap, self._removed = overlap, overlap.follow(source.id)
         self._tombstone = f"queuedeck:taken:{uuid.uuid4().hex}"
-        self._lengths = [reader.keyspace.read("LLEN", key) for key in reader.lists]
         self._slid = [0] * len(reader.lists)
-        self._slack = [_SLACK] * len(reader.lists)
+        self.slack = _NEAR
         for chosen in _choose(reader, selection):
             chosen = chosen[: selection.limit - self.spool.count] if selection.limit else chosen
             self.spool.extend([(each.id, each.body) for each in chosen])
@@ -50,27 +53,50 @@ class Elements:
         self.phrase = f"{counted(self.spool.count, 'message')} from {source.name}"
 
     def run(self, control: Control, handle: Handler) -> Iterator[Step]:
-        """`handle` is given elements of one list, and may deal with only the first few."""
-        for part, key in enumerate(self.reader.lists):
-            self._slack[part] += max(
-                0, self.reader.keyspace.read("LLEN", key) - self._lengths[part]
-            )
-        for batch in paced(control, self.spool, self.spool.count, batch_size(self._largest)):
-            fresh = [
-                Message(id=id_, body=body)
-                for id_, body in batch
-                if not self._removed.accounts_for(id_[:20])
-            ]
+        """`handle` is given elements of one list, and may deal with only the first few.
+
+        Searching far for each missing element would take quadratic time, so those are looked for
+        together afterwards, in one pass.
+        """
+        missing = yield from self._work_through(self.spool, control, handle)
+        if missing and control.allowance(1):
+            found = self._find_again(missing)
+            self.slack, self._slid = _FAR, [0] * len(self._slid)
+            missing += yield from self._work_through(found, control, handle)
+            yield Step(skipped=missing.total())
+
+    def _work_through(
+        self, spool: Spool, control: Control, handle: Handler
+    ) -> Generator[Step, None, Counter[str]]:
+        missing: Counter[str] = Counter()
+        for batch in paced(control, spool, spool.count, batch_size(self._largest)):
+            is_gone = self._removed.accounts_for
+            fresh = [Message(id=id_, body=body) for id_, body in batch if not is_gone(id_[:20])]
             if len(fresh) < len(batch):
                 yield Step(skipped=len(batch) - len(fresh))
             for part, group in groupby(fresh, lambda message: int(message.id[21])):
-                left = list(group)
+                left, most = list(group), len(fresh)
                 while left:
-                    outcomes = handle(control, part, left)
-                    done = [each.id[:20] for n, each in enumerate(left) if outcomes.is_done(n)]
-                    self._overlap.tell(self._removed, done)
+                    outcomes = handle(control, part, left[:most])
+                    letters = list(zip(left, outcomes.letters.decode(), strict=False))
+                    self._overlap.tell(self._removed, (m.id[:20] for m, o in letters if o == "d"))
+                    missing.update(m.id[:20] for m, outcome in letters if outcome == "m")
                     yield from outcomes.steps()
-                    left = left[len(outcomes.letters) :]
+                    left, most = left[len(letters) :], 2 * len(letters)
+        return missing
+
+    def _find_again(self, missing: Counter[str]) -> Spool:
+        found = Spool()
+        for chunk in self.reader.elements():
+            again = []
+            for index, element in enumerate(chunk.items):
+                if missing[key := fingerprint(element)]:
+                    missing[key] -= 1
+                    # The leading 0 keeps its id apart from that of an equal one already taken.
+                    start, _, place = chunk.message(index).id.rpartition("-")
+                    again.append((f"{start}-0{place}", element))
+            found.extend(again)
+        return found
 
     def take(
         self,
@@ -86,7 +112,7 @@ class Elements:
         command: list[Any] = [
             *("EVAL", scripts.TAKE_ELEMENTS, len(keys), *keys, self.reader.head),
             *(target.verb if target else "", 2 if target else 0, len(keys) if receipts else 0),
-            *(self._slack[part], self._tombstone),
+            *(self.slack, self._tombstone),
         ]
         for index, message in enumerate(batch):
             place = int(message.id[23:]) + self._slid[part]
@@ -133,7 +159,7 @@ class _Move:
         self._keyspace = reader.keyspace
         self.atomic = self._keyspace.together(*reader.lists, *target.lists)
         self.uptake = ElementUptake(self._keyspace, target.push)
-        self.returns = Returns(self._keyspace, reader.lists[0])
+        self.returns = Returns(self._keyspace, reader.lists[0], reader.head)
 
     def run(self, control: Control) -> Iterator[Step]:
         self.returns.start()
@@ -148,7 +174,7 @@ class _Move:
                 return Outcomes(b"s", b"", 0)
         target.require_fit(bodies)
         if not self.atomic:
-            outcomes = self._across_slots(control, part, batch, bodies)
+            outcomes = self._across_slots(part, batch)
         elif self._rewrite:
             outcomes = elements.kept_and_taken(control, part, batch, target, bodies)
         else:
@@ -158,30 +184,28 @@ class _Move:
         self.returns.follow(sent if part == 0 else [])
         return outcomes
 
-    def _across_slots(
-        self, control: Control, part: int, batch: list[Message], bodies: list[bytes]
-    ) -> Outcomes:
+    def _across_slots(self, part: int, batch: list[Message]) -> Outcomes:
         reader, target = self._elements.reader, self._target
         rank = 1 if reader.head == "left" else -1
         (index,) = self._keyspace.ask([("LPOS", reader.lists[part], batch[0].body, "RANK", rank)])
         if checked(index) is None:
             return Outcomes(b"s", b"", 0)
-        self._keyspace.write(target.verb, target.key_for(part), bodies[0])
-        if self._rewrite:
-            removal = self._elements.kept_and_taken(control, part, batch[:1])
-        else:
-            removal = self._elements.take(part, batch[:1])
-        return Outcomes(b"d", removal.error, 0)
+        self._keyspace.write(target.verb, target.key_for(part), batch[0].body)
+        self._elements.slack = _ANYWHERE
+        return Outcomes(b"d", self._elements.take(part, batch[:1]).error, 0)
 
 
 def prepare_requeue(order: Requeue, elements: Elements, target: ListTarget) -> Operation:
     move = _Move(order, elements, target)
+    if order.rewrite and not move.atomic:
+        raise Refused("other-slot", "In a cluster a changed element must stay in its own slot.")
     target.require_fit(each.body for each in elements.sample)
     elements.take(0, [], target if move.atomic else None).check()
     own_tail = target.lists[0] == elements.reader.lists[0]
+    end = "its head" if target.push == elements.reader.head else "its tail"
     return Operation(
         count=elements.spool.count,
-        summary=f"Requeue {elements.phrase} to {'its tail' if own_tail else target.address.name}",
+        summary=f"Requeue {elements.phrase} to {end if own_tail else target.address.name}",
         run=move.run,
         sample=elements.sample,
         notes=[*target.notes, *_in_use(order.source), *([] if move.atomic else [ACROSS_SLOTS])],

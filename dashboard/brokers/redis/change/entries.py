@@ -12,7 +12,7 @@ from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.keeping import kept_while
 from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
 from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, StreamTarget
-from dashboard.brokers.redis.change.uptake import EntryUptake
+from dashboard.brokers.redis.change.uptake import Arrivals, EntryUptake
 from dashboard.brokers.redis.node import as_dict
 from dashboard.brokers.redis.read.streams import Pending, StreamReader
 from dashboard.brokers.selection import Spool, paced
@@ -81,7 +81,7 @@ class Entries:
     ) -> Outcomes:
         keys = [key for key in (self.stream.key, target, receipts) if key is not None]
         command: tuple[Any, ...] = (
-            *("EVAL", scripts.TAKE_ENTRIES, len(keys), *keys, action, to_bytes(self.group or "")),
+            *("EVAL", scripts.TAKE_ENTRIES, len(keys), *keys, action, scripts.optional(self.group)),
             next(iter(self._owners)) if len(self._owners) == 1 else "",
             *(to_bytes(new_owner), 0 if target is None else 2, len(keys) if receipts else 0),
             *(2 * len(fields), *chain(*fields), *chain.from_iterable(batch)),
@@ -216,6 +216,9 @@ def prepare_requeue(
     entries.take("add", [], target=key if atomic else None).check()
     uptake = EntryUptake(target.stream, [entries.group or ""] if own_tail else target.groups)
 
+    replays = entries.group is None and bool(target.groups)
+    arrivals = Arrivals(stream)
+
     def move(control: Control, batch: list[Pending]) -> Outcomes:
         if order.rewrite:
             present = [each for each in entries.messages(batch) if not each.gone]
@@ -230,8 +233,10 @@ def prepare_requeue(
 
     def run(control: Control) -> Iterator[Step]:
         most = 1 if order.rewrite else batch_size(entries.typical_bytes, 250)
+        arrivals.start()
         for batch in entries.batches(control, most):
             outcomes = move(control, batch)
+            arrivals.removed += outcomes.letters.count(b"d")
             uptake.follow(outcomes.extra or ())
             yield from outcomes.steps()
 
@@ -252,6 +257,8 @@ def prepare_requeue(
         risks=entries.risks + ([Risk("other-groups", text)] if others else []),
         trash_bytes=entries.typical_bytes * entries.spool.count if order.rewrite else 0,
         targets=[target.address],
+        bounced=arrivals if replays else None,
+        bounces_are_arrivals=True,
         uptake=uptake if target.groups else None,
     )
 

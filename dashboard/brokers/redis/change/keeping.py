@@ -83,7 +83,7 @@ def prepare_restore(
             for key in dict.fromkeys(key_of(kept.message) for kept in batch):
                 yield from put_back(control, key, [k for k in batch if key_of(k.message) == key])
 
-    pending = any(message.group for message in order.sample)
+    pending = any(message.group is not None for message in order.sample)
     note = (
         "They become pending again, with the consumer that held them. "
         "One that has since left the stream is added anew, and every group receives it."
@@ -101,5 +101,5 @@ def prepare_restore(
 def _arguments(kept: Kept) -> tuple[bytes | str | int, ...]:
     message = kept.message
     values = [part for pair in message.fields for part in pair] or [message.body]
-    group, owner = to_bytes(message.group or ""), to_bytes(message.consumer or "")
+    group, owner = scripts.optional(message.group), to_bytes(message.consumer or "")
     return message.id, int(kept.unsure), group, owner, message.deliveries or 0, len(values), *values

@@ -9,17 +9,18 @@ from dashboard.brokers.base import Step
 from dashboard.brokers.redis.node import refusal
 
 _BATCH_BYTES = 2_000_000
+_CANNOT_ADD = "Some cannot be added: they have over 3,950 fields, or the producer chooses the ids."
 
 
 class Outcomes(Struct, frozen=True):
-    letters: bytes  # one for each message handled: done, skipped, lost, failed
+    letters: bytes  # one for each message handled: done, skipped, lost, failed, missing
     error: bytes  # why it went no further
     extra: Any
 
     def steps(self) -> Iterator[Step]:
         """Report the part that was done, and only then the error."""
         done, skipped, lost, failed = map(self.letters.count, b"dslf")
-        detail = "Entries with more than 3,950 fields cannot be copied." if failed else None
+        detail = _CANNOT_ADD if failed else None
         yield Step(done=done, skipped=skipped, lost=lost, failed=failed, detail=detail)
         self.check()
 

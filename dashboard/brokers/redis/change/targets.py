@@ -44,9 +44,14 @@ class StreamTarget:
             [] if self._exists else [f"{address.name} does not exist, and will be created."]
         )
 
+    def has_producer_ids(self) -> bool:
+        read = self.stream.keyspace.read
+        return self._exists and is_self_numbered(
+            Extent.parse(read("XINFO", "STREAM", self.key)).last
+        )
+
     def require_own_ids(self) -> None:
-        info = self._exists and self.stream.keyspace.read("XINFO", "STREAM", self.key)
-        if info and is_self_numbered(Extent.parse(info).last):
+        if self.has_producer_ids():
             raise Refused(
                 "producer-ids",
                 f"The producer of {self.address.name} chooses its own entry ids. An id made by "

@@ -44,6 +44,21 @@ class EntryUptake:
         return Uptake(self._followed - len(self._open), self._followed)
 
 
+class Arrivals:
+    """Counts the entries added to a stream while we delete from it."""
+
+    def __init__(self, stream: StreamReader) -> None:
+        self.removed = 0
+        self._stream, self._length = stream, 0
+
+    def start(self) -> None:
+        self._length = self._stream.keyspace.read("XLEN", self._stream.key)
+
+    def __call__(self) -> int:
+        length: int = self._stream.keyspace.read("XLEN", self._stream.key)
+        return length + self.removed - self._length
+
+
 class ElementUptake:
     """Consumers take a list in order, so it is enough to find the last element that was sent."""
 
@@ -74,8 +89,9 @@ class ElementUptake:
 class Returns:
     """Counts the elements that a consumer has put back in the list that we took them from."""
 
-    def __init__(self, keyspace: Keyspace, key: bytes) -> None:
-        self._keyspace, self._key = keyspace, key
+    def __init__(self, keyspace: Keyspace, key: bytes, head: Side) -> None:
+        self._keyspace, self._key, self._head = keyspace, key, head
+        self._tail: bytes | None = None
         self._recent: list[bytes] = []  # likenesses are only worked out if the list grows
         self._sent: set[int] = set()
         self._expected: int | None = None
@@ -83,6 +99,7 @@ class Returns:
 
     def start(self) -> None:
         self._expected = self._keyspace.read("LLEN", self._key)
+        self._tail = self._keyspace.read("LINDEX", self._key, -1 if self._head == "left" else 0)
 
     def follow(self, elements: list[bytes]) -> None:
         self._expected = (self._expected or 0) - len(elements)
@@ -96,11 +113,13 @@ class Returns:
         if grown > 0:
             self._sent.update(map(likeness, self._recent))
             self._recent = []
-            # A worker may push to either end. What was there before looks different, or equal
-            # elements cannot be told from a return anyway.
             look = min(grown, 100)
             ends = [("LRANGE", self._key, 0, look - 1), ("LRANGE", self._key, -look, -1)]
-            arrived = map(checked, self._keyspace.ask(ends))
-            back = max(sum(likeness(each) in self._sent for each in end) for end in arrived)
+            left, right = map(checked, self._keyspace.ask(ends))
+            head, tail = (left, right[::-1]) if self._head == "left" else (right, left)
+            # A worker may push to either end. It was the head only if the tail is as it was.
+            ends_that_grew = (head, tail) if tail[:1] == [self._tail] else (tail,)
+            self._tail = tail[0] if tail else None
+            back = max(sum(likeness(each) in self._sent for each in end) for end in ends_that_grew)
             self._count += back * grown // look
         return self._count

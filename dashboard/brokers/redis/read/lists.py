@@ -1,6 +1,7 @@
 """Reading lists, oldest first where we know which end that is, and schedules."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -37,18 +38,23 @@ class ListReader:
         self.head: Side = "right" if push == "left" else "left"
         self._jobs = jobs if jobs and jobs.layout.job else None
         self._stride = Stride()
+        self._length = 0  # of the list being read, when we last knew our place in it
 
     def browse(self, queue: Queue, query: Query) -> Page:
         if query.ids is None:
             return fill_page(self.elements(query.cursor), query, queue.length)
         found = self.find(query.ids)
+        found = [each for each in found if not query.matcher or query.matcher.matches(each)]
         return Page(messages=found, scanned=len(found), next=None)
 
     def elements(self, cursor: str | None = None) -> Iterator[Chunk]:
         """Each list to the length that it has now, so that a busy producer cannot keep us here."""
-        anchor, first_part, place = parse_element_id(cursor) if cursor else (None, 0, -1)
+        last_id, _, length_then = (cursor or "").partition(".")
+        anchor, first_part, place = parse_element_id(last_id) if cursor else (None, 0, -1)
         lengths = [self.keyspace.read("LLEN", key) for key in self.lists]
         for part in range(first_part, len(self.lists)):
+            is_resumed = anchor and re.fullmatch("[0-9]{1,10}", length_then)
+            self._length = int(length_then) if is_resumed else lengths[part]
             left = lengths[part] - (0 if anchor else place + 1)
             while left > 0:
                 count = min(self._stride.count, left)
@@ -63,21 +69,21 @@ class ListReader:
     def find(self, ids: tuple[str, ...]) -> list[Message]:
         """The elements where they are now, in order. Of equal ones, the nearest is taken."""
         found: dict[tuple[int, int], bytes] = {}
-        moved: list[str] = []
+        moved: Counter[str] = Counter()
         for wanted, part, place in map(parse_element_id, dict.fromkeys(ids)):
             there = self._range(part, place, 1) if part < len(self.lists) else []
             if there and fingerprint(there[0]) == wanted:
                 found[part, place] = there[0]
             else:
-                moved.append(wanted)
+                moved[wanted] += 1
         for chunk in self.elements() if moved else ():
             for index, element in enumerate(chunk.items):
-                if fingerprint(element) in moved:
-                    wanted, part, place = parse_element_id(chunk.cursor(index))
+                if moved[fingerprint(element)]:
+                    wanted, part, place = parse_element_id(chunk.message(index).id)
                     if (part, place) not in found:
                         found[part, place] = element
-                        moved.remove(wanted)
-            if not moved:
+                        moved[wanted] -= 1
+            if not moved.total():
                 break
         places = sorted(found.items())
         return [self._chunk(*at, [each], False).message(0) for at, each in places]
@@ -100,7 +106,10 @@ class ListReader:
         return place, self._range(part, place + 1, count)
 
     def _relocate(self, part: int, place: int, anchor: str) -> int:
-        low = high = place
+        before, self._length = self._length, self.keyspace.read("LLEN", self.lists[part])
+        shrunk = max(0, before - self._length)
+        place -= shrunk  # where it is if all that went were ahead of it
+        low = high = max(0, place)
         for _ in range(_SLIDE_SEARCH):
             lower, higher = max(0, low - self._stride.count), high + self._stride.count
             for start, end in ((high, higher), (lower, low)):
@@ -109,15 +118,16 @@ class ListReader:
                     return start + prints.index(anchor)
                 self._stride.saw(list(map(len, items)) or [0])
             low, high = lower, higher
-        # Not found all the way to the head: it was consumed, and so was everything before it.
-        return place if low else -1
+        # It is gone. If the list is no shorter for it, a consumer has overtaken us from the head.
+        return max(-1, place) if shrunk or low else -1
 
     def _chunk(self, part: int, first: int, items: list[bytes], last: bool) -> Chunk:
-        def cursor(index: int) -> str:
-            return f"{fingerprint(items[index])}-{part}-{first + index}"
-
         def element(index: int) -> Message:
-            return Message(id=cursor(index), body=items[index])
+            body = items[index]
+            return Message(id=f"{fingerprint(body)}-{part}-{first + index}", body=body)
+
+        def cursor(index: int) -> str:
+            return f"{element(index).id}.{self._length}"
 
         if not (jobs := self._jobs):
             return Chunk(items, b"\n".join, element, cursor, last)

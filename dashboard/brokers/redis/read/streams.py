@@ -5,6 +5,8 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
+from msgspec.structs import replace
+
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import added_at, parse_id, typed_id
 from dashboard.brokers.redis.node import as_dict, checked
@@ -52,6 +54,10 @@ class StreamReader:
             start = b"(" + typed_id(query.cursor)
         else:
             start = typed_id(query.start) if query.start else b"-"
+        if query.ids is not None and query.cursor:
+            after = parse_id(start[1:])
+            later = (each for each in query.ids if parse_id(typed_id(each)) > after)
+            query = replace(query, ids=tuple(later))
         if query.state == "pending":
             group, info = self.group(query.group)
             pages = self.pending(group, query.consumer, query.ids, start)
@@ -99,15 +105,17 @@ class StreamReader:
 
     def with_bodies(self, pending: list[Pending], group: str | None = None) -> Iterator[Chunk]:
         """Without a group, each item of `pending` is only an id, and missing ones are left out."""
-        whole_page, done = len(pending) >= _PENDING_PAGE, 0
+        whole_page, done, grouped = len(pending) >= _PENDING_PAGE, 0, group is not None
         while done < len(pending):
             part = pending[done : done + self._stride.count]
             done += len(part)
             replies = self.keyspace.ask([("XRANGE", self.key, p[0], p[0]) for p in part])
             pairs = zip(part, map(checked, replies), strict=True)
-            entries = [reply[0] if reply else [p[0], None] for p, reply in pairs if reply or group]
+            entries = [
+                reply[0] if reply else [p[0], None] for p, reply in pairs if reply or grouped
+            ]
             last = done == len(pending) and not whole_page
-            yield self._chunk(entries, last, part if group else None, group)
+            yield self._chunk(entries, last, part if grouped else None, group)
 
     def _chunk(
         self,

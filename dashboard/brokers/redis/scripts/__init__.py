@@ -2,12 +2,19 @@
 
 from pathlib import Path
 
+from dashboard.model.names import to_bytes
+
 
 def _load(*names: str) -> bytes:
     """Joined, and without comments: a script is sent whole each time, so it is never missing."""
     source = "\n".join((Path(__file__).parent / f"{name}.lua").read_text() for name in names)
     lines = map(str.strip, source.splitlines())
     return "\n".join(line for line in lines if not line.startswith("--")).encode()
+
+
+def optional(name: str | None) -> bytes:
+    """As the function of that name in shared.lua reads it."""
+    return b"" if name is None else b"=" + to_bytes(name)
 
 
 SPAN = _load("span")

@@ -23,6 +23,11 @@ local function forbidden(command, ...)
   return not allowed and ('this user may not run ' .. command .. ' on that key')
 end
 
+-- The empty string is a valid name or element, so a value that may be absent comes after '='.
+local function optional(argument)
+  return argument ~= '' and argument:sub(2)
+end
+
 local function key_at(position)
   return KEYS[tonumber(position)]
 end

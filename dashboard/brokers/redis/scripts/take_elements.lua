@@ -3,7 +3,8 @@
 -- ARGV: the end that places count from; LPUSH or RPUSH; positions in KEYS of target and receipts,
 --   or 0; how far past its place an element may have slid; a value that no element has; then id,
 --   place, element and replacement (after '=', or '' for none) for each element.
--- Also returns how far the places were found to have slid. May handle only the first few.
+-- An element that is not found within reach is 'm', for missing. May handle only the first few.
+-- Also returns how far the places were found to have slid.
 local list, from_left, push = KEYS[1], ARGV[1] == 'left', ARGV[2]
 local target, receipts = key_at(ARGV[3]), key_at(ARGV[4])
 local slack, tombstone = tonumber(ARGV[5]), ARGV[6]
@@ -30,17 +31,20 @@ for at = 7, #ARGV, 4 do
     local index = redis.call('LPOS', list, element, 'RANK', from_left and 1 or -1, 'MAXLEN', reach)
     place = index and (from_left and index or redis.call('LLEN', list) - 1 - index)
     walked = walked + (place or reach)
-    slid = place and place - ARGV[at + 1] or slid
+    -- One that is missing has most likely been consumed, which moved the rest up.
+    slid = place and place - ARGV[at + 1] or slid - 1
   end
   if place then
-    local sent = ARGV[at + 3] == '' and element or ARGV[at + 3]:sub(2)
-    error = target and trouble(redis.pcall(push, target, sent))
+    error = target and trouble(redis.pcall(push, target, optional(ARGV[at + 3]) or element))
     if error then break end
+    if target == list and (push == 'LPUSH') == from_left then
+      place, slid = place + 1, slid + 1  -- our own push has moved it along
+    end
     redis.call('LSET', list, index_of(place), tombstone)
     marked = marked + 1
     if receipts then redis.pcall('SREM', receipts, ARGV[at]) end
   end
-  outcomes[#outcomes + 1] = place and 'd' or 's'
+  outcomes[#outcomes + 1] = place and 'd' or 'm'
 end
 if marked > 0 then redis.call('LREM', list, from_left and marked or -marked, tombstone) end
 return finish(error, slid - marked)

@@ -1,14 +1,15 @@
 -- Claims, requeues or removes stream entries, each only if it still is as it was previewed.
 -- KEYS: the stream; perhaps a target; perhaps a set of receipts.
--- ARGV: claim, add, remove or check; group ('' for a stream without one); the owner of all, or '';
+-- ARGV: claim, add, remove or check; '=' and the group, or '' for none; the owner of all, or '';
 --   the new owner; positions in KEYS of target and receipts, or 0; how many replacement fields and
 --   values follow; those; then id, owner, idle time and deliveries for each entry.
 -- Also returns the ids of the copies.
-local stream, action, group, sole_owner, new_owner = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local stream, action, sole_owner, new_owner = KEYS[1], ARGV[1], ARGV[3], ARGV[4]
+local group = optional(ARGV[2])
 local target, receipts = key_at(ARGV[5]), key_at(ARGV[6])
 local first = 8 + ARGV[7]
 local replacement = first > 8 and {unpack(ARGV, 8, first - 1)}
-local removal = group == '' and {'XDEL', stream} or {'XACK', stream, group}
+local removal = not group and {'XDEL', stream} or {'XACK', stream, group}
 
 local function remove(id)
   removal[#removal + 1] = id
@@ -21,22 +22,25 @@ local denied
 if action == 'claim' then
   denied = forbidden('XCLAIM', stream, group, new_owner, 'x', 'x')
 else
-  denied = group == '' and forbidden('XDEL', stream, 'x')
-    or group ~= '' and forbidden('XACK', stream, group, 'x')
+  denied = not group and forbidden('XDEL', stream, 'x')
+    or group and forbidden('XACK', stream, group, 'x')
     or target and forbidden('XADD', target, 'x', 'x', 'x')
+end
+if not group and #redis.call('XINFO', 'GROUPS', stream) > 0 then
+  denied = 'the stream has gained a group since the preview'
 end
 if denied or first > #ARGV then return finish(denied) end
 
 -- One range usually covers the whole batch; an entry outside it is looked up alone.
 local pending = {}
-if group ~= '' then
+if group then
   local range = {'XPENDING', stream, group, ARGV[first], ARGV[#ARGV - 3], (#ARGV - first + 1) / 4}
   if sole_owner ~= '' then range[7] = sole_owner end
   for _, entry in ipairs(redis.call(unpack(range))) do pending[entry[1]] = entry end
 end
 
 local function unchanged(at)
-  if group == '' then return true end
+  if not group then return true end
   local id = ARGV[at]
   local now = pending[id] or redis.call('XPENDING', stream, group, id, id, 1)[1]
   return now and now[2] == ARGV[at + 1] and now[3] >= tonumber(ARGV[at + 2])
@@ -78,7 +82,7 @@ for at = first, #ARGV, 4 do
   if unchanged(at) then
     local fields = fields_of(id)
     if not fields then
-      outcome = group == '' and 's' or 'l'
+      outcome = not group and 's' or 'l'
     elseif action == 'add' and #fields > MAX_ARGUMENTS then
       outcome = 'f'
     else

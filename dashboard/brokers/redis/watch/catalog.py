@@ -98,7 +98,7 @@ class Catalog:
         )
 
     def _recall(self) -> None:
-        for name, stored in self._saved.items():
+        for name, stored in list(self._saved.items()):
             key, note = to_bytes(name), msgspec.json.decode(stored, type=Remembered)
             jobs = note.jobs and JobQueue(frameworks.BY_NAME[note.jobs[0]], *note.jobs[1:])
             self._add(Found(key, note.kind, jobs), note)
@@ -121,7 +121,8 @@ class Catalog:
 
     def _add(self, found: Found, note: Remembered | None = None) -> None:
         key, jobs = found.key, found.jobs
-        if key in self.owners or (key in self.watches and not jobs):
+        is_known = key in self.watches and self.watches[key].blank.kind == found.kind
+        if key in self.owners or (is_known and not jobs):
             return
         if not self._settings.brokers[self._broker].watches(to_text(key)):
             return
@@ -131,6 +132,8 @@ class Catalog:
             for owned in jobs.keys:
                 self._remove(owned)
                 self.owners[owned] = jobs
+        if key in self.watches:  # as another kind of queue
+            self._remove(key)
         self._notes[key] = note
         self.watches[key] = self._watch(found, note)
         self._linked = self._linked and found.kind != "list"
@@ -186,6 +189,8 @@ class Catalog:
         queue, note = watch.queue, self._notes[key]
         if queue is None:
             return self._remove(key)
+        if "WRONGTYPE" in (queue.error or "") and self._rule(queue.name).kind is None:
+            return self._declare_by_type(key)  # it was declared before it existed
         if queue.kind == "stream":
             lossy = {
                 name: each for name, each in note.losses.items() if each.unread or each.pending

@@ -52,6 +52,8 @@ class UnreadCheck:
             # At first sight Redis's count of reads is believed only where a gap bears it out.
             gap_ahead = overtaken or (extent.last_deleted or ZERO) > position
             known = 0 if gap_ahead and position < extent.last else missing
+        elif missing < known and overtaken:
+            known = 0  # from Redis 8 a read past a gap resets the count, so this gap is a new one
         if missing > known:
             if counted and not (yield from self._stood_still(ruler, position)):
                 return

@@ -25,6 +25,7 @@ class PendingWatch:
         self.oldest: EntryId | None = None
         self.most_delivered: _Entry | None = None
         self._held: dict[bytes, list[_Entry]] = {}
+        self._head: list[_Entry] = []
         self._stretch: list[_Entry] = []
         self._read_at = 0.0
         self._listed: list[Any] = []
@@ -38,7 +39,7 @@ class PendingWatch:
         listed, *heads = map(checked, (yield commands))
         now = time.time()
         infos = list(map(as_dict, listed))
-        entries = heads[0] if heads else []
+        entries = self._head = heads[0] if heads else []
         self.oldest = parse_id(entries[0][0]) if entries else None
         whole = len(entries) < _HEAD
         others: list[_Entry] = []
@@ -83,7 +84,7 @@ class PendingWatch:
             self._removals, self._with_body = ruler.removals, set()
         if not self._may_have_lost_bodies(ruler):
             return []
-        sampled = [entry for part in (*self._held.values(), self._stretch) for entry in part]
+        sampled = self._head + self._stretch  # in order and unbroken, so that none is passed over
         stale = {entry[0] for entry in sampled if entry[2] >= stale_ms} - self._with_body
         gone = {raw for raw in stale if extent.first is None or parse_id(raw) < extent.first}
         unsure = [raw for raw in stale - gone if parse_id(raw) <= ruler.last_deleted]

@@ -43,6 +43,7 @@ class StreamWatch(Watch):
         self._stale_after = stale_after
         self._details_every = details_every
         self._ruler = Ruler(key)
+        self._trims = 0  # readings in a row
         self._groups: dict[bytes, GroupWatch] = {}
         self._counts: list[Command] = [("XLEN", key), ("XINFO", "GROUPS", key)]
         self.probe = self._counts
@@ -60,7 +61,8 @@ class StreamWatch(Watch):
         if "no such key" in str(error) or "WRONGTYPE" in str(error):
             self._ruler, self._groups = Ruler(self._ruler.key), {}
             empty = replace(self.blank, length=0, can=_CAN[False, False])
-            self.queue = empty if self.blank.declared else None
+            declared = replace(self.blank, error=str(error)) if "WRONGTYPE" in str(error) else empty
+            self.queue = declared if self.blank.declared else None
         elif "NOGROUP" not in str(error) or self.queue is None:  # a group went while we read it
             self.queue = replace(self.blank, error=str(error))
 
@@ -73,12 +75,16 @@ class StreamWatch(Watch):
         if changed:
             # In this order a group is never seen further behind than it was.
             info, listed = map(checked, (yield [ruler.info_command(poll), self._counts[1]]))
-            if not (yield from ruler.advance(Extent.parse(info), poll)):
+            extent = Extent.parse(info)
+            self._note_trimming(ruler.extent, extent)
+            if not (yield from ruler.advance(extent, poll)):
                 self._groups = {}
                 for losses in self.losses.values():
                     losses.missing, losses.newest_gone = None, (0, 0)
         infos = list(map(as_dict, listed))
         self._groups = {info[b"name"]: self._group(info[b"name"]) for info in infos}
+        for gone in self.losses.keys() - map(to_text, self._groups) if changed else ():
+            del self.losses[gone]
         due = poll.now >= self.due
         groups = yield from together(
             self._groups[info[b"name"]].read(info, ruler, poll, due) for info in infos
@@ -90,6 +96,13 @@ class StreamWatch(Watch):
         ruler.forget_before(min(positions, default=ruler.extent.last))
         self._arm(infos, listed, groups, poll)
         self.queue = self._describe(tuple(groups))
+
+    def _note_trimming(self, before: Extent, now: Extent) -> None:
+        """A capped stream gains entries and loses its head, and stays about as long."""
+        if now.last != before.last:
+            as_long = abs(now.length - before.length) <= min(100, now.length // 10)
+            trimmed = now.first != before.first and now.last_deleted == before.last_deleted
+            self._trims = self._trims + 1 if as_long and trimmed else 0
 
     def _is_untouched(self) -> Talk[bool]:
         """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
@@ -135,6 +148,7 @@ class StreamWatch(Watch):
             self.blank,
             can=can,
             length=extent.length,
+            is_capped=self._trims >= 3,
             ready=worst.lag,
             ready_exact=all(group.lag_exact for group in groups),
             in_flight=sum([group.pending for group in groups]),
