@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from dashboard.actions.bounces import BounceGuard
 from dashboard.brokers.base import Operation, Uptake
 from dashboard.model.errors import Problem
 from dashboard.model.jobs import FollowUp, Job
@@ -18,7 +19,7 @@ _PAST = {"claim": "claimed", "publish": "published", "restore": "restored"}
 def follow_up(
     job: Job,
     operation: Operation,
-    returned: Callable[[], int | None],
+    bounces: BounceGuard,
     settings: Settings,
     closing: threading.Event,
 ) -> Iterator[FollowUp]:
@@ -29,9 +30,9 @@ def follow_up(
     did = f"{job.done:,} {_PAST.get(job.action, 'requeued')}"
     while operation.uptake and not closing.wait(min(1, settings.interval)):
         try:
-            uptake, back = operation.uptake(), returned()
+            uptake, back = operation.uptake(), bounces.bounced(job.done)
         except Problem:
-            back = None
+            back = 0
         if back:
             text = f"{did}, but {counted(back, 'message')} bounced back. The consumer still fails."
             yield FollowUp(state="bounced", text=text)

@@ -120,6 +120,9 @@ class Ordering:
         if typed is not None:
             if reset or len(_given(request.ids) or ()) != 1:
                 raise BadRequest("one-id", "An edit needs exactly one of `ids`, and no `reset`.")
+            if "rotate" in source.can:
+                detail = f"An edit in {source.name} cannot be previewed. Move the message first."
+                raise Refused("look-would-harm", detail)
             return lambda message: edit.edit(message, typed, self._access.masks(source))
         if reset:
             if "publish-fields" in source.can:

@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from dashboard.actions.access import Access
+from dashboard.actions.bounces import TRIAL_SIZE
 from dashboard.actions.jobs import Jobs
 from dashboard.actions.ordering import Ordered, Ordering
-from dashboard.actions.runner import TRIAL_SIZE
 from dashboard.brokers.base import Operation
 from dashboard.messages.edit import difference
 from dashboard.messages.mask import Masks

@@ -4,7 +4,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from dashboard.actions.access import Access
@@ -13,7 +13,7 @@ from dashboard.messages.mask import MASK
 from dashboard.messages.match import Tally
 from dashboard.messages.view import show
 from dashboard.model import requests
-from dashboard.model.errors import BadRequest, NotFound, Refused
+from dashboard.model.errors import BadRequest, NotFound, Problem, Refused
 from dashboard.model.message import Message, Page, Query, Shown
 from dashboard.model.queue import Queue
 from dashboard.model.user import User
@@ -98,7 +98,11 @@ class Reader:
                 yield b"".join(to_line(each, masks) for each in page.messages if not each.gone)
                 if page.next is None:
                     return
-                page = self._page(queue, replace(query, cursor=page.next))
+                try:
+                    page = self._page(queue, replace(query, cursor=page.next))
+                except Problem as problem:  # too late for a status; an import refuses this line
+                    yield json.encode({"incomplete": problem.detail}) + b"\n"
+                    return
 
         return lines(first)
 

@@ -5,16 +5,17 @@ import sqlite3
 import threading
 import time
 from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import cast
 
 from msgspec.structs import replace
 
 from dashboard.actions.access import Access
+from dashboard.actions.bounces import TRIAL_SIZE, BounceGuard
 from dashboard.actions.follow_up import follow_up
 from dashboard.brokers.base import Operation, Step
 from dashboard.messages.view import show
-from dashboard.model.errors import NotFound, OutcomeUnknown, Problem, Refused, Unavailable
+from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
 from dashboard.model.jobs import FollowUp, Job, JobState
 from dashboard.model.message import Message
 from dashboard.model.orders import Kept
@@ -22,8 +23,6 @@ from dashboard.model.wording import counted
 from dashboard.store.trash import Trash
 
 log = logging.getLogger(__name__)
-TRIAL_SIZE = 5
-_TRIAL_SECONDS = 1.5
 _CHECK_SECONDS = 0.2
 _MAX_FOUND = 200
 
@@ -50,10 +49,8 @@ class Runner(threading.Thread):
         self._stopping, self._closing = threading.Event(), threading.Event()
         self._why_stopped = ""
         self._bounced = False
-        self._on_trial = operation.bounced is not None
+        self._bounces = BounceGuard(operation)
         self._may_go_at = self._checked_at = 0.0
-        self._first_sent_at = 0.0
-        self._usual_arrivals = 0.0  # a second, before the job
         self._last_kept = 0
 
     def stop(self, why: str, *, for_good: bool = False) -> None:
@@ -87,7 +84,7 @@ class Runner(threading.Thread):
         self.ended.set()
         if watching:
             for news in follow_up(
-                self.job, operation, self._returned, self._access.settings, self._closing
+                self.job, operation, self._bounces, self._access.settings, self._closing
             ):
                 if news != self.job.follow_up:
                     self.job = replace(self.job, follow_up=news)
@@ -101,7 +98,6 @@ class Runner(threading.Thread):
                 return "stopped", self._why_stopped
         self.job = replace(self.job, detail="")
         try:
-            self._note_usual_arrivals()
             if self.job.total:
                 with closing(cast(Generator[Step], self._operation.run(self))) as steps:
                     for step in steps:
@@ -132,7 +128,6 @@ class Runner(threading.Thread):
 
     def _count(self, step: Step) -> None:
         job, masks = self.job, self._access.masks(self.job.address)
-        self._first_sent_at = self._first_sent_at or time.monotonic()
         self.job = replace(
             job,
             done=job.done + step.done,
@@ -145,44 +140,24 @@ class Runner(threading.Thread):
         )
 
     def _guard(self) -> None:
-        job, now = self.job, time.monotonic()
-        if self._on_trial and job.done and (job.done >= TRIAL_SIZE or job.handled >= job.total):
-            self._on_trial = False
+        job, guard, back = self.job, self._bounces, 0
+        if guard.on_trial and job.done and (job.done >= TRIAL_SIZE or job.handled >= job.total):
             self._access.activity.save(job)
-            while (back := self._returned()) == 0 and time.monotonic() < now + _TRIAL_SECONDS:
-                if self._stopping.wait(0.05):
-                    break
-            self._stop_if_bounced(back, least=1)
-        elif now - self._checked_at >= _CHECK_SECONDS:
-            self._checked_at = now
+            back = guard.try_out(job.done, self._stopping)
+        elif time.monotonic() - self._checked_at >= _CHECK_SECONDS:
+            self._checked_at = time.monotonic()
             self._access.activity.save(job)
             self._poller.note_change(job.queue, ended=False)
-            if not self._on_trial:
-                self._stop_if_bounced(self._returned(), least=TRIAL_SIZE)
-
-    def _note_usual_arrivals(self) -> None:
-        with suppress(NotFound):
-            queue, snapshot = self._access.monitor.find(self.job.queue)
-            if self._operation.bounces_are_arrivals and (trend := snapshot.trends.get(queue.id)):
-                self._usual_arrivals = max(0, trend.net_rate or 0) if trend.steady else 0
-
-    def _returned(self) -> int | None:
-        """How many of ours are back in the source, allowing for failures that came anyway."""
-        back = self._operation.bounced() if self._operation.bounced else None
-        usual = 2 * self._usual_arrivals * (time.monotonic() - self._first_sent_at + 1)
-        allowed = usual + 1 if self._usual_arrivals else 0
-        return None if back is None else min(self.job.done, max(0, int(back - allowed)))
-
-    def _stop_if_bounced(self, back: int | None, least: int) -> None:
-        if back is not None and back >= least and not self._bounced:
+            back = 0 if guard.on_trial else guard.bounced(job.done)
+        if back and not self._bounced:
             self._bounced = True
             self.stop(
                 f"Stopped because they bounced: {counted(back, 'message')} came back to "
-                f"{self.job.address.name}. Fix the consumer, then plan again."
+                f"{job.address.name}. Fix the consumer, then plan again."
             )
 
     def allowance(self, most: int) -> int:
-        if self._on_trial:
+        if self._bounces.on_trial:
             most = min(most, max(1, TRIAL_SIZE - self.job.done))
         if self._rate:
             most = min(most, max(1, int(self._rate / 10)))

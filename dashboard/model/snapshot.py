@@ -65,7 +65,6 @@ class Trend(Struct, frozen=True, kw_only=True, gc=False):
     net_rate: float | None = None  # change of the backlog, a second
     outlook: Literal["unknown", "empty", "clearing", "not-draining"] = "unknown"
     clears_in: float | None = None
-    steady: bool = False  # the backlog has been growing all along, not in one burst
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

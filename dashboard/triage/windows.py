@@ -90,8 +90,7 @@ def trend(queue: Queue, window: Window, seconds: float, now: float) -> Trend:
     added, taken, net = rates(window, span, now)
     if queue.kind == "rabbitmq":
         added, taken = queue.in_rate, queue.out_rate
-    steady = net is not None and net > 0 and has_grown(window, span, now)
-    known = Trend(in_rate=added, out_rate=taken, net_rate=net, steady=steady)
+    known = Trend(in_rate=added, out_rate=taken, net_rate=net)
     if not queue.ready:
         return replace(known, outlook="unknown" if queue.ready is None else "empty")
     if net is not None and net < 0:

@@ -107,6 +107,17 @@ def test_searching_and_planning_change_nothing_and_show_no_secret(kind):
     assert kind.contents("target") == [b"first"]
 
 
+def test_paging_gives_each_message_once(kind):
+    assert (
+        len({each["text"] for each in kind.deck.browse(kind.source, limit=5, **kind.browse)}) == 12
+    )
+
+
+def test_a_limit_takes_the_messages_at_the_head(kind):
+    kind.deck.do("requeue", kind.source, to=kind.target["id"], limit=3, **kind.select)
+    assert kind.contents("target") == [b"first", *BODIES[:3]]
+
+
 def test_a_requeue_moves_what_matches_byte_for_byte(kind):
     job = kind.deck.do(
         "requeue", kind.source, to=kind.target["id"], where={"even": True}, **kind.select

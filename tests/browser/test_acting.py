@@ -146,7 +146,6 @@ def test_thirty_of_fifty_thousand_dead_letters_are_found_and_replayed(vhost, rab
 
     vhost.connect().channel().basic_consume("work", handle)
     rabbit_deck.queue("dead", ready=50_000, role="dead-letter")
-    wait_for(lambda: not rabbit_deck.queue("dead")["trend"]["steady"])
     visit(page, rabbit_deck, "dead")
     page.get_by_label("Search", exact=True).fill("order.id=4711")
     page.keyboard.press("Enter")

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from functools import cache
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -93,7 +93,7 @@ class RabbitBroker:
                 return self._moves(order).prepare()
             case orders.CloseConnection(source=source):
                 window = self._settings.window_for(self.name, source.scope, source.name)
-                return prepare_close(order, self._watcher.queues.values(), self._management, window)
+                return prepare_close(order, lambda: self._watcher.queues, self._management, window)
         raise Refused("not-possible", "That cannot be done to a RabbitMQ queue.")
 
     def _publishing(self, to: Address) -> Publishing:
@@ -116,15 +116,8 @@ class RabbitBroker:
         if not isinstance(order, orders.Discard) or source.policy.delivery_limit is not None:
             self._refuse_under_alarm()
 
-        @cache
-        def may_send_as(user: str) -> bool:
-            return (
-                user == self._endpoint.user
-                or "impersonator" in self._management.get("whoami")["tags"]
-            )
-
         aftermath = Aftermath(self._watcher, self.name, vhost)
-        return Moves(order, source, self._targets(vhost), self._overlap, aftermath, may_send_as)
+        return Moves(order, source, self._targets(vhost), self._overlap, aftermath)
 
     def _refuse_under_alarm(self) -> None:
         alarms = self._watcher.statistics.read_alarms() if self._managed else None
@@ -132,19 +125,21 @@ class RabbitBroker:
             raise Refused("broker-alarm", f"Nothing can be published now: {blocking}.")
 
     def _source(self, queue: Queue) -> Source:
-        inspection = inspect(self._management if self._managed else None, queue.scope, queue.name)
-        if inspection is None:
-            raise Refused("gone", f"{queue.name} no longer exists.")
+        inspector = partial(
+            inspect, self._management if self._managed else None, queue.scope, queue.name
+        )
         origins = Origins(self._topology(queue.scope), self._roles(queue.scope))
         with self._lock:
             turn = self._turns.setdefault(queue.id, threading.Lock())
-        return Source(queue, inspection, self._endpoint, origins, turn, self._watcher.touch)
+        return Source(queue, inspector, self._endpoint, origins, turn, self._watcher.touch)
 
     def _targets(self, vhost: str) -> Targets:
+        tags = cache(lambda: self._management.get("whoami")["tags"])
         return Targets(
             lambda name: inspect(self._management, vhost, name),
             self._topology(vhost),
             set(self._roles(vhost)),
+            lambda user: user == self._endpoint.user or "impersonator" in tags(),
         )
 
     def _topology(self, vhost: str) -> Topology:

@@ -13,7 +13,7 @@ from dashboard.model.routing import QueuePolicy
 
 POLICY_COLUMNS = (
     *("name", "vhost", "type", "arguments", "effective_policy_definition", "delivery_limit"),
-    *("auto_delete", "exclusive", "messages", "message_bytes"),
+    *("auto_delete", "exclusive", "messages", "messages_ready", "message_bytes_ready"),
 )
 _STATISTICS_SECONDS = 15
 
@@ -56,7 +56,8 @@ def merged_policy(row: Row, *definitions: Row) -> QueuePolicy:
 
 class Inspection(Struct, frozen=True):
     policy: QueuePolicy
-    size_bytes: int
+    ready: int  # as the statistics have it
+    size_bytes: int  # of those
     typical_bytes: int | None  # of one message
 
 
@@ -76,9 +77,9 @@ def inspect(management: Management | None, vhost: str, name: str) -> Inspection 
         time.sleep(0.25)
     if row is None:
         return None
-    size, count = row.get("message_bytes") or 0, row.get("messages") or 0
+    size, count = row.get("message_bytes_ready") or 0, row.get("messages_ready") or 0
     policy = merged_policy(row, *_newest_policy(management, vhost, row))
-    return Inspection(policy, size, size // count if count else None)
+    return Inspection(policy, count, size, size // count if count else None)
 
 
 def _row(management: Management, vhost: str, name: str) -> Row | None:

@@ -36,8 +36,7 @@ class Session:
     def __init__(self, endpoint: Endpoint, vhost: str, *, heartbeat: bool = True) -> None:
         self._label = endpoint.label
         self._parameters = endpoint.for_vhost(vhost)
-        if not heartbeat:
-            self._parameters.heartbeat = 0
+        self._parameters.heartbeat = 60 if heartbeat else 0  # a slow job sends none while it waits
         self._loop = IOLoop()
         self._loop.activate_poller()
         self._connections: dict[str, pika.SelectConnection] = {}
@@ -53,13 +52,13 @@ class Session:
     def channel(self, connection: str = "reading") -> "Channel":
         """Publishing has a connection of its own, as the broker may block that one."""
         if connection not in self._connections:
-            self._connections[connection] = opening = pika.SelectConnection(
+            self._connections[connection] = pika.SelectConnection(
                 self._parameters,
                 on_open_error_callback=self._lose,
                 on_close_callback=self._lose,
                 custom_ioloop=self._loop,
             )
-            self.require(lambda: opening.is_open)
+        self.require(lambda: self._connections[connection].is_open)
         return Channel(self, self._connections[connection])
 
     def wait(self, until: Callable[[], object], seconds: float) -> bool:

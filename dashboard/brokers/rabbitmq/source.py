@@ -20,16 +20,25 @@ class Source:
     def __init__(
         self,
         queue: Queue,
-        inspection: Inspection,
+        inspect: Callable[[], Inspection | None],
         endpoint: Endpoint,
         origins: Origins,
         turn: threading.Lock,
-        touch: Callable[[str], None],
+        touch: Callable[[str, int], None],
     ) -> None:
         self.queue, self.name, self.endpoint = queue, queue.name, endpoint
-        self.policy, self.origins = inspection.policy, origins
-        self.inspection = inspection
-        self._turn, self._touch = turn, touch
+        self.origins = origins
+        self._inspect, self._turn, self._touch = inspect, turn, touch
+        self.inspect_again()
+
+    @property
+    def is_reordered_by_looks(self) -> bool:
+        return self.policy.type == "quorum"
+
+    def inspect_again(self) -> None:
+        if (inspection := self._inspect()) is None:
+            raise Refused("gone", f"{self.name} no longer exists.")
+        self.inspection, self.policy = inspection, inspection.policy
         if self.policy.exclusive:
             raise Refused("exclusive", f"{self.name} is exclusive to the connection that made it.")
 
@@ -48,8 +57,8 @@ class Source:
             self.touch()
             self._turn.release()
 
-    def touch(self) -> None:
-        self._touch(self.queue.id)
+    def touch(self, acks: int = 0) -> None:
+        self._touch(self.queue.id, acks)
 
     def harm_of_handing_back(self, ready: int) -> str | None:
         policy = self.policy

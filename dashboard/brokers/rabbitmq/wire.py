@@ -23,7 +23,8 @@ _FIXED_SIZES = {
 # CC and BCC route copies. An old x-death makes the broker drop the message as a cycle.
 RENAMED = {b"CC": b"x-queuedeck-cc", b"BCC": b"x-queuedeck-bcc", b"x-death": b"x-queuedeck-death"}
 _PER_DELIVERY = (b"x-delivery-count", b"x-acquired-count")
-_USER_ID = 0x0010
+_PRIORITY, _USER_ID = 0x0800, 0x0010
+_MAX_BYTES = 131_000  # they must fit in one frame
 
 
 class WireProperties(spec.BasicProperties):
@@ -89,11 +90,11 @@ def for_travel(wire: bytes, *, counted: bool = False) -> bytes:
     return wire if travelling == headers else _join(flags, before, travelling, rest)
 
 
-def fingerprint(wire: bytes, body: bytes) -> str:
+def fingerprint(wire: bytes, routing_key: object, body: bytes) -> str:
     """The same after a look or a rotation."""
     flags, before, headers, rest = _split(wire)
     lasting = sorted(_travelling(headers, counted=True))
-    return fingerprint_of(_join(flags, before, lasting, rest) + body)
+    return fingerprint_of(_join(flags, before, lasting, rest) + ascii(routing_key).encode() + body)
 
 
 def user_id(wire: bytes) -> str | None:
@@ -101,6 +102,19 @@ def user_id(wire: bytes) -> str | None:
         return None
     flags, before, _, rest = _split(wire)
     return str(spec.BasicProperties().decode(_join(flags, before, [], rest)).user_id)
+
+
+def user_id_as_header(wire: bytes) -> bytes:
+    flags, before, headers, rest = _split(wire)
+    plain = spec.BasicProperties().decode(_join(flags, before, [], rest))
+    user, plain.user_id = str(plain.user_id).encode(), None
+    flags, before, _, rest = _split(b"".join(plain.encode()))
+    header = (b"x-queuedeck-user-id", b"S" + len(user).to_bytes(4) + user)
+    return _join(flags | _HEADERS, before, [*headers, header], rest)
+
+
+def has_priority(wire: bytes) -> bool:
+    return bool(wire[0] & _PRIORITY >> 8 and decode(wire)[1]["priority"])
 
 
 def decode(wire: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -126,6 +140,8 @@ def encode(headers: dict[str, Any], properties: dict[str, Any]) -> bytes:
 
 
 def validated(wire: bytes) -> bytes:
+    if len(wire) > _MAX_BYTES:
+        raise ValueError(f"Headers may take {_MAX_BYTES // 1000} KB at most.")
     try:
         flags, before, headers, rest = _split(wire)
         bare = _join(flags, before, [], rest)

@@ -47,6 +47,22 @@ def test_a_limited_quorum_queue_is_never_looked_into_but_can_be_rotated(vhost, r
     assert bodies(vhost, "work") == [NUMBERS[7]]
 
 
+def test_a_rotation_sees_each_message_once_whatever_its_priority(vhost, rabbit_deck):
+    vhost.declare("dead", {"x-queue-type": "quorum", "x-delivery-limit": 2})
+    vhost.publish("dead", *NUMBERS[:30])
+    vhost.publish("dead", *NUMBERS[30:33], priority=9)
+    job = rabbit_deck.do("rotate", rabbit_deck.queue("dead", ready=33), match="n")
+    assert len({each["text"] for each in job["found"]}) == 33
+    assert sorted(bodies(vhost, "dead")) == sorted(NUMBERS[:33])
+
+
+def test_an_export_is_whole_however_long_the_queue(vhost, rabbit_deck):
+    vhost.declare("work")
+    vhost.publish("work", *NUMBERS * 3)
+    queue = rabbit_deck.queue("work", ready=7500)
+    assert rabbit_deck.ok("POST", f"/queues/{queue['id']}/export").count(b'"masked"') == 7500
+
+
 def test_a_limit_set_a_moment_ago_is_respected(vhost, rabbit_deck):
     vhost.declare("work")
     vhost.publish("work", *NUMBERS[:5])

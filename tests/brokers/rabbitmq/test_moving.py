@@ -5,6 +5,7 @@ import pytest
 from dashboard.brokers.rabbitmq.wire import WireProperties
 from tests.support.deck import address, counts, risks
 from tests.support.proxy import Proxy
+from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
 
 NUMBERS = [b"%d" % n for n in range(600)]
@@ -173,6 +174,53 @@ def test_a_refused_message_of_a_limited_queue_goes_to_its_tail(vhost, rabbit_dec
     assert bodies(vhost, "source") == [*NUMBERS[4:10], b"3"]
 
 
+def test_a_message_that_neither_queue_takes_is_left_in_the_trash(vhost, rabbit_deck):
+    limited = {"x-queue-type": "quorum", "x-delivery-limit": 0}
+    full = {"x-max-length": 0, "x-overflow": "reject-publish"}
+    source, target = pair(vhost, rabbit_deck, NUMBERS[:50], limited, full)
+    policy = {"pattern": "^source", "definition": {"max-length": 5, "overflow": "reject-publish"}}
+    vhost.api("PUT", f"policies/{vhost.path}/cap", policy)
+    wait_for(lambda: rabbit_deck.queue("source")["policy"]["max_length"])
+    job = rabbit_deck.do("requeue", source, to=target)
+    assert (job["state"], job["kept"] + vhost.depth("source")) == ("failed", 50)
+
+
+def test_a_target_with_a_byte_limit_is_not_overfilled_by_two_jobs(vhost, rabbit_deck):
+    source, target = pair(
+        vhost, rabbit_deck, [b"x" * 1000] * 16, target={"x-max-length-bytes": 10_000}
+    )
+    plans = [rabbit_deck.plan("requeue", source, to=target, limit=limit) for limit in (8, 9)]
+    rabbit_deck.run(plans[0])
+    vhost.publish("target", b"y" * 2000)
+    assert rabbit_deck.run(plans[1])["state"] == "failed"
+    assert (vhost.depth("source"), vhost.depth("target")) == (8, 9)
+
+
+def test_a_limit_set_after_the_preview_stops_the_job(vhost, rabbit_deck):
+    source, target = pair(vhost, rabbit_deck, NUMBERS[:20])
+    plan = rabbit_deck.plan("requeue", source, to=target, match="19")
+    vhost.api(
+        "PUT", f"policies/{vhost.path}/cap", {"pattern": "^s", "definition": {"max-length": 20}}
+    )
+    assert "Since the preview" in rabbit_deck.run(plan)["detail"]
+
+
+def test_the_ticked_one_of_several_look_alikes_is_taken(vhost, rabbit_deck):
+    source, _ = pair(vhost, rabbit_deck, [b"same", b"other", b"same"])
+    rabbit_deck.do("discard", source, ids=[rabbit_deck.browse(source)[2]["id"]])
+    assert bodies(vhost, "source") == [b"same", b"other"]
+
+
+def test_new_failures_are_not_taken_for_bounces(vhost, rabbit_deck):
+    source, target = pair(vhost, rabbit_deck, NUMBERS[:50])
+    vhost.connect().channel().basic_consume("target", lambda *_: None, auto_ack=True)
+    with repeating((0.25, lambda: vhost.publish("source", b"unrelated"))):
+        for _ in range(2):
+            assert (
+                rabbit_deck.do("requeue", source, to=target, limit=25, rate=20)["state"] == "done"
+            )
+
+
 @pytest.mark.parametrize("accepted", [0, 100])
 def test_a_replay_stops_when_messages_bounce_at_once_or_later(vhost, rabbit_deck, accepted):
     back = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "source"}
@@ -204,7 +252,12 @@ def test_without_the_right_to_declare_the_routing_key_is_a_risk(vhost, open_deck
     assert risks(plan) == ["routing-key"]
     job = deck.run(plan)
     assert (counts(job), "user_id" in job["detail"]) == ({"done": 1, "skipped": 1}, True)
-    assert (bodies(vhost, "target"), bodies(vhost, "source")) == ([b"mine"], [b"guest's"])
+    assert deck.do("restore", job=deck.do("discard", source)["id"])["done"] == 1
+    assert bodies(vhost, "target") == [b"mine"]
+    assert vhost.drain("source")[0][1].headers == {"x-queuedeck-user-id": "guest"}
+    vhost.declare("limited", {"x-queue-type": "quorum", "x-delivery-limit": 1})
+    vhost.allow(vhost.name, configure="^$", write="^$")
+    assert "ACCESS_REFUSED" in deck.refused("requeue", deck.queue("limited"), to=target)["detail"]
 
 
 def test_a_publish_says_what_happened(vhost, rabbit_deck):

@@ -1,7 +1,7 @@
 """Closing a stuck consumer's connection, so that the broker requeues what it held."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.rabbitmq.management import Management
@@ -11,22 +11,31 @@ from dashboard.model.queue import Queue
 from dashboard.model.wording import counted, listed
 
 
+def _served(queues: dict[str, Queue], connection: str) -> list[Queue]:
+    """The queues that it consumes. Refuses if one with messages would go with it."""
+    served = [q for q in queues.values() if any(s.connection == connection for s in q.subscribers)]
+    for queue in served:
+        policy, alone = queue.policy, all(s.connection == connection for s in queue.subscribers)
+        if policy and queue.length and (policy.exclusive or (policy.auto_delete and alone)):
+            held = counted(queue.length, "message")
+            raise Refused("would-delete", f"Closing it would delete {queue.name}, with {held}.")
+    return served
+
+
 def prepare_close(
-    order: CloseConnection, queues: Iterable[Queue], management: Management, stale_after: float
+    order: CloseConnection,
+    latest: Callable[[], dict[str, Queue]],
+    management: Management,
+    stale_after: float,
 ) -> Operation:
     source, name = order.source, order.connection
-    served = [q for q in queues if any(each.connection == name for each in q.subscribers)]
+    served = _served(latest(), name)
     own = [each for each in source.subscribers if each.connection == name]
     if not own:
         raise Refused("no-such-connection", f"No consumer of {source.name} uses that connection.")
     risks = []
     for queue in served:
-        policy, alone = queue.policy, all(each.connection == name for each in queue.subscribers)
-        if policy and queue.length and (policy.exclusive or (policy.auto_delete and alone)):
-            detail = (
-                f"Closing it would delete {queue.name}, with {counted(queue.length, 'message')}."
-            )
-            raise Refused("would-delete", detail)
+        policy = queue.policy
         if policy and policy.delivery_limit is not None and not policy.dead_letter_queues:
             text = f"{queue.name} drops any message for which this is the last allowed delivery."
             risks = [Risk("permanent", text)]
@@ -39,6 +48,7 @@ def prepare_close(
     )
 
     def run(control: Control) -> Iterator[Step]:
+        _served(latest(), name)
         if control.allowance(1):
             if management.delete("connections", name, reason="Closed from Queuedeck"):
                 yield Step(done=1, detail="Closed. RabbitMQ requeues what it held.")

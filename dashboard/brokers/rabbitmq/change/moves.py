@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from dashboard.brokers.base import Operation
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.choosing import Choice
+from dashboard.brokers.rabbitmq.change.sending import require_right_to_publish
 from dashboard.brokers.rabbitmq.change.targets import Targets
 from dashboard.brokers.rabbitmq.change.transfer import Fate, Transfer
 from dashboard.brokers.rabbitmq.change.uptake import Aftermath
@@ -17,6 +18,8 @@ from dashboard.brokers.selection import Overlap
 from dashboard.model.errors import Refused
 from dashboard.model.orders import Address, Discard, Requeue, Risk, Rotate
 from dashboard.model.wording import counted, listed
+
+_RENAMED = "x-death and CC headers would change the route, so they travel as x-queuedeck-…."
 
 
 class Moves:
@@ -29,10 +32,9 @@ class Moves:
         targets: Targets,
         overlap: Overlap,
         aftermath: Aftermath,
-        may_send_as: Callable[[str], bool],
     ) -> None:
         self._order, self._source, self._targets = order, source, targets
-        self._overlap, self._aftermath, self._may_send_as = overlap, aftermath, may_send_as
+        self._overlap, self._aftermath = overlap, aftermath
 
     def prepare(self) -> Operation:
         order, source = self._order, self._source
@@ -42,6 +44,9 @@ class Moves:
             )
         with source.opened() as channel:
             choice = Choice(source, channel, order.selection, self._overlap)
+            if choice.careful and (choice.selective or not isinstance(order, Discard)):
+                require_right_to_publish(channel.session)
+                choice.notes.append(_RENAMED)
             if choice.careful and choice.selective:
                 home = self._targets.require(channel.session, source.name)
                 choice.risks += home.risks(None)
@@ -76,6 +81,9 @@ class Moves:
             name = order.to.name if order.to else source.name
             counts, targets = {name: choice.count}, [self._targets.require(session, name)]
             where = "its tail" if name == source.name else name
+            if name == source.name and source.policy.max_priority and choice.count > 1:
+                detail = f"{name} orders by priority, so has no one tail. Choose another queue."
+                raise Refused("bad-target", detail)
         for target in targets:
             if target.name != source.name:
                 target.require_room(counts[target.name], counts[target.name] * each_bytes)
@@ -89,10 +97,10 @@ class Moves:
             r.code: r for t in examples for r in (*choice.risks, *t.risks(keys))
         }
         if any("x-death" in each.headers or "CC" in each.headers for each in choice.sample):
-            notes.append("x-death and CC would change the route, so they travel as x-queuedeck-….")
+            notes.append(_RENAMED)
         return replace(
             operation,
-            notes=[*notes, *(note for target in targets for note in target.notes())],
+            notes=[*choice.notes, *notes, *(note for target in targets for note in target.notes())],
             risks=list(risks.values()),
             trash_bytes=choice.size_bytes + 1 if order.rewrite else 0,
             targets=[replace(Address.of(source.queue), name=target.name) for target in targets],
@@ -102,12 +110,12 @@ class Moves:
         )
 
     def _route(self, order: Requeue, session: Session, delivery: Delivery) -> Fate:
-        if (user := wire.user_id(delivery.wire)) and not self._may_send_as(user):
+        if (user := wire.user_id(delivery.wire)) and not self._targets.may_send_as(user):
             return Fate(stays=f"only {user}, or an impersonator, may publish with that user_id.")
         key, name = None, order.to.name if isinstance(order.to, Address) else self._source.name
         if order.to == "origin":
             origin, key = self._source.origins.of(wire.decode(delivery.wire)[0])
-            if not (origin and origin.queue):
+            if not (origin and origin.queue) or len((key or "").encode()) > 255:
                 return Fate(stays="nothing says where they came from.")
             name = origin.queue
         fate = Fate(target=self._targets.require(session, name), routing_key=key)
@@ -146,5 +154,6 @@ class Moves:
             summary=summary,
             run=transfer.run,
             sample=choice.sample,
+            notes=choice.notes,
             risks=choice.risks,
         )

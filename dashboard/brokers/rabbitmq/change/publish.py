@@ -10,7 +10,7 @@ from dashboard.brokers.rabbitmq.change.sending import WINDOW, Parcel, Sender
 from dashboard.brokers.rabbitmq.change.targets import Target, Targets
 from dashboard.brokers.rabbitmq.change.uptake import Aftermath
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
-from dashboard.brokers.rabbitmq.session import Session, amqp_name
+from dashboard.brokers.rabbitmq.session import Channel, Session, amqp_name
 from dashboard.brokers.selection import paced
 from dashboard.messages.lines import blamed
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
@@ -96,10 +96,14 @@ class Publishing:
     ) -> Iterator[Step]:
         with Session(self._endpoint, self._to.scope) as session:
             settled: list[Parcel] = []
-            sender = Sender(session, settled.extend)
+            targets, counting = self._targets, session.channel()
+            if targets and self._target:
+                targets.forget()
+                self._target = targets.require(session, self._to.name)
+            sender = Sender(session, settled.extend, targets.may_send_as if targets else bool)
             try:
                 for batch in batches:
-                    trouble = self._send(session, sender, batch)
+                    trouble = self._send(counting, sender, batch)
                     arrived = [parcel.ticket for parcel in settled if not parcel.refusal]
                     refused = [parcel for parcel in settled if parcel.refusal]
                     settle(arrived, [parcel.ticket for parcel in refused])
@@ -112,14 +116,16 @@ class Publishing:
             finally:
                 sender.remove_exchanges()
 
-    def _send(self, session: Session, sender: Sender, batch: list[Kept]) -> Refused | None:
+    def _send(self, counting: Channel, sender: Sender, batch: list[Kept]) -> Refused | None:
         to, target = self._to, self._target
         try:
             if target and target.is_capped and self._targets:
-                self._targets.recount(session.channel(), target)
+                self._targets.recount(counting, target)
                 target.require_room(len(batch), sum(kept.message.size for kept in batch))
             for kept in batch:
                 message = kept.message
+                if target:
+                    target.note_sent(message.size)
                 key = amqp_name(to.routing_key or message.routing_key)
                 route = (amqp_name(to.name), key)
                 if to.kind != "exchange":

@@ -11,7 +11,7 @@ from pika import spec
 
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session, amqp_name
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES
-from dashboard.brokers.rabbitmq.wire import WireProperties
+from dashboard.brokers.rabbitmq.wire import WireProperties, encode, user_id, user_id_as_header
 from dashboard.model.errors import Problem
 
 WINDOW = 200  # the most that a crash can repeat
@@ -37,10 +37,23 @@ def may_keep_routing_keys(session: Session, queue: str) -> bool:
     return True
 
 
+def require_right_to_publish(session: Session) -> None:
+    """An empty message to a queue that does not exist goes nowhere, and is refused without it."""
+    sender = Sender(session, lambda _: None, lambda _: True)
+    sender.send(Parcel(None, "", f"{OWN_EXCHANGES}{uuid.uuid4().hex}", b""), encode({}, {}))
+    sender.drain()
+
+
 class Sender:
-    def __init__(self, session: Session, settled: Callable[[list[Parcel]], None]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        settled: Callable[[list[Parcel]], None],
+        may_send_as: Callable[[str], bool],
+    ) -> None:
         self.unconfirmed: dict[int, Parcel] = {}
         self._session, self._settled = session, settled
+        self._may_send_as = may_send_as
         self._number = 0
         self._exchanges: dict[str, str] = {}
         self._channel = session.channel("publishing")
@@ -67,7 +80,10 @@ class Sender:
         self._channel.check()
         self._number += 1
         self.unconfirmed[self._number] = parcel
-        properties = WireProperties(wire)
+        user = user_id(wire)  # another user's would have the broker close the channel
+        properties = WireProperties(
+            user_id_as_header(wire) if user and not self._may_send_as(user) else wire
+        )
         self._channel.raw.basic_publish(
             parcel.exchange, parcel.routing_key, parcel.body, properties, mandatory=True
         )

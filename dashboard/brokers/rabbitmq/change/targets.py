@@ -1,5 +1,6 @@
 """Queues as places to send to. One that would discard messages is refused."""
 
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -12,6 +13,8 @@ from dashboard.model.errors import Refused
 from dashboard.model.orders import Risk
 from dashboard.model.wording import counted, duration
 
+_STATISTICS_SECONDS = 10  # for a queue's size in bytes to catch up with its count
+
 
 class Target(Struct):
     name: str
@@ -19,7 +22,11 @@ class Target(Struct):
     ready: int
     consumers: int
     keeps_keys: bool
+    sent: int = 0
     sent_bytes: int = 0
+
+    def note_sent(self, size: int) -> None:
+        self.sent, self.sent_bytes = self.sent + 1, self.sent_bytes + size
 
     @property
     def is_capped(self) -> bool:
@@ -30,7 +37,12 @@ class Target(Struct):
     def require_room(self, count: int, size: int) -> None:
         """A queue that merely rejects a publish is safe: the message stays where it was."""
         policy = self.inspection.policy
-        size += self.inspection.size_bytes + self.sent_bytes
+        # Only the statistics know bytes, so what others have added since is an estimate.
+        unseen = max(0, self.ready - self.inspection.ready - self.sent)
+        each = max(self.inspection.typical_bytes or 0, size // max(1, count))
+        size += (self.inspection.size_bytes + self.sent_bytes + unseen * each) * bool(
+            self.ready or self.sent
+        )
         limits = ((self.ready + count, policy.max_length), (size, policy.max_bytes))
         full = any(most is not None and needed > most for needed, most in limits)
         if full and self.is_capped and policy.overflow != "reject-publish":
@@ -70,10 +82,19 @@ class Targets:
     """The queues of one virtual host, each checked when it is first needed."""
 
     def __init__(
-        self, inspect: Callable[[str], Inspection | None], topology: Topology, names: set[str]
+        self,
+        inspect: Callable[[str], Inspection | None],
+        topology: Topology,
+        names: set[str],
+        may_send_as: Callable[[str], bool],
     ) -> None:
+        self.may_send_as = may_send_as
         self.used: dict[str, Target | None] = {}
         self._inspect, self._topology, self._names = inspect, topology, names
+
+    def forget(self) -> None:
+        """A plan may be ten minutes old when its job starts."""
+        self.used.clear()
 
     def find(self, session: Session, name: str) -> Target | None:
         if name not in self.used:
@@ -100,6 +121,10 @@ class Targets:
             if not policy.exclusive or policy.max_length is not None:
                 raise refusal from None
             ready, consumers = 0, 1
+        deadline = time.monotonic() + (_STATISTICS_SECONDS if policy.max_bytes is not None else 0)
+        while inspection.ready < ready and time.monotonic() < deadline:
+            session.wait(lambda: False, 0.25)
+            inspection = self._inspect(name) or inspection
         keeps_keys = not policy.exclusive and may_keep_routing_keys(session, name)
         if (exchange := policy.dead_letter_exchange) is not None:
             key = policy.dead_letter_key or (None if keeps_keys else name)

@@ -52,6 +52,8 @@ class Transfer:
         self._decide, self._tell = decide, tell
         self._counted = source.policy.type == "quorum"
         self._settled: list[_Ticket] = []
+        self._in_hand: dict[int, _Ticket] = {}  # by tag: copied to the trash, and not acknowledged
+        self._parked: list[_Ticket] = []
         self._refused: list[Parcel] = []
         self._skips: Counter[str] = Counter()
         self._reported = self._start_depth = self._arrivals = 0
@@ -60,13 +62,15 @@ class Transfer:
     def run(self, control: Control) -> Iterator[Step]:
         source, choice = self._source, self._choice
         with source.opened(_TURN_SECONDS) as channel:
+            source.inspect_again()
+            self._targets.forget()
             choice.discount_other_jobs()
             self._start_depth, consumers = channel.depth(source.name)
             if not choice.careful and (harm := source.harm_of_handing_back(self._start_depth)):
                 raise Refused("changed", f"Since the preview: {harm}")
             window = 0 if choice.careful else source.window(WINDOW)
             taker = source.taker(channel, min(choice.depth, self._start_depth), consumers, window)
-            sender = Sender(channel.session, self._confirmed)
+            sender = Sender(channel.session, self._confirmed, self._targets.may_send_as)
             self._live = taker, sender
             try:
                 yield from self._steps(control, taker, sender, max(1, window // 4))
@@ -106,11 +110,12 @@ class Transfer:
             if room < most or most == 1 or ended or not choice.left:
                 sender.drain()
             yield self._account(control, taker.channel)
-            self._stop_if_refused(control, taker, sender)
+            self._stop_if_refused(taker, sender)
+        self._send_parked_home(taker, sender)
         sender.drain()
+        self._stop_if_refused(taker, sender)
         taker.finish()
         yield self._account(control, taker.channel)
-        self._stop_if_refused(control, taker, sender)
         if ended or not choice.left:
             yield Step(skipped=max(0, choice.count - self._reported))
 
@@ -145,15 +150,16 @@ class Transfer:
         if kept:
             keys = control.keep([each.delivery.message(source.origins, "") for each in kept])
             for ticket, key in zip(kept, keys, strict=True):
-                ticket.kept = key
+                ticket.kept, self._in_hand[ticket.delivery.tag] = key, ticket
         self._require_room(taker, sender, tickets)
         for ticket in tickets:
             fate = ticket.fate
             if fate and fate.target:
                 self._send(sender, ticket, fate.target, fate)
             elif fate and not (fate.stays or fate.found):
-                taker.ack([ticket.delivery.tag])
-                self._settled.append(ticket)
+                self._acknowledge(taker, [ticket])
+            elif careful and wire.has_priority(ticket.delivery.wire):
+                self._parked.append(ticket)  # sent home now, it would come round again at once
             elif careful:
                 self._send_home(taker, sender, ticket)
             else:
@@ -178,7 +184,7 @@ class Transfer:
         key = delivery.routing_key if fate.routing_key is None else fate.routing_key
         body = delivery.body if fate.body is None else fate.body
         exchange, key = sender.route_to(target.name, key, target.keeps_keys)
-        target.sent_bytes += len(body)
+        target.note_sent(len(body))
         properties = wire.for_travel(delivery.wire, counted=self._counted)
         sender.send(Parcel(ticket, exchange, key, body), properties)
 
@@ -187,15 +193,25 @@ class Transfer:
         home = self._targets.require(taker.channel.session, self._source.name)
         self._send(sender, ticket, home, Fate())
 
+    def _send_parked_home(self, taker: Taker, sender: Sender) -> None:
+        parked, self._parked = self._parked, []
+        for ticket in parked:
+            self._send_home(taker, sender, ticket)
+
     def _confirmed(self, parcels: list[Parcel]) -> None:
-        arrived = [parcel.ticket for parcel in parcels if not parcel.refusal]
-        self._refused += [parcel for parcel in parcels if parcel.refusal]
-        self._settled += arrived
         if self._live:
-            self._live[0].ack([ticket.delivery.tag for ticket in arrived])
-            for parcel in parcels if len(arrived) < len(parcels) else ():
-                if parcel.refusal:
-                    self._live[0].hold(parcel.ticket.delivery)
+            taker = self._live[0]
+            self._acknowledge(taker, [parcel.ticket for parcel in parcels if not parcel.refusal])
+            for parcel in (each for each in parcels if each.refusal):
+                self._refused.append(parcel)
+                taker.hold(parcel.ticket.delivery)
+
+    def _acknowledge(self, taker: Taker, tickets: list[_Ticket]) -> None:
+        taker.ack([ticket.delivery.tag for ticket in tickets])
+        self._source.touch(len(tickets))
+        self._settled += tickets
+        for ticket in tickets if self._in_hand else ():
+            self._in_hand.pop(ticket.delivery.tag, None)
 
     def _account(self, control: Control, channel: Channel | None) -> Step:
         """Settle the trash and count. With no channel, the trash is left as unsure as we are."""
@@ -225,47 +241,44 @@ class Transfer:
     def _found(self, delivery: Delivery) -> Message:
         return delivery.message(self._source.origins, f"{delivery.fingerprint()}-{delivery.tag}")
 
-    def _stop_if_refused(self, control: Control, taker: Taker, sender: Sender) -> None:
+    def _stop_if_refused(self, taker: Taker, sender: Sender) -> None:
         if not self._refused:
             return
-        parcel = self._refused[0]
+        parcel, home = self._refused[0], self._source.name
         ticket: _Ticket = parcel.ticket
         target = ticket.fate.target if ticket.fate and not ticket.homeward else None
+        if self._choice.careful and target:
+            self._send_home(taker, sender, ticket)
         why = "is gone" if parcel.refusal == "unroutable" else "is full or refused a message"
-        home = self._source.name
-        detail = f"{target.name if target else home} {why}. The rest stay in {home}."
-        if self._choice.careful:
-            self._refused = []
-            if not ticket.homeward:
-                self._send_home(taker, sender, ticket)
-                sender.drain()
-            if (self._refused or target is None) and ticket.kept is not None:
-                taker.ack([ticket.delivery.tag])
-                control.confirm_kept([ticket.kept])
-                detail += " One could not go back, and is in the trash: restore it from this job."
-        raise Refused("target-refused", detail)
+        raise Refused("target-refused", f"{target.name if target else home} {why}.")
 
     def _break_off(
         self, control: Control, taker: Taker, sender: Sender, problem: Problem
     ) -> Iterator[Step]:
         """Settle what can still be settled, and say what is certain."""
-        clean = False
+        clean, stranded = False, list[_Ticket]()
         if not isinstance(problem, Unavailable):
             with suppress(Refused):
+                self._send_parked_home(taker, sender)
                 sender.drain()
             with suppress(Refused):
+                # Handing one back could destroy it, while its copy in the trash is safe.
+                stranded = list(self._in_hand.values()) if self._choice.careful else []
+                taker.ack([ticket.delivery.tag for ticket in stranded])
                 taker.finish()
                 clean = True
         yield self._account(control, taker.channel if clean else None)
-        if refused := [parcel.ticket.kept for parcel in self._refused if parcel.ticket.kept]:
-            control.forget_kept(refused)
-        if clean and not sender.unconfirmed:
-            raise problem
-        doubt = (
-            f"up to {len(sender.unconfirmed) if clean else WINDOW} may also have reached the target"
-        )
-        certain = f"Nothing is lost: the rest are in {self._source.name}, and {doubt}."
         if clean:
-            raise Refused(problem.code, f"{problem.detail} {certain}")
+            in_hand = [each.kept for each in self._in_hand.values() if each.kept is not None]
+            (control.confirm_kept if stranded else control.forget_kept)(in_hand)
+        said = [problem.detail, f"The rest stay in {self._source.name}, if it still exists."]
+        if self._choice.careful and self._in_hand:
+            said.append(
+                f"The trash holds the {len(self._in_hand):,} in hand: restore from this job."
+            )
+        if doubtful := len(sender.unconfirmed) if clean else WINDOW:
+            said.append(f"None is lost, but up to {doubtful} may be in both places.")
+        if clean:
+            raise Refused(problem.code, " ".join(said))
         crash = "If RabbitMQ itself crashed, it may also bring back some that were already done."
-        raise OutcomeUnknown(f"Outcome unknown. {problem.detail} {certain} {crash}")
+        raise OutcomeUnknown(" ".join(("Outcome unknown.", *said, crash)))

@@ -4,67 +4,26 @@ import re
 import threading
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterator
-
-from msgspec.structs import replace
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
 
 from dashboard.brokers.base import BROWSE_SECONDS
-from dashboard.brokers.rabbitmq.read.taking import Delivery, Taker
+from dashboard.brokers.rabbitmq.read.sieve import MAX_DEPTH, Sieve
+from dashboard.brokers.rabbitmq.read.taking import Taker
 from dashboard.brokers.rabbitmq.source import Source
+from dashboard.messages.match import Tally
 from dashboard.model.errors import BadRequest, Problem, Refused
-from dashboard.model.message import PAGE_BYTES, Matcher, Message, Page, Query
+from dashboard.model.message import PAGE_BYTES, Message, Page, Query
+from dashboard.model.wording import counted
 
-MAX_DEPTH = 1_000_000
 _PASS_SECONDS = 120
 _UNASKED_SECONDS = 5  # a pass that nobody asks about has been stopped
 _KEPT_SECONDS = 120
 _KEPT_PASSES = 4
 _KEPT_MATCHES = 2000
-
-
-def parse_message_id(message_id: str) -> str:
-    """Its fingerprint. The rest says which of several equal messages it was."""
-    if not re.fullmatch(r"[0-9a-f]{20}-[0-9]{1,9}", message_id):
-        raise BadRequest("bad-id", f"{message_id[:40]!r} is not the id of a RabbitMQ message.")
-    return message_id[:20]
-
-
-class Sieve:
-    """Picks deliveries by fingerprint, by a matcher, by both, or takes all."""
-
-    def __init__(
-        self,
-        source: Source,
-        ids: tuple[str, ...] | None,
-        matcher: Matcher | None,
-        limit: int | None = None,
-    ) -> None:
-        self.wanted = None if ids is None else Counter(map(parse_message_id, set(ids)))
-        self.left = min(limit or MAX_DEPTH, self.wanted.total() if self.wanted else MAX_DEPTH)
-        self._source, self._matcher = source, matcher
-        self._occurrences: Counter[str] = Counter()
-
-    def pick(self, delivery: Delivery) -> Message | None:
-        if not self.left or (self.wanted is not None and self.wanted[delivery.fingerprint()] <= 0):
-            return None
-        message = delivery.message(self._source.origins)
-        if self._matcher and not self._matcher.matches(message):
-            return None
-        fingerprint = delivery.fingerprint()
-        if self.wanted is not None:
-            self.wanted[fingerprint] -= 1
-        self.left -= 1
-        self._occurrences[fingerprint] += 1
-        return replace(message, id=f"{fingerprint}-{self._occurrences[fingerprint]}")
-
-    def sift(self, taker: Taker, go_on: Callable[[], bool]) -> Iterator[Message]:
-        """The picked messages of one pass. The caller then finishes the taker."""
-        while self.left and go_on() and (delivery := taker.next()):
-            self._source.touch()
-            taker.hold(delivery)
-            if message := self.pick(delivery):
-                yield message
+_QUORUM_LOOK = 500
+_BULK_PAGE = 1000  # whoever asks for this many is a program, and is waited for
 
 
 class Looks:
@@ -80,15 +39,18 @@ class Looks:
         running, given = self._passes.get(found[1]), int(found[2])
         if running and running.queue_id == queue_id and running.covers(given):
             return running.page(given, query.limit)
-        if running and running.matcher is query.matcher is not None:
-            raise Refused(
-                "stopped", "The count was stopped, as nobody asked for it. Start it again."
+        if query.cursor and isinstance(query.matcher, Tally):
+            raise Refused("stopped", "The count was stopped, as nobody asked for it. Start again.")
+        opened = source()
+        if given and opened.is_reordered_by_looks:
+            detail = (
+                "A quorum queue changes order when looked into, so there is no next page. Search."
             )
-        started = _Pass(source(), query, given)
+            raise Refused("order-changed", detail)
+        started = _Pass(opened, query, given)
         with self._lock:
-            fresh = [
-                p for p in self._passes.values() if p.asked_at > time.monotonic() - _KEPT_SECONDS
-            ]
+            since = time.monotonic() - _KEPT_SECONDS
+            fresh = [each for each in self._passes.values() if each.asked_at > since]
             self._passes = {each.token: each for each in (*fresh[-_KEPT_PASSES:], started)}
         return started.page(given, query.limit)
 
@@ -101,17 +63,21 @@ class Looks:
 class _Pass(threading.Thread):
     def __init__(self, source: Source, query: Query, skip: int) -> None:
         super().__init__(name="look", daemon=True)
-        self.token, self.queue_id, self.matcher = uuid.uuid4().hex, source.queue.id, query.matcher
+        self.token, self.queue_id = uuid.uuid4().hex, source.queue.id
         self.asked_at = time.monotonic()
-        self._source, self._skip = source, skip
+        self._source, self._first = source, skip  # the number of the first match that is kept
         self._searching = query.matcher is not None
-        most = skip + (_KEPT_MATCHES if self._searching else query.limit)
-        self._sieve = Sieve(source, query.ids, query.matcher, most)
-        self._depth = MAX_DEPTH if self._searching or query.ids else most
-        self._matches: list[Message] = []
+        self._is_bulk = query.limit >= _BULK_PAGE
+        looked = max(query.limit, _QUORUM_LOOK) if source.is_reordered_by_looks else query.limit
+        self._depth = MAX_DEPTH if self._searching or query.ids else skip + looked
+        self._sieve = Sieve(source, query.ids, query.matcher, None)
+        self._matches: deque[Message] = deque()
+        self._size = 0
+        self._lock = threading.Lock()
         self._taker: Taker | None = None
         self._ready: int | None = None
         self._reported = 0
+        self._stopped = False
         self._whole = False  # nothing is left for another pass to find
         self._notes: list[str] = []
         self._problem: Problem | None = None
@@ -127,48 +93,73 @@ class _Pass(threading.Thread):
             self._problem = problem
 
     def covers(self, given: int) -> bool:
-        left = given - self._skip
+        left = given - self._first
         return left >= 0 and (self.is_alive() or self._whole or left < len(self._matches))
 
     def page(self, given: int, limit: int) -> Page:
+        with self._lock:
+            while self._first < given and self._matches:
+                self._size -= self._matches.popleft().size
+                self._first += 1
         # A plain look answers only when its messages are back in the queue.
         deadline = time.monotonic() + (BROWSE_SECONDS if self._searching else _PASS_SECONDS)
         while self.is_alive() and time.monotonic() < deadline:
             self.asked_at = time.monotonic()
-            self.join(0.1)
+            if (
+                self._searching
+                and self._is_bulk
+                and (self._is_full() or len(self._matches) >= limit)
+            ):
+                break
+            self.join(0.01)
         running = self.is_alive()
         if self._problem:
             raise self._problem
-        messages = self._matches[given - self._skip :][:limit]
-        given += len(messages)
-        ended = not running and self._whole and given - self._skip >= len(self._matches)
+        with self._lock:
+            messages = list(islice(self._matches, limit))
+        ended = not running and self._whole and len(messages) == len(self._matches)
         taken = self._taker.taken if self._taker else 0
         scanned, self._reported = taken - self._reported, taken
         return Page(
             messages=messages,
             scanned=scanned,
-            next=None if ended else f"{self.token}.{given}",
+            next=None if ended else f"{self.token}.{given + len(messages)}",
             total=self._ready,
             notes=tuple(self._notes),
         )
 
+    def _is_full(self) -> bool:
+        return len(self._matches) >= _KEPT_MATCHES or self._size >= PAGE_BYTES
+
+    def _is_wanted(self) -> bool:
+        while time.monotonic() - self.asked_at <= _UNASKED_SECONDS:
+            if not self._is_full():
+                return True
+            if not (self._searching and self._is_bulk):
+                break
+            time.sleep(0.005)
+        self._stopped = True
+        return False
+
     def _collect(self, taker: Taker, ready: int) -> None:
-        deadline, size = time.monotonic() + _PASS_SECONDS, 0
-        stopped = False
-
-        def go_on() -> bool:
-            nonlocal stopped
-            now = time.monotonic()
-            stopped = size >= PAGE_BYTES or now - self.asked_at > _UNASKED_SECONDS
-            return not stopped and now < deadline
-
-        for number, message in enumerate(self._sieve.sift(taker, go_on)):
-            if number >= self._skip:
+        deadline, skip = time.monotonic() + _PASS_SECONDS, self._first
+        picked = self._sieve.sift(taker, lambda: time.monotonic() < deadline and self._is_wanted())
+        for message in islice(picked, skip, None):
+            with self._lock:
                 self._matches.append(message)
-                size += message.size
-        filled = not self._sieve.left and self._sieve.wanted is None
-        self._whole = taker.taken >= ready or not (stopped or filled)
-        if time.monotonic() >= deadline or taker.taken == MAX_DEPTH:
+                self._size += message.size
+        cut_short = time.monotonic() >= deadline or taker.taken == MAX_DEPTH < ready
+        at_its_depth = taker.taken >= self._depth
+        self._whole = taker.taken >= ready or cut_short or not (self._stopped or at_its_depth)
+        missing = (
+            0 if self._stopped or at_its_depth or not self._sieve.left else ready - taker.taken
+        )
+        if cut_short:
             self._notes.append(f"Only the first {taker.taken:,} of {ready:,} could be searched.")
-        if self._source.policy.type == "quorum" and taker.taken < ready:
-            self._notes.append("A quorum queue may put the messages that were looked at last.")
+        elif missing:
+            self._notes.append(
+                f"{counted(missing, 'message')} left during the look: consumed, or past their TTL "
+                "and released when the head was taken."
+            )
+        if self._source.is_reordered_by_looks and taker.taken < ready:
+            self._notes.append("A quorum queue puts the messages that were looked at last.")

@@ -19,10 +19,11 @@ _QUIET_SECONDS = 0.6  # a stream has no end mark
 
 
 def browse_stream(source: Source, query: Query) -> Page:
-    start = query.cursor or query.start or (query.ids[0] if query.ids else None)
-    if start is not None and not (start.isdecimal() and len(start) < 12):
+    given = [*filter(None, (query.cursor, query.start)), *(query.ids or ())]
+    if not all(each.isdecimal() and len(each) < 12 for each in given):
         raise BadRequest("bad-id", "On a stream queue, an id is an offset such as 1200.")
-    limit = 1 if query.ids else query.limit
+    offsets = set(map(int, query.ids or ()))
+    start = query.cursor or query.start or min(offsets, default=None)
     arrived: deque[Delivery] = deque()
 
     def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
@@ -46,11 +47,19 @@ def browse_stream(source: Source, query: Query) -> Page:
             message = delivery.message(source.origins)
             offset = message.headers["x-stream-offset"]
             scanned += 1
-            if not query.matcher or query.matcher.matches(message):
+            if (not offsets or offset in offsets) and (
+                not query.matcher or query.matcher.matches(message)
+            ):
                 messages.append(replace(message, id=str(offset)))
                 size += message.size
-            if len(messages) >= limit or size >= PAGE_BYTES or time.monotonic() > deadline:
-                more = None if query.ids else str(offset + 1)
+            ended = offsets and offset >= max(offsets)
+            if (
+                ended
+                or len(messages) >= query.limit
+                or size >= PAGE_BYTES
+                or time.monotonic() > deadline
+            ):
+                more = None if ended else str(offset + 1)
                 return Page(
                     messages=messages, scanned=scanned, next=more, total=source.queue.length
                 )

@@ -35,7 +35,7 @@ class Delivery(Struct, gc=False):
         return cls(method.delivery_tag, method.exchange, method.routing_key, properties.wire, body)
 
     def fingerprint(self) -> str:
-        return wire.fingerprint(self.wire, self.body)
+        return wire.fingerprint(self.wire, self.routing_key, self.body)
 
     def message(self, origins: Origins, message_id: str = "") -> Message:
         headers, properties = wire.decode(self.wire)
@@ -62,7 +62,7 @@ class Taker:
         self, channel: Channel, queue: str, method: Method, window: int, depth: int
     ) -> None:
         self.channel = channel
-        self.taken = 0
+        self.taken = self._handed_back = 0
         self._queue, self._method, self._depth = queue, method, depth
         self._window = 1 if method == "single" else max(1, min(window, depth))
         self._arrived: deque[Delivery] = deque()
@@ -76,7 +76,8 @@ class Taker:
 
     @property
     def received(self) -> int:
-        return self.taken + len(self._arrived)
+        """And not handed back."""
+        return self.taken + len(self._arrived) - self._handed_back
 
     def next(self) -> Delivery | None:
         if self.taken >= self._depth:
@@ -112,7 +113,7 @@ class Taker:
         if self._unsettled:
             self.channel.raw.basic_nack(max(self._unsettled), multiple=True, requeue=True)
             self._await_return(ready + len(self._unsettled), patience=0.1 if consumers else 1)
-            self._unsettled.clear()
+            self._handed_back, self._unsettled = len(self._unsettled), {}
 
     def _await_return(self, expected: int, patience: float) -> None:
         """The broker counts before it requeues, and the next pass would stop short of the end."""

@@ -11,23 +11,30 @@ OWN_TAG = "queuedeck."
 CONSUMER_COLUMNS = ("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details")
 CHANNEL_COLUMNS = ("name", "messages_unacknowledged", "message_stats.ack")
 _CELERY_TAG = re.compile(r"None\d+")  # how kombu names a consumer
+_DIP_SECONDS = 10
 QueueKey = tuple[str, str]  # virtual host and name
 
 
 class Progress:
     """When a counter last moved, and since when something has been held without a break."""
 
-    __slots__ = ("_count", "held_since", "moved_at")
+    __slots__ = ("_count", "_level_at", "held_since", "moved_at")
 
     def __init__(self) -> None:
         self._count: int | None = None
+        self._level_at = 0.0
         self.moved_at: float | None = None
         self.held_since: float | None = None
 
     def note(self, count: int, holding: bool, now: float) -> None:
         if self._count is not None and count > self._count:
             self.moved_at = now
-        self._count = count
+        # A figure may dip for a while, but one that stays down has been reset.
+        dipped = (
+            self._count is not None and count < self._count and now - self._level_at < _DIP_SECONDS
+        )
+        if not dipped:
+            self._count, self._level_at = count, now
         self.held_since = (self.held_since or now) if holding else None
 
 

@@ -41,7 +41,9 @@ def assign_roles(broker: str, vhost: str, queues: dict[str, Known], topology: To
             queue.policy = replace(queue.policy, dead_letter_queues=ids, dead_end=reach.dead_end)
         queue.role = queue.configured or _own_role(name, queue, reach, queues)
         if reach and queue.role != "delay" and queue.consumed is not None:
-            fed |= {each: reach.certain or fed.get(each, False) for each in reach.queues}
+            fed |= {
+                each: reach.certain or fed.get(each, False) for each in reach.queues if each != name
+            }
     for name, queue in queues.items():
         if queue.role is None and queue.consumed is not None:
             likely = not queue.consumed and (name in fed or _DEAD_LETTER_NAME.search(name))

@@ -14,7 +14,7 @@ from dashboard.model.queue import BrokerFacts
 TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
 _COLUMNS = (
     *POLICY_COLUMNS,
-    *("consumers", "messages_ready", "messages_unacknowledged", "head_message_timestamp"),
+    *("consumers", "messages_unacknowledged", "head_message_timestamp"),
     *(f"message_stats.{name}" for name in TAKEN),
     *(f"message_stats.{name}_details.rate" for name in (*TAKEN, "publish")),
 )

@@ -1,7 +1,7 @@
 """One poll through the management API: fresh totals, with the latest statistics."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
@@ -49,10 +49,12 @@ class Watcher:
         self._routes: tuple[Route, ...] = ()
         self._consumed = memory.load("consumed")  # queue id to "yes", or "us" if only we did
         self._touched: dict[str, float] = {}
+        self._own_acks: Counter[str] = Counter()
 
-    def touch(self, touched_id: str) -> None:
+    def touch(self, touched_id: str, acks: int) -> None:
         """We are consuming from this queue, which does not make it a work queue."""
         self._touched[touched_id] = time.time()
+        self._own_acks[touched_id] += acks
 
     def poll(self) -> Reading:
         # Statistics first: a quorum queue's totals are a false 0 until it has some.
@@ -97,7 +99,10 @@ class Watcher:
             if is_ours and not described.subscribers:  # what a search holds is still waiting
                 ready, held = ready + held, 0
             progress = self._progress.get(key) or self._progress.setdefault(key, Progress())
-            progress.note(described.taken_total or 0, bool(held), now)
+            # Our own acks reach the statistics late; while they may, the figure can only be low.
+            progress.note(
+                (described.taken_total or 0) - self._own_acks[described.id], bool(held), now
+            )
             queue = replace(
                 described,
                 length=ready + held,
@@ -175,7 +180,7 @@ class Watcher:
             policy=policy,
             consumers=None if count is None else max(0, count - consumers.own[key]),
             subscribers=consumers.by_queue.get(key, ()),
-            size_bytes=row.get("message_bytes"),
+            size_bytes=row.get("message_bytes_ready"),
             oldest_waiting_at=stamp
             if isinstance(stamp, int) and 1e9 < stamp < time.time() + 60
             else None,
