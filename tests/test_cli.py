@@ -69,11 +69,11 @@ def test_check_exits_with_the_worst_it_finds(client, redis_server):
     assert "--watch 120 for a full verdict: consumer-stuck, no-consumer" in quick.stdout
     watched = queuedeck("check", redis_server.url, "--stale-after", 0.5, "--watch", 0.5, "--json")
     result = json.loads(watched.stdout)
-    assert (watched.returncode, result["findings"][0]["code"], result["needs_watch"]) == (
-        1,
-        "no-consumer",
-        [],
-    )
+    (finding,) = result["findings"]
+    assert (finding["code"], result["needs_watch"]) == ("no-consumer", [])
+    assert result["status"] == finding["severity"] != "info"
+    client.pipeline().rpush("jobs", "a").rpush("jobs:failed", "b").execute()
+    assert queuedeck("check", redis_server.url).returncode == 1
     strand(client, 1)
     critical = queuedeck("check", redis_server.url)
     assert (critical.returncode, "CRITICAL  consumer-stuck" in critical.stdout) == (2, True)

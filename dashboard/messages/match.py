@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice, product
 
+from msgspec import json
+
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.view import View
 from dashboard.model.message import Matcher, Message
@@ -77,8 +79,9 @@ class Search:
         )
 
     def matches(self, message: Message) -> bool:
-        bare = not (message.headers or message.properties or message.routing_key or message.origin)
-        if bare and not self.might_match(b"\n".join((message.body, *chain(*message.fields)))):
+        labels = (message.headers, message.properties, message.routing_key, message.task)
+        raw = (message.body, *chain(*message.fields), json.encode((*labels, message.origin)))
+        if not self.might_match(b"\n".join(raw)):
             return False
         view = View(message, self._masks)
         if self._text and not any(self._text in text.casefold() for text in view.texts()):
