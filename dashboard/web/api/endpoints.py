@@ -14,7 +14,8 @@ from dashboard.model.routing import Route
 from dashboard.model.snapshot import Finding
 from dashboard.triage.verdicts import worst_first
 from dashboard.web.api import views
-from dashboard.web.api.routing import api, endpoint, openapi_document
+from dashboard.web.api.openapi import openapi_document
+from dashboard.web.api.routing import api, endpoint
 from dashboard.web.assets import Body
 from dashboard.web.context import desk, user
 from dashboard.web.downloads import attachment

@@ -3,10 +3,10 @@
 from flask import Blueprint, Response, render_template
 
 from dashboard.model import requests
-from dashboard.web.api.routing import converted
 from dashboard.web.context import allow, desk, user
 from dashboard.web.manual import findings_manual
 from dashboard.web.pages.forms import filled
+from dashboard.web.parsing import converted
 
 pages = Blueprint("findings", __name__, url_prefix="/findings")
 _CHANGED = {"HX-Trigger": "changed"}

@@ -4,10 +4,10 @@ from flask import Blueprint, Response, render_template, request
 
 from dashboard.messages.match import format_search
 from dashboard.model import requests
-from dashboard.web.api.routing import converted
 from dashboard.web.context import allow, desk, user
 from dashboard.web.downloads import attachment
 from dashboard.web.pages.forms import filled, selected
+from dashboard.web.parsing import converted
 
 pages = Blueprint("messages", __name__, url_prefix="/q/<queue_id>")
 _PAGE = 50

@@ -12,9 +12,9 @@ from dashboard.model.errors import BadRequest
 from dashboard.model.jobs import Job, Plan
 from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
-from dashboard.web.api.routing import converted, decoded
 from dashboard.web.context import allow, desk, user
 from dashboard.web.pages.forms import filled, selected, stream_position
+from dashboard.web.parsing import converted, decoded
 
 pages = Blueprint("plans", __name__)
 _SUGGESTIONS = 500
@@ -115,7 +115,8 @@ def publish() -> str:
     if ttl := filled("ttl"):
         asked["delay_ms"] = int(converted(ttl["ttl"], requests.Seconds) * 1000)
     plan = _make(asked)
-    if plan.count > 1 or plan.risks or "lines" in asked or any("created" in n for n in plan.notes):
+    may_create = "queue" not in form and kind in ("stream", "list")  # so a typo is seen first
+    if plan.count > 1 or plan.risks or "lines" in asked or may_create:
         return _plan(plan)
     return _job(desk().plans.run(user(), plan.id, requests.Run()))
 
