@@ -11,6 +11,7 @@ from benchmarks import features, messages, polling, rabbitmq, viewers
 BENCHMARKS = {
     "poll": polling.poll,
     "scale": polling.scale,
+    "haystack": polling.haystack,
     "claim": messages.claim,
     "search": messages.search,
     "freshness": rabbitmq.freshness,
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "weight": viewers.weight,
     "viewers": viewers.viewers,
     "memory": viewers.memory,
+    "demo": viewers.demo,
     "features": features.features,
 }
 

@@ -99,13 +99,19 @@ def search(folder):
                 ours.append(timed(lambda queue=queue: program.browse(queue, match="needle")))
                 theirs.append(timed(plain))
                 assert [each["id"] for each in ours[-1][1]] == theirs[-1][1] != []
+            client.config_set("slowlog-log-slower-than", 0)
+            client.config_set("slowlog-max-len", 10_000)
+            client.slowlog_reset()
+            program.browse(queue, match="needle")
+            longest = max(each["duration"] for each in client.slowlog_get(10_000)) / 1000
+            client.config_set("slowlog-log-slower-than", 10_000)
             client.delete(key)
             ours, theirs = (
                 count / statistics.median(s for s, _ in runs) for runs in (ours, theirs)
             )
             yield (
                 f"Search {shape}",
-                f"{ours:,.0f}/s",
+                f"{ours:,.0f}/s; longest command {longest:.1f} ms",
                 f"XRANGE loop {theirs:,.0f}/s",
                 f"{ours / theirs:.1f}×",
                 goal,

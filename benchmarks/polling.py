@@ -112,3 +112,26 @@ def scale(folder):
         "12× (10×)",
     )
     yield "Overview of 20,000 queues, not cached", ms(page), "", "", "200 ms"
+
+
+def haystack(folder):
+    with redis_at(folder) as (server, client):
+        for first in range(0, 5_000_000, 500_000):
+            client.eval(
+                "for n = ARGV[1], ARGV[1] + 499999 do redis.call('SET', 'c:' .. n, 1) end", 0, first
+            )
+        Fleet(client, 50)
+        started, polls = time.perf_counter(), {}
+        with serving(folder, server.url) as program:
+            while (broker := program.broker())["facts"]["discovered"] < 1:
+                polls[broker["polled_at"]] = broker["poll_ms"]
+                time.sleep(0.5)
+            found = time.perf_counter() - started
+            assert len(program.listing()["queues"]) == 100
+    yield (
+        "Find 100 queues among 5 million keys",
+        f"{found:.0f} s",
+        f"longest poll meanwhile {max(polls.values()):.0f} ms",
+        "",
+        "on time",
+    )

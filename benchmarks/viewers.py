@@ -3,7 +3,6 @@
 import os
 import random
 import statistics
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +12,7 @@ import urllib3
 from benchmarks.measuring import Fleet, ms, redis_at, serving, timed
 from dashboard.demo.servers import RabbitServer
 from tests.support.browser import chromium
+from tests.support.program import Program, descendants
 from tests.support.traffic import repeating
 
 _SECONDS = 20
@@ -114,16 +114,29 @@ def weight(folder):
     )
 
 
-def _resident_mb(program):
-    """Summed over the processes, so pages that they share count twice."""
-    master = program.child.process.pid
-    workers = subprocess.run(
-        ["pgrep", "-P", str(master)], capture_output=True, text=True
-    ).stdout.split()
-    pages = sum(
-        int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in (master, *workers)
+def _usage(program):
+    """Resident MB and CPU seconds of all its processes. Pages that they share count twice."""
+    pids, _ = descendants(program.child.process.pid)
+    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    pages, ticks = (
+        sum(int(each[21]) for each in stats),
+        sum(int(each[11]) + int(each[12]) for each in stats),
     )
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6, ticks / os.sysconf("SC_CLK_TCK")
+
+
+def demo(folder):
+    started = time.perf_counter()
+    with Program(folder, "demo") as program:
+        program.finding("dead-letters")
+        alive = time.perf_counter() - started
+        time.sleep(10)
+        _, before = _usage(program)
+        time.sleep(30)
+        share = (_usage(program)[1] - before) / 30
+        program.terminate()
+    yield "Demo, until its overview has a finding", f"{alive:.1f} s", "", "", "10 s"
+    yield "Demo's CPU, brokers included", f"{share:.0%} of a core", "", "", "25%"
 
 
 def memory(folder):
@@ -134,7 +147,7 @@ def memory(folder):
             readings = []
             for _ in range(4):
                 panel_times(program, 5, minutes * 15)
-                readings.append(f"{_resident_mb(program):.0f}")
+                readings.append(f"{_usage(program)[0]:.0f}")
     yield (
         f"Memory, 2,000 queues, at each quarter of {minutes} min",
         f"{', '.join(readings)} MB",

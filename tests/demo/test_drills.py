@@ -2,13 +2,12 @@
 
 import re
 import signal
-import subprocess
 from urllib.parse import urlencode
 
 import pytest
 
 from dashboard.demo.incidents import INCIDENTS
-from tests.support.program import Program
+from tests.support.program import Program, descendants
 from tests.support.waiting import wait_for
 
 
@@ -76,19 +75,6 @@ def test_a_drill_counts_what_was_thrown_away(demo):
     break_something(demo, "parked-jobs")
     demo.do("discard", demo.queue("notifications:failed", length=12))
     wait_for(lambda: verdict(demo).endswith("12 messages lost."))
-
-
-def descendants(pid):
-    rows = subprocess.run(
-        ["ps", "-A", "-o", "pid=,ppid=,stat="], capture_output=True, text=True
-    ).stdout
-    parents = {
-        int(row[0]): int(row[1]) for row in map(str.split, rows.splitlines()) if row[2][0] != "Z"
-    }
-    found = {pid}
-    while more := {child for child, parent in parents.items() if parent in found} - found:
-        found |= more
-    return found, set(parents)
 
 
 @pytest.mark.parametrize(("number", "rabbitmq"), [(signal.SIGINT, True), (signal.SIGKILL, False)])

@@ -18,6 +18,20 @@ def queuedeck(*arguments, env=None, **options):
     return subprocess.run(command, capture_output=True, text=True, env=env, timeout=120, **options)
 
 
+def descendants(pid):
+    """The process with all below it, and every live process."""
+    rows = subprocess.run(
+        ["ps", "-A", "-o", "pid=,ppid=,stat="], capture_output=True, text=True
+    ).stdout
+    parents = {
+        int(row[0]): int(row[1]) for row in map(str.split, rows.splitlines()) if row[2][0] != "Z"
+    }
+    found = {pid}
+    while more := {child for child, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found, set(parents)
+
+
 class Program(Api):
     """The real command, under gunicorn."""
 
