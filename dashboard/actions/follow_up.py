@@ -13,6 +13,7 @@ from dashboard.model.snapshot import Remedy
 from dashboard.model.wording import counted, duration
 
 _MAX_SECONDS = 60
+_MAX_SECONDS_WHILE_MOVING = 600
 _PAST = {"claim": "claimed", "publish": "published", "restore": "restored"}
 
 
@@ -27,8 +28,10 @@ def follow_up(
     window = settings.window_for(address.broker, address.scope, address.name)
     seconds = max(min(_MAX_SECONDS, window), 3 * settings.interval)
     started, uptake, was_complete = time.monotonic(), Uptake(0, job.done), False
+    deadline = started + seconds
     did = f"{job.done:,} {_PAST.get(job.action, 'requeued')}"
     while operation.uptake and not closing.wait(min(1, settings.interval)):
+        finished = uptake.finished
         try:
             uptake, back = operation.uptake(), bounces.bounced(job.done)
         except Problem:
@@ -43,7 +46,9 @@ def follow_up(
             yield FollowUp(state="worked", text=f"{did}; {_progress(job, uptake)}.")
             return
         was_complete = complete
-        if time.monotonic() - started >= seconds and not complete:
+        if uptake.finished > finished:
+            deadline = min(time.monotonic() + seconds, started + _MAX_SECONDS_WHILE_MOVING)
+        if time.monotonic() >= deadline and not complete:
             break
         yield FollowUp(state="watching", text=f"{did}; {_progress(job, uptake)} so far.")
     yield _unconfirmed(job, uptake, did, duration(time.monotonic() - started))

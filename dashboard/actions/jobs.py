@@ -1,5 +1,6 @@
 """The jobs that are running, and the record of those that have run."""
 
+import sqlite3
 import threading
 import weakref
 
@@ -31,7 +32,12 @@ class Jobs:
         """Called by one thread at a time."""
         if sum(each.job.state == "running" for each in self._runners.values()) >= _MAX_RUNNING:
             raise Refused("too-many-jobs", f"{_MAX_RUNNING} jobs are running. Wait for one to end.")
-        self._access.activity.save(job, durable=True)
+        try:
+            self._access.activity.save(job, durable=True)
+        except sqlite3.OperationalError as error:
+            raise Refused(
+                "no-audit", f"The job cannot be recorded, so was not run: {error}."
+            ) from None
         # A publish takes nothing from its queue, so need not wait for a job that does.
         turn = self._turns.setdefault(
             job.id if job.action == "publish" else job.queue, threading.Lock()

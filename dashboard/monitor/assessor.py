@@ -114,7 +114,8 @@ class Assessor:
             for found in rules.suspect(case)
         }
         is_new = now - track.since < max(seconds, least_seconds)
-        unsettled = self._casebook.update(track.subject, suspicions, seconds, now, is_new=is_new)
+        acted = self._was_acted_on(queue, now)
+        unsettled = self._casebook.update(track.subject, suspicions, seconds, now, is_new, acted)
         moving = window is not None and now - window.latest.at < windows.RATE_SECONDS + 2
         calm = now + min(seconds / 4, 12 if moving else 60) * random.uniform(0.7, 1)
         ripe = [max(each.since or now, track.since) + seconds for each in suspicions.values()]
@@ -154,13 +155,17 @@ class Assessor:
         track.windows[group] = window
         return window
 
+    def _was_acted_on(self, queue: Queue, now: float) -> bool:
+        since = now - self._own_changes.get(queue.id, 0)
+        return since < _OWN_CHANGE_SECONDS + self._settings.interval
+
     def _remembering_drains(self, track: _Track, window: Window, now: float) -> Window:
         queue = track.queue
         if queue.role is not None or queue.kind == "stream":
             return window
         if queue.id in self._drains:
             return window if window.drains else replace(window, drains=True)
-        if now - self._own_changes.get(queue.id, 0) < _OWN_CHANGE_SECONDS + self._settings.interval:
+        if self._was_acted_on(queue, now):
             window = track.windows[None] = replace(window, drains=False, fell_to=0)
         elif window.drains:
             self._drains[queue.id] = "yes"

@@ -38,13 +38,16 @@ class Casebook:
         seconds: float,
         now: float,
         is_new: bool,
+        was_acted_on: bool = False,
     ) -> bool:
         """Whether a finding is on its way to clearing. `is_new`: watched for less than a window."""
         name = subject.queue or ""
         before, undecided = self._standings.get(name, {}), self._undecided.get(name, {})
         if not (suspicions or before or undecided):
             return False
-        after = weigh(subject, suspicions, before, undecided if is_new else {}, seconds, now)
+        after = weigh(
+            subject, suspicions, before, undecided if is_new else {}, seconds, now, was_acted_on
+        )
         if self._dismissed:
             after = {
                 k: s for k, s in after.items() if self._dismissed.get(s.finding.id) != str(s.level)

@@ -27,7 +27,7 @@ class History:
         self._broker, self._store = broker, store
         self._tolerance = max(2.5 * interval, 2 * STEP)  # a longer silence is a gap
         self._slots: dict[str, int] = {}
-        self._released: deque[tuple[float, str]] = deque()
+        self._released: dict[str, float] = {}
         self._free: list[int] = []
         self._current = array("f")
         self._frames: deque[_Frame] = deque(maxlen=RECENT_SECONDS // STEP + 1)
@@ -115,15 +115,12 @@ class History:
                 current[slot + 1] = UNKNOWN if queue.in_flight is None else queue.in_flight
         for gone in before.keys() - queues.keys():
             current[slots[gone]] = current[slots[gone] + 1] = UNKNOWN
-            self._released.append((now, gone))
-        # A slot is reused only when no frame holds its earlier owner's figures.
-        while (
-            self._released
-            and self._frames
-            and self._released[0][0] < self._frames[0].step * STEP - STEP
-        ):
-            _, gone = self._released.popleft()
-            if gone not in queues and all(other != gone for _, other in self._released):
+            self._released[gone] = now
+        for gone, since in list(self._released.items()):
+            if gone in queues:
+                del self._released[gone]
+            elif since < (self._frames[0].step - 1) * STEP:  # no frame holds its figures any more
+                del self._released[gone]
                 self._free.append(slots.pop(gone))
         self._queues = queues
 

@@ -1,5 +1,6 @@
 """The connection and its migrations."""
 
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from dashboard.model.errors import StartupError
 
+log = logging.getLogger(__name__)
 FILE_NAME = "queuedeck.sqlite3"
 # One folder of scripts for each schema version. A released folder never changes.
 _MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*"))
@@ -32,6 +34,15 @@ class Database:
             self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._connection:
                 yield self._connection
+
+    @contextmanager
+    def best_effort(self) -> Iterator[sqlite3.Connection]:
+        """For what watching remembers: a full disk must not stop the watching itself."""
+        try:
+            with self.transaction() as sql:
+                yield sql
+        except sqlite3.OperationalError as error:
+            log.warning("The data folder cannot be written: %s", error)
 
     def close(self) -> None:
         with self._lock:

@@ -50,7 +50,7 @@ class HistoryStore:
             for queue_id, raw in pairs:
                 block.setdefault(queue_id, bytearray(blank))[at : at + 8] = raw
             rows.append((broker, hour, shard, zlib.compress(msgspec.msgpack.encode(block), 1)))
-        with self._database.transaction() as sql:
+        with self._database.best_effort() as sql:
             sql.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", rows)
         if hour != self._pruned_hour:
             self._prune(hour)
@@ -73,7 +73,7 @@ class HistoryStore:
     def add_events(self, events: Sequence[FindingEvent]) -> None:
         if events:
             rows = [(each.at, each.finding.queue, msgspec.json.encode(each)) for each in events]
-            with self._database.transaction() as sql:
+            with self._database.best_effort() as sql:
                 sql.executemany("INSERT INTO finding_events VALUES (?, ?, ?)", rows)
 
     def events(self, since: float, queue_id: str | None) -> list[FindingEvent]:
@@ -86,7 +86,7 @@ class HistoryStore:
 
     def _prune(self, hour: int) -> None:
         self._pruned_hour = hour
-        with self._database.transaction() as sql:
+        with self._database.best_effort() as sql:
             sql.execute("DELETE FROM history WHERE hour < ?", (hour - KEPT_HOURS,))
             sql.execute(
                 "DELETE FROM finding_events WHERE at < ?"

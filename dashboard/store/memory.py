@@ -29,7 +29,7 @@ class StoredMemory:
 
     def save(self, topic: str, changes: dict[str, str | None]) -> None:
         rows = [(self._owner, topic, key, value) for key, value in changes.items()]
-        with self._database.transaction() as sql:
+        with self._database.best_effort() as sql:
             sql.executemany(
                 "DELETE FROM memory WHERE owner = ? AND topic = ? AND key = ?",
                 [row[:3] for row in rows if row[3] is None],

@@ -39,10 +39,12 @@ def weigh(
     undecided: dict[Key, Finding],
     seconds: float,
     now: float,
+    was_acted_on: bool,
 ) -> dict[Key, Standing]:
     """`undecided`: findings that were open before a break in watching, which any hint reopens."""
     after = {}
-    for key, standing in before.items():
+    # What a job has just fixed is not about to come back, and its remedy must not linger.
+    for key, standing in () if was_acted_on else before.items():
         # Growth comes and goes by nature, so it has to stay away for longer.
         hold = seconds / 2 if key[0] == "falling-behind" else min(seconds / 3, 10)
         if standing.is_open and standing.level is None and now - standing.seen_at < hold:

@@ -124,6 +124,16 @@ def test_a_job_that_is_running_at_shutdown_is_stopped_cleanly(
     assert (job["state"], job["done"]) == ("stopped", client.llen("jobs"))
 
 
+def test_with_a_data_folder_that_cannot_be_written_it_watches_but_does_not_act(client, deck):
+    with deck.desk.database.transaction() as sql:
+        sql.execute("PRAGMA query_only = ON")
+    client.pipeline().rpush("jobs", "a").rpush("jobs:failed", "b").execute()
+    deck.finding("dead-letters")
+    plan = deck.plan("discard", deck.queue("jobs", stale=False))
+    assert deck.call("POST", f"/plans/{plan['id']}/run")[1]["code"] == "no-audit"
+    assert client.llen("jobs") == 1
+
+
 def test_a_chart_has_a_mark_for_each_job(deck):
     deck.do("publish", address("jobs"), body="x")
     history = deck.ok("GET", f"/queues/{deck.queue('jobs', length=1)['id']}/history?seconds=900")

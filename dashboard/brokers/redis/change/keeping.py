@@ -93,7 +93,7 @@ def prepare_restore(
         summary=f"Restore {counted(order.count, 'message')} to {order.to.name}",
         run=run,
         sample=order.sample,
-        notes=[note if pending else "They go to the tail, in the order that they had."],
+        notes=[note if pending else "They are added in the order that they had."],
         targets=[order.to],
     )
 
