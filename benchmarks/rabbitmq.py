@@ -5,7 +5,6 @@ import statistics
 import time
 
 from benchmarks.measuring import serving, timed
-from benchmarks.messages import finish
 from dashboard.demo.servers import RabbitServer
 from tests.support.rabbit import Vhost
 from tests.support.waiting import wait_for
@@ -65,20 +64,27 @@ def move(folder):
                 vhost.api("PUT", f"parameters/shovel/{vhost.path}/move", {"value": shovel})
                 wait_for(lambda: vhost.depth("target") == count)
 
-            def with_ours(_):
-                finish(program, program.plan("requeue", source, to=target["id"]))
+            def consumers_of_source():
+                return vhost.channel.queue_declare("source", passive=True).method.consumer_count
+
+            def with_ours(count):
+                job = program.start(program.plan("requeue", source, to=target["id"]))
+                wait_for(lambda: vhost.depth("target") == count)
+                assert program.ended(job)["state"] == "done"
 
             for shape, count, size, headers, goal in shapes:
                 seconds = {with_ours: [], with_shovel: []}
-                for mover in (*seconds,) * 3:
+                for mover in (*seconds,) * 5:
                     vhost.publish("source", *[b"x" * size] * count, headers=headers)
                     wait_for(lambda count=count: vhost.depth("source") == count)
                     time.sleep(1)  # until the broker has written them
                     seconds[mover].append(timed(lambda mover=mover, count=count: mover(count))[0])
                     program.queue("source", length=0)
-                    assert vhost.depth("target") == count
+                    assert (vhost.depth("source"), vhost.depth("target")) == (0, count)
                     if mover is with_shovel:
                         vhost.api("DELETE", f"parameters/shovel/{vhost.path}/move")
+                        wait_for(lambda: not consumers_of_source())
+                        vhost.channel.queue_purge("source")  # what it had not yet acknowledged
                     vhost.channel.queue_purge("target")
                 ours, theirs = (count / statistics.median(each) for each in seconds.values())
                 yield (
