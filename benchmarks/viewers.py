@@ -125,6 +125,13 @@ def _usage(program):
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6, ticks / os.sysconf("SC_CLK_TCK")
 
 
+def _proportional_mb(program):
+    """As above, with each shared page divided among the processes that share it."""
+    pids, _ = descendants(program.child.process.pid)
+    sums = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids]
+    return sum(int(each.partition("\nPss:")[2].split()[0]) for each in sums) * 1024 / 1e6
+
+
 def demo(folder):
     started = time.perf_counter()
     with Program(folder, "demo") as program:
@@ -148,9 +155,10 @@ def memory(folder):
             for _ in range(4):
                 panel_times(program, 5, minutes * 15)
                 readings.append(f"{_usage(program)[0]:.0f}")
+            proportional = _proportional_mb(program)
     yield (
         f"Memory, 2,000 queues, at each quarter of {minutes} min",
-        f"{', '.join(readings)} MB",
+        f"RSS {', '.join(readings)} MB; PSS at the end {proportional:.0f} MB",
         "",
         "",
         "150 MB (90 MB), flat",
