@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dashboard.brokers import open_broker
-from dashboard.brokers.redis.watch import lag, rounds
+from dashboard.brokers.redis.watch import lag, rounds, streams
 from dashboard.model.settings import BrokerSettings, Settings
 from tests.support.streams import add, read
 
@@ -56,6 +56,18 @@ def test_a_large_lag_is_a_lower_bound_until_it_is_exact(client, broker, monkeypa
     assert not seen[0].lag_exact
     assert all(0 < each.lag <= 15_000 for each in seen)
     assert (seen[-1].lag, seen[-1].lag_exact) == (15_000, True)
+
+
+def test_a_slowly_growing_lag_stays_exact_in_little_memory(client, broker, monkeypatch):
+    ruler = lag.Ruler(b"orders")
+    monkeypatch.setattr(streams, "Ruler", lambda key: ruler)
+    client.xgroup_create("orders", "billing", "0", mkstream=True)
+    for polls in range(1, 301):
+        add(client, 2)
+        read(client, 1)
+        group = group_of(broker)
+        assert (group.lag, group.lag_exact, group.lost_unread) == (polls, True, 0)
+    assert 0 < len(ruler._marks) < 15
 
 
 def test_a_quiet_stream_costs_no_payload_and_no_count(client, broker):

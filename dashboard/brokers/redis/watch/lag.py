@@ -14,7 +14,7 @@ _FREE_STEP = 100  # each count may go this far whatever the budget
 _STEP = 2000
 _STEP_BYTES = 1_000_000
 _PLAIN_BYTES = 16_000  # up to this, sending payloads is cheaper than running a script
-_MAX_MARKS = 1024
+_FEW_MARKS, _MAX_MARKS = 8, 1024
 
 
 class Extent(Struct, frozen=True, gc=False):
@@ -126,6 +126,16 @@ class Ruler:
     def forget_before(self, position: EntryId) -> None:
         """No group is behind this, so earlier marks are of no more use."""
         del self._marks[: min(bisect_left(self._marks, (position,)), len(self._marks) - 1)]
+
+    def thin(self, positions: set[EntryId]) -> None:
+        """Drop marks that save next to no counting. An unfinished count needs all of its own."""
+        if len(self._marks) > len(positions) + _FEW_MARKS:
+            first, *between, last = self._marks
+            self._marks = [first]
+            for mark, rank in between:
+                if mark in positions or rank - self._marks[-1][1] >= min(_FREE_STEP, self._step()):
+                    self._marks.append((mark, rank))
+            self._marks.append(last)
 
     def _first_step(self, position: EntryId, hint: int | None) -> tuple[bool, int]:
         """Forward or not, and how far."""

@@ -92,8 +92,10 @@ class StreamWatch(Watch):
         if due:
             # The first wait is random, which spreads a fleet's detail reads over the polls.
             self.due = poll.now + self._details_every * (1 if self.queue else random.random())
-        positions = (group.position for group in self._groups.values())
+        positions = {group.position for group in self._groups.values()}
         ruler.forget_before(min(positions, default=ruler.extent.last))
+        if changed and all(group.lag_exact for group in groups):
+            ruler.thin(positions)
         self._arm(infos, listed, groups, poll)
         self.queue = self._describe(tuple(groups))
 
