@@ -1,5 +1,6 @@
 """Running under gunicorn: one worker, which alone holds the pollers and the data folder."""
 
+import ctypes
 import fcntl
 import logging
 import os
@@ -20,6 +21,7 @@ from dashboard.model.settings import Settings
 Build = Callable[[Settings], AbstractContextManager[Any]]
 _LOAD_FAILED = 4  # the exit status that makes gunicorn give up
 _LOCK_PATIENCE = 3  # a worker outlives a killed master by a moment
+_M_ARENA_MAX = -8
 
 
 def run(settings: Settings, build: Build) -> int:
@@ -98,6 +100,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         logging.getLogger("gunicorn.error").addFilter(_is_news)
 
     def load(self) -> Any:
+        _share_one_heap()
         try:
             # After a reload the old worker is still finishing its jobs.
             self._running.enter_context(_lock(Path(self._settings.data_dir), "worker.lock", 60))
@@ -107,6 +110,12 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             sys.exit(_LOAD_FAILED)
         print(f"Queuedeck is at {self._settings.address}/", flush=True)
         return app
+
+
+def _share_one_heap() -> None:
+    """glibc keeps a heap for each thread, at its peak size. Python's threads take turns anyway."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
