@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,14 +18,25 @@ _START_SECONDS = 120
 # Below the range of outgoing connections, one of which could take a port before its server does.
 _PORTS = range(10_000, 20_000)
 _port_numbers = itertools.count(random.SystemRandom().randrange(len(_PORTS)))
+_claims: deque[int] = deque()
+_MAX_CLAIMS = 64
 
 
 def free_port() -> int:
+    """A server may take seconds to bind it, so we hold its UDP twin to keep other callers off."""
     while True:
-        port = _PORTS[next(_port_numbers) % len(_PORTS)]
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
+        address = ("127.0.0.1", _PORTS[next(_port_numbers) % len(_PORTS)])
+        with (
+            socket.socket() as probe,
+            socket.socket(type=socket.SOCK_DGRAM) as claim,
+            suppress(OSError),
+        ):
+            claim.bind(address)
+            probe.bind(address)
+            _claims.append(claim.detach())
+            if len(_claims) > _MAX_CLAIMS:
+                os.close(_claims.popleft())
+            return address[1]
 
 
 def is_listening(port: int) -> bool:
