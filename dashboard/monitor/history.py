@@ -73,14 +73,16 @@ class History:
         starts = range(first // per_point * per_point, last + 1, per_point)
         lines = []
         with self._lock:
-            in_memory = self._frames[0].step if self._frames else last + 1
+            in_memory = on_disk = self._frames[0].step if self._frames else last + 1
+            if per_point == 1 and self._saved_until > in_memory:
+                on_disk -= on_disk % 12  # that minute's peak came later, from what is in memory
         for column in (0, 1):
             points: list[float | None] = []
             for start in starts:
-                minutes = range(start // 12, (min(start + per_point, in_memory) + 11) // 12)
+                minutes = range(start // 12, (min(start + per_point, on_disk) + 11) // 12)
                 values = [
                     hours.get(minute // 60, _NO_HOUR)[minute % 60 * 2 + column]
-                    for minute in (minutes if start < in_memory else ())
+                    for minute in (minutes if start < on_disk else ())
                 ]
                 if start + per_point > in_memory:
                     recent = self._recent(

@@ -32,6 +32,12 @@ def test_a_gap_and_an_unknown_figure_are_not_zero(database):
     assert set(series.in_flight) == {None}
 
 
+def test_nothing_is_drawn_before_watching_began(database):
+    history = History("main", HistoryStore(database), 2)
+    play(history, range(30, 70, 2), lambda t: t)
+    assert history.series("q", 68, START + 68).ready[:8] == [*[None] * 6, 34, 38]
+
+
 def test_a_long_interval_leaves_no_false_gap(database):
     history = History("main", HistoryStore(database), 30)
     play(history, range(0, 91, 30), lambda t: 1)
