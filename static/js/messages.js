@@ -72,7 +72,8 @@ function wire() {
     });
   }
   form.addEventListener("htmx:afterSettle", ({ target, detail }) => {
-    const wasAsked = detail.requestConfig?.triggeringEvent?.type === "click";
+    const cause = detail.requestConfig?.triggeringEvent;
+    const wasAsked = cause?.type === "click" && cause.isTrusted; // not the first load
     if (wasAsked && document.activeElement === document.body) {
       target.querySelector("summary")?.focus({ preventScroll: true });
     }
