@@ -24,6 +24,7 @@ _FIXED_SIZES = {
 RENAMED = {b"CC": b"x-queuedeck-cc", b"BCC": b"x-queuedeck-bcc", b"x-death": b"x-queuedeck-death"}
 _PER_DELIVERY = (b"x-delivery-count", b"x-acquired-count")
 _PRIORITY, _USER_ID = 0x0800, 0x0010
+_READABLE = frozenset((str, bool, int, type(None)))
 _MAX_BYTES = 131_000  # they must fit in one frame
 
 
@@ -155,7 +156,7 @@ def validated(wire: bytes) -> bytes:
 
 
 def _readable(value: Any) -> Any:
-    if isinstance(value, str | bool | None):
+    if type(value) in _READABLE:
         return value
     if isinstance(value, dict):
         return {_readable(key): _readable(each) for key, each in value.items()}
