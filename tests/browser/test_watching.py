@@ -35,6 +35,14 @@ def test_focus_stays_with_its_consumer_when_another_appears(client, deck, page):
     expect(page.get_by_label("Requeue all of m")).to_be_focused()
 
 
+def test_messages_take_the_focus_only_when_asked_for(client, deck, page):
+    strand(client, 2)
+    page.goto(f"{deck.serve()}/q/{deck.queue('orders', in_flight=2)['id']}")
+    expect(page.locator(".payload summary")).to_have_count(2)
+    expect(page.locator(".htmx-settling, .htmx-request")).to_have_count(0)
+    expect(page.locator("body")).to_be_focused()
+
+
 def test_the_overview_works_by_keyboard_and_its_address_shows_the_same(client, deck, page):
     for name in ("alpha", "beta", "betamax"):
         client.rpush(name, "x")
