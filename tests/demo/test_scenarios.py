@@ -132,6 +132,20 @@ def test_delays(play):
     assert lab.scenario.amqp.depth("normal-queue") == 0
 
 
+def test_a_delayed_message_is_judged_by_the_binding_that_it_met(play):
+    lab = play("delay-queue", {"queue_ttl": 4}, delay=0.05)
+    scenario = lab.scenario
+    for _ in ("while bound", "while unbound"):
+        with scenario.lock:  # keeps the scenario from noticing until the binding has changed
+            scenario.produce()
+            wait_for(lambda: scenario.waiting(scenario.lanes[0])[-1].note == "overdue")
+            wait_for(lambda: scenario.amqp.depth("delay-queue") == 0)
+            scenario.toggle_binding()
+        wait_for(lambda: not scenario.waiting(scenario.lanes[0]))
+    wait_for(lambda: lab.seen("done") == ["1"])
+    assert lab.seen("gone") == ["2"]
+
+
 @pytest.mark.parametrize(("prefetch", "overtakes"), [(2, True), (250, False)])
 def test_an_urgent_message_overtakes_only_with_a_small_prefetch(play, prefetch, overtakes):
     lab = play("priority-queue", prefetch=prefetch, work=0.1)

@@ -47,8 +47,10 @@ class DelayQueue(Scenario):
 
     @trick("Unbind or bind the exchange")
     def toggle_binding(self) -> None:
-        self.amqp.call("queue_unbind" if self._bound else "queue_bind", **_BINDING)
-        self._bound = not self._bound
+        with self.lock:
+            self.tick()  # those that have left met the binding as it was
+            self.amqp.call("queue_unbind" if self._bound else "queue_bind", **_BINDING)
+            self._bound = not self._bound
         self.note("you", "", "bound the exchange" if self._bound else "unbound the exchange")
 
     def tick(self) -> None:
