@@ -13,6 +13,7 @@ class Sample(Struct, frozen=True, gc=False):
     low: int
     high: int
     last: int
+    still_since: float | None = None  # the figures had been the same from here on
 
 
 class Window(Struct, frozen=True, kw_only=True, gc=False):

@@ -29,8 +29,8 @@ def observe(
     if (latest.backlog, latest.added, latest.taken) == figures:
         return window
     step = min(seconds / _SAMPLES, RATE_SECONDS / 3) if seconds < 1200 else seconds / 120
-    if previous_poll - latest.at >= step:  # it stood still until then
-        samples += (replace(latest, at=previous_poll),)
+    if previous_poll - latest.at >= step:
+        samples += (replace(latest, at=previous_poll, still_since=latest.at),)
     last = samples[-1]
     if now - last.at < step:
         merged = replace(
@@ -67,10 +67,10 @@ def rates(
     window: Window, span: float, now: float
 ) -> tuple[float | None, float | None, float | None]:
     """In, out and net, a second, over about the last `span` seconds."""
-    latest = window.latest
-    earlier = (each for each in reversed(window.samples) if each.at <= now - span)
-    base = latest if latest.at <= now - span else next(earlier, window.samples[0])
-    elapsed = now - base.at
+    latest, start = window.latest, now - span
+    earlier = (each for each in reversed(window.samples) if (each.still_since or each.at) <= start)
+    base = latest if latest.at <= start else next(earlier, window.samples[0])
+    elapsed = now - (min(start, base.at) if base.still_since else base.at)
     if elapsed < _LEAST_RATE_SECONDS:
         return None, None, None
 

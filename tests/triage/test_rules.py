@@ -1,9 +1,12 @@
 """Each row plays readings through the rules with an injected clock. The window is 60 s."""
 
 # ruff: noqa: E501
+from itertools import accumulate
 from typing import get_args
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from dashboard.model.queue import BrokerFacts, Consumer, Framework, Group, Queue, Reading
@@ -12,6 +15,7 @@ from dashboard.model.settings import QueueRule, Settings
 from dashboard.model.snapshot import Code
 from dashboard.monitor.assessor import Assessor
 from dashboard.monitor.casebook import Casebook
+from dashboard.triage import windows
 
 START = 1_800_000_000
 CAN = frozenset({"requeue", "claim", "requeue-to-origin"})
@@ -220,3 +224,34 @@ def test_trends_and_a_counter_reset(memory, state, outlook, figures):
     play.until(100, state)
     trend = play.assessor.trends["q"]
     assert (trend.outlook, (trend.in_rate, trend.out_rate, trend.clears_in)) == (outlook, figures)
+
+
+@pytest.mark.parametrize("seconds", [10, 30])
+def test_a_rate_is_not_thinned_by_the_quiet_hour_before_it(memory, seconds):
+    def state(t):
+        taken = 30 * max(0, t - 3600)
+        return queue("stream", 9000 - taken, added_total=9000, taken_total=taken)
+
+    play = Play(memory)
+    play.until(3600 + seconds, state)
+    trend = play.assessor.trends["q"]
+    assert trend.out_rate == -trend.net_rate == 30 * seconds / 30  # over the last 30 s
+    assert trend.clears_in == (9000 - 30 * seconds) / seconds
+
+
+def test_dead_letters_after_a_quiet_hour_are_counted_over_the_window(memory):
+    (finding,) = Play(memory).until(3610, lambda t: rabbit(50 * (t > 3600), "dead-letter"))
+    assert finding.summary == "Holds 50 dead letters, and gains 50 a minute."
+
+
+@given(st.lists(st.tuples(st.integers(1, 200), st.integers(0, 9)), min_size=1, max_size=6))
+def test_a_rate_is_the_mean_of_the_last_half_minute_whatever_came_before(spells):
+    """A spell: so many polls, 2 s apart, at so many messages a second."""
+    totals = list(accumulate(2 * rate for polls, rate in [(20, 0), *spells] for _ in range(polls)))
+    window = None
+    for poll, total in enumerate(totals):
+        now = START + 2 * poll
+        window = windows.observe(window, 60, now - 2, now, (0, total, None))
+    # Samples are 5 s or more apart, so the mean may reach back a little further.
+    means = [(totals[-1] - totals[-1 - polls]) / (2 * polls) for polls in range(15, 21)]
+    assert windows.rates(window, 30, now)[0] in means
