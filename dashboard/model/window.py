@@ -18,7 +18,7 @@ class Sample(Struct, frozen=True, gc=False):
 
 class Window(Struct, frozen=True, kw_only=True, gc=False):
     since: float  # watched without a break from here on
-    samples: tuple[Sample, ...]  # only where something changed, and a dozen or so at most
+    samples: tuple[Sample, ...]  # only where something changed, and seldom more than 20
     latest: Sample
     waiting_since: float | None  # the backlog has not been seen empty from here on
     fell_at: float | None = None

@@ -39,6 +39,7 @@ class Assessor:
         self._drains = memory.load("drains")
         self._own_changes: dict[str, float] = {}
         self._previous_poll = 0.0
+        self._three_polls = 2.5 * settings.interval
 
     def note_own_change(self, queue_id: str, now: float) -> None:
         """A list that we shorten ourselves has not been seen to drain."""
@@ -106,6 +107,7 @@ class Assessor:
                 window=window and self._remembering_drains(track, window, now),
                 rule=track.rule,
                 evidence_seconds=least_seconds,
+                three_polls=self._three_polls,
             )
         ]
         suspicions = {
@@ -136,6 +138,7 @@ class Assessor:
             group=group,
             window=self._observe(track, group.name, lag, figures, seconds, now),
             moved_at=moved_at,
+            three_polls=self._three_polls,
             rule=track.rule,
         )
 
@@ -151,7 +154,8 @@ class Assessor:
         before = track.windows.pop(group, None)
         if size is None:
             return None
-        window = windows.observe(before, seconds, self._previous_poll, now, (size, *counters))
+        kept = max(seconds, self._three_polls)
+        window = windows.observe(before, kept, self._previous_poll, now, (size, *counters))
         track.windows[group] = window
         return window
 

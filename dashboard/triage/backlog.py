@@ -23,7 +23,8 @@ def falling_behind(case: Case) -> Iterator[Suspicion]:
     queue, window = case.queue, case.window
     if window is None or not case.should_drain or (not case.group and queue.ready is None):
         return
-    seconds = min(case.seconds, case.now - window.since)
+    needed = max(case.seconds, case.three_polls)
+    seconds = min(needed, case.now - window.since)
     if not has_grown(window, seconds, case.now, case.rule.min_backlog or MIN_BACKLOG):
         return
     arriving, leaving, net = rates(window, seconds, case.now)
@@ -45,7 +46,7 @@ def falling_behind(case: Case) -> Iterator[Suspicion]:
         code="falling-behind",
         summary=f"Growing by {per_second(net)}/s; {window.latest.backlog:,} waiting.",
         next_step=next_step,
-        proven=seconds >= case.seconds and not _may_be_no_queue(case, window),
+        proven=seconds >= needed and not _may_be_no_queue(case, window),
         since=case.now - seconds,
         evidence=(f"It has grown all through the last {duration(seconds)}.", *evidence),
     )

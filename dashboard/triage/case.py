@@ -22,6 +22,7 @@ class Case(Struct, frozen=True, kw_only=True):
     moved_at: float | None = None  # when the group's position last changed
     rule: QueueRule = QueueRule(match="*")
     evidence_seconds: float = 0  # how late word of an acknowledgement may come
+    three_polls: float = 0  # seconds; growth cannot be told from fewer
 
     @property
     def is_new(self) -> bool:

@@ -39,7 +39,8 @@ def observe(
         samples = (*samples[:-1], merged)
     else:
         samples += (new,)
-    while len(samples) > 1 and samples[1].at <= now - max(seconds, _rate_span(seconds)):
+    kept_from = now - max(seconds * 4 / 3, _rate_span(seconds))
+    while len(samples) > 1 and samples[1].at <= kept_from:
         samples = samples[1:]
     fell = backlog < latest.backlog
     return Window(
@@ -105,21 +106,26 @@ def has_grown(window: Window, seconds: float, now: float, least: int = 1) -> boo
     """Whether the backlog grew by `least` or more, and all through the last `seconds`.
 
     Its floor must rise from each third to the next, and end above the first third's peak. A
-    sawtooth does neither, however its teeth fall between our polls.
+    sawtooth does neither, however its teeth fall between our polls. Where we saw the third
+    before, the floor must have risen from that too, or the growth began within the window.
     """
-    latest = window.latest
-    if latest.at <= now - seconds / 3 or latest.backlog < window.samples[0].low + least:
+    latest, start, length = window.latest, now - seconds, seconds / 3
+    if latest.at <= now - length or (window.waiting_since or now) > now - length:
         return False
-    thirds: list[list[int]] = [[], [], []]
-    start, carried = now - seconds, list[int]()
+    thirds: list[list[int]] = [[], [], [], []]
+    carried = list[int]()
     for sample in window.samples:
-        if sample.at > start:
-            third = thirds[min(2, math.ceil((sample.at - start) * 3 / seconds) - 1)]
+        if sample.at > start - length:
+            third = thirds[min(3, math.ceil((sample.at - start) / length))]
             third += sample.low, sample.high, *(() if third else carried)
+        if sample.still_since and sample.still_since <= start < sample.at:
+            thirds[0].append(sample.backlog)
         carried = [sample.last]
-    first, second, last = thirds
+    before, first, second, last = thirds
     if not (second and last):
         return False
     first = first or second[2:] or second
+    if before and window.since <= start - length and min(before) >= min(first):
+        return False
     floors_rise = min(first) < min(second) < min(last) < latest.backlog
     return floors_rise and max(first) < min(last) and latest.backlog >= min(first) + least

@@ -255,3 +255,39 @@ def test_a_rate_is_the_mean_of_the_last_half_minute_whatever_came_before(spells)
     # Samples are 5 s or more apart, so the mean may reach back a little further.
     means = [(totals[-1] - totals[-1 - polls]) / (2 * polls) for polls in range(15, 21)]
     assert windows.rates(window, 30, now)[0] in means
+
+
+@pytest.mark.parametrize("level", [0, 500])
+def test_growth_after_a_flat_spell_must_last_a_whole_window(memory, level):
+    def state(t):
+        return queue("list", level + 3 * max(0, t - 300))
+
+    play = Play(memory)
+    play.until(358, state)
+    assert play.casebook.take_events() == []
+    (finding,) = play.until(368, state)
+    assert (finding.severity, finding.summary) == (W, f"Growing by 3/s; {level + 204} waiting.")
+
+
+def test_slow_growth_opens_one_finding_and_keeps_it(memory):
+    play = Play(memory)
+    play.until(900, lambda t: queue("list", 2 * (max(0, t - 300) // 15)))
+    assert [event.change for event in play.casebook.take_events()] == ["opened"]
+
+
+@pytest.mark.parametrize("seconds", [4.2, 5, 6, 7, 10, 25, 120, 1500])
+def test_steady_growth_is_seen_at_every_poll_however_few_a_window_holds(seconds):
+    window, seen = None, []
+    for now in range(0, 3 * int(seconds) + 10, 2):
+        window = windows.observe(window, seconds, now - 2, now, (10 * now, None, None))
+        seen += [windows.has_grown(window, seconds, now)] * (now >= seconds)
+    assert set(seen) == {True}
+
+
+@pytest.mark.parametrize(
+    "state", [lambda t: queue("list", 9 * t), lambda t: stream(9 * t, position=t)]
+)
+def test_growth_is_seen_with_a_window_shorter_than_two_polls(memory, state):
+    play = Play(memory, queues=(QueueRule(match="*", stale_after=1),))
+    assert play.until(4, state) == ()
+    assert [each.severity for each in play.until(6, state)] == [C]
