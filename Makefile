@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The tests mostly wait for brokers, so more workers than cores is faster.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 
-.PHONY: demo test test-debian13 faults bench pictures
+.PHONY: demo test test-debian13 faults truth bench pictures
 
 demo:
 	@scripts/set-up.sh demo
@@ -24,6 +24,10 @@ test-debian13:
 faults:
 	@scripts/set-up.sh test
 	FAULT_ROUNDS=200 $(BIN)/pytest -n 3 tests/faults
+
+truth:
+	@scripts/set-up.sh test
+	$(BIN)/python -m tests.truth 500
 
 bench:
 	@scripts/set-up.sh bench

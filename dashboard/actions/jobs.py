@@ -67,6 +67,12 @@ class Jobs:
             runner.stop(f"Stopped by {user.name}.")
         return self.get(user, job_id, patience=1)
 
+    def skip_trial(self, user: User, job_id: str) -> Job:
+        self._access.require_change(user)
+        if runner := self._runners.get(job_id):
+            runner.skip_trial()
+        return self.get(user, job_id, patience=0.3)
+
     def latest(self, user: User, limit: int, skip: int = 0) -> list[Job | Act]:
         records = self._access.activity.latest(limit, skip)
         return [self._for(user, each) if isinstance(each, Job) else each for each in records]

@@ -4,6 +4,7 @@ import logging
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import cast
@@ -18,7 +19,7 @@ from dashboard.messages.view import show
 from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
 from dashboard.model.jobs import FollowUp, Job, JobState
 from dashboard.model.message import Message
-from dashboard.model.orders import Kept
+from dashboard.model.orders import Kept, KeptState
 from dashboard.model.wording import counted
 from dashboard.store.trash import Trash
 
@@ -58,6 +59,9 @@ class Runner(threading.Thread):
         self._stopping.set()
         if for_good:
             self._closing.set()
+
+    def skip_trial(self) -> None:
+        self._bounces.on_trial = False
 
     def run(self) -> None:
         try:
@@ -131,7 +135,8 @@ class Runner(threading.Thread):
         self.job = replace(
             job,
             done=job.done + step.done,
-            skipped=job.skipped + step.skipped,
+            skipped=job.skipped + sum(step.skipped.values()),
+            skipped_because=dict(Counter(job.skipped_because) + Counter(step.skipped)),
             lost=job.lost + step.lost,
             failed=job.failed + step.failed,
             detail=step.detail or job.detail,
@@ -178,14 +183,15 @@ class Runner(threading.Thread):
         except sqlite3.Error as error:
             raise Refused("trash-failed", f"The trash could not store them: {error}.") from None
 
-    def confirm_kept(self, keys: Sequence[int]) -> None:
-        self._trash.mark(keys, unsure=False)
+    def mark_kept(self, keys: Sequence[int], state: KeptState) -> None:
+        self._trash.mark(keys, state)
 
     def forget_kept(self, keys: Sequence[int]) -> None:
         self._trash.forget(keys)
 
     def take_kept(self, most: int) -> list[Kept]:
         kept = self._trash.read(self.trash_id, self._last_kept, most)
-        self._trash.mark([each.key for each in kept], unsure=True)
+        alone = [each.key for each in kept if each.state is KeptState.REMOVED]
+        self._trash.mark(alone, KeptState.UNSURE)
         self._last_kept = kept[-1].key if kept else self._last_kept
         return kept

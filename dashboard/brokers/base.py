@@ -1,12 +1,12 @@
 """What every broker offers. Library errors stop here: callers see only `model.errors`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from dashboard.model.message import Message, Page, Query
-from dashboard.model.orders import Address, Kept, Order, Risk
+from dashboard.model.orders import Address, Kept, KeptState, Order, Risk
 from dashboard.model.queue import Queue, Reading
 
 SAMPLE_SIZE = 5
@@ -40,21 +40,24 @@ class Control(Protocol):
     def keep(self, messages: Sequence[Message]) -> list[int]:
         """Store copies durably, marked unsure, before they leave the broker."""
 
-    def confirm_kept(self, keys: Sequence[int]) -> None:
-        """These are now in the trash alone."""
+    def mark_kept(self, keys: Sequence[int], state: KeptState) -> None:
+        """Record where else these may now be."""
 
     def forget_kept(self, keys: Sequence[int]) -> None:
         """These are safe on the broker, so their copies can go."""
 
     def take_kept(self, most: int) -> list[Kept]:
-        """The next messages to restore, in the order kept. Each is unsure until settled."""
+        """The next messages to restore, in the order kept, with the states that they had.
+
+        One that was in the trash alone is unsure until it is marked or forgotten.
+        """
 
 
 class Step(Struct, frozen=True, kw_only=True):
     """What certainly happened since the last step."""
 
     done: int = 0
-    skipped: int = 0
+    skipped: Mapping[str, int] = {}  # by the reason, which is a sentence
     lost: int = 0
     failed: int = 0
     detail: str | None = None  # replaces the job's sentence: "Added as 17-0."

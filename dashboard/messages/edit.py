@@ -1,14 +1,13 @@
 """Change a message on its way back. What was masked keeps its real value."""
 
 import difflib
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.messages.decode import decode, json_decoder
+from dashboard.messages.decode import json_decoder
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.view import View, as_text, show
 from dashboard.model.errors import BadRequest
@@ -16,7 +15,6 @@ from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
 
 _raw_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_VOLATILE = re.compile(r"retr[yi]|attempt|tries|error|exception|fail|time|_at$", re.IGNORECASE)
 
 
 def edit(message: Message, typed: str, masks: Masks) -> Message:
@@ -100,12 +98,3 @@ def _with_value(body: bytes, path: str, value: bytes) -> bytes:
         path, _, rest = path.partition(".")
         value = _with_value(bytes(members[path]), rest, value)
     return msgspec.json.encode(members | {path: msgspec.Raw(value)})
-
-
-def likeness(body: bytes) -> int:
-    """Equal for a job and its return, on which a worker has noted attempts, errors and times."""
-    value = decode(body).value
-    if not isinstance(value, dict):
-        return hash(body)
-    lasting = {key: each for key, each in sorted(value.items()) if not _VOLATILE.search(key)}
-    return hash(as_text(lasting) if lasting else body)

@@ -42,9 +42,11 @@ class Job(Struct, frozen=True, kw_only=True, tag="job"):
     total: int
     done: int = 0
     skipped: int = 0
+    skipped_because: dict[str, int] = {}  # adds up to `skipped`
     lost: int = 0
     failed: int = 0
     detail: str = ""
+    waiting_for: str | None = None  # what a running job's trial waits for
     queue: str  # id of its source, or for a publish its target
     address: Address  # of the same
     push: Side | None = None

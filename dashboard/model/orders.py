@@ -1,6 +1,7 @@
 """Changes as they are handed to a broker: checked, with queues resolved and defaults filled in."""
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +10,15 @@ from dashboard.model.message import Matcher, Message, MessageState
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Queue, Side
 
-RiskCode = Literal["other-groups", "active-consumer", "reorders", "routing-key", "permanent"]
+RiskCode = Literal[
+    "other-groups",
+    "active-consumer",
+    "reorders",
+    "routing-key",
+    "permanent",
+    "duplicates",
+    "no-copy",
+]
 
 
 class Risk(Struct, frozen=True):
@@ -124,9 +133,17 @@ Order = (
 )
 
 
+class KeptState(IntEnum):
+    """Where else a message in the trash may be. The numbers are stored."""
+
+    REMOVED = 0  # nowhere: the trash has the only copy
+    UNSURE = 1  # it was changing hands when its job ended, so its queue may hold it too
+    DUPLICATE = 2  # it also went to a queue, so restoring it may have it handled twice
+
+
 class Kept(Struct, frozen=True):
     """A message in the trash."""
 
     key: int
     message: Message
-    unsure: bool  # a job died while moving it, so the broker may hold it too
+    state: KeptState

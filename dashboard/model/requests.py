@@ -68,6 +68,7 @@ class Requeue(Selecting, frozen=True, kw_only=True, tag="requeue"):
     push: Side | None = None
     body: str | None = None  # the shown text of the one selected message, edited
     reset: Where | None = None
+    trial: bool = True  # false: send all at once, whatever becomes of them
 
 
 class Discard(Selecting, frozen=True, kw_only=True, tag="discard"):

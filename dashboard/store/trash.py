@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from dashboard.model.message import Message
-from dashboard.model.orders import Kept
+from dashboard.model.orders import Kept, KeptState
 from dashboard.store.database import Database
 
 KEPT_SECONDS = 7 * 86_400
@@ -28,10 +28,10 @@ class Trash:
             self.used_bytes += sum(map(len, encoded))
         return list(range(last - len(encoded) + 1, last + 1))
 
-    def mark(self, keys: Sequence[int], *, unsure: bool) -> None:
+    def mark(self, keys: Sequence[int], state: KeptState) -> None:
         if keys:
             with self._database.transaction() as sql:
-                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_AMONG}", (unsure, _listed(keys)))
+                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_AMONG}", (state, _listed(keys)))
 
     def forget(self, keys: Sequence[int]) -> None:
         if keys:
@@ -48,7 +48,7 @@ class Trash:
         )
         with self._database.transaction() as sql:
             rows = sql.execute(query, (job, after, most)).fetchall()
-        return [Kept(key, _message.decode(message), bool(unsure)) for key, message, unsure in rows]
+        return [Kept(key, _message.decode(raw), KeptState(state)) for key, raw, state in rows]
 
     def amount(self, job: str) -> tuple[int, int]:
         """How many messages, and how many bytes."""
@@ -56,6 +56,11 @@ class Trash:
             query = "SELECT count(*), total(size) FROM trash WHERE job = ?"
             count, size = sql.execute(query, (job,)).fetchone()
         return count, int(size)
+
+    def count_in(self, job: str, state: KeptState) -> int:
+        with self._database.transaction() as sql:
+            query = "SELECT count(*) FROM trash WHERE job = ? AND unsure = ?"
+            return int(sql.execute(query, (job, state)).fetchone()[0])
 
     def prune(self) -> None:
         with self._database.transaction() as sql:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dashboard.messages.edit import difference, edit, likeness, reset_fields
+from dashboard.messages.edit import difference, edit, reset_fields
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.view import show
 from dashboard.model.errors import BadRequest
@@ -51,8 +51,3 @@ def test_a_reset_changes_one_value_and_no_other():
     assert reset_fields(before, {"job.retry": 0}).body == before.body.replace(b":3", b":0")
     assert reset_fields(before, {"retry": 0}) is None
     assert reset_fields(Message(body=b"text"), {"retry": 0}) is None
-
-
-def test_a_job_is_recognised_after_a_worker_counted_its_retries():
-    assert likeness(b'{"id":1,"retry":0}') == likeness(b'{"retry": 3, "id": 1, "error": "x"}')
-    assert likeness(b'{"id":1,"retry":0}') != likeness(b'{"id":2,"retry":0}')

@@ -128,6 +128,12 @@ def stop_job(job_id: str) -> Job:
     return desk().jobs.stop(user(), job_id)
 
 
+@endpoint("POST", "/jobs/<job_id>/continue", "operator")
+def continue_job(job_id: str) -> Job:
+    """Send the rest without waiting for the trial."""
+    return desk().jobs.skip_trial(user(), job_id)
+
+
 @endpoint("GET", "/activity", "viewer")
 def activity(query: Paging) -> list[Job | Act]:
     """The audit record, newest first."""

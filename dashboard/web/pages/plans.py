@@ -53,7 +53,7 @@ def choices(queue_id: str, action: str) -> str:
 def preview() -> str:
     """`request` is the fixed part of the plan's request; the other fields are the choices."""
     asked = decoded(request.form["request"], dict[str, Any])
-    asked |= filled("to_consumer", "push", "rate", "limit", "permanent")
+    asked |= filled("to_consumer", "push", "rate", "limit", "permanent", "trial")
     if "body" in request.form:
         asked["body"] = request.form["body"]
     if "position" in request.form:
@@ -138,6 +138,12 @@ def job(job_id: str) -> str:
 @allow("operator")
 def stop(job_id: str) -> str:
     return _job(desk().jobs.stop(user(), job_id))
+
+
+@pages.post("/jobs/<job_id>/continue")
+@allow("operator")
+def skip_trial(job_id: str) -> str:
+    return _job(desk().jobs.skip_trial(user(), job_id))
 
 
 def _make(asked: dict[str, Any]) -> Plan:

@@ -251,7 +251,10 @@ def test_without_the_right_to_declare_the_routing_key_is_a_risk(vhost, open_deck
     plan = deck.plan("requeue", source, to=target)
     assert risks(plan) == ["routing-key"]
     job = deck.run(plan)
-    assert (counts(job), "user_id" in job["detail"]) == ({"done": 1, "skipped": 1}, True)
+    assert (counts(job), "user_id" in str(job["skipped_because"])) == (
+        {"done": 1, "skipped": 1},
+        True,
+    )
     assert deck.do("restore", job=deck.do("discard", source)["id"])["done"] == 1
     assert bodies(vhost, "target") == [b"mine"]
     assert vhost.drain("source")[0][1].headers == {"x-queuedeck-user-id": "guest"}

@@ -53,7 +53,7 @@ def prepare_close(
             if management.delete("connections", name, reason="Closed from Queuedeck"):
                 yield Step(done=1, detail="Closed. RabbitMQ requeues what it held.")
             else:
-                yield Step(skipped=1, detail="It had closed already.")
+                yield Step(skipped={"It had closed already.": 1})
 
     returned = counted(held, "message") if held else "What it holds"
     return Operation(

@@ -111,17 +111,17 @@ class Moves:
 
     def _route(self, order: Requeue, session: Session, delivery: Delivery) -> Fate:
         if (user := wire.user_id(delivery.wire)) and not self._targets.may_send_as(user):
-            return Fate(stays=f"only {user}, or an impersonator, may publish with that user_id.")
+            return Fate(stays=f"Only {user}, or an impersonator, may publish with its user_id.")
         key, name = None, order.to.name if isinstance(order.to, Address) else self._source.name
         if order.to == "origin":
             origin, key = self._source.origins.of(wire.decode(delivery.wire)[0])
             if not (origin and origin.queue) or len((key or "").encode()) > 255:
-                return Fate(stays="nothing says where they came from.")
+                return Fate(stays="Nothing says where it came from.")
             name = origin.queue
         fate = Fate(target=self._targets.require(session, name), routing_key=key)
         if order.rewrite:
             if (rewritten := order.rewrite(delivery.message(self._source.origins))) is None:
-                return Fate(stays="they do not have the field to reset.")
+                return Fate(stays="It does not have the field to reset.")
             fate.body, fate.keep = rewritten.body, True
         return fate
 

@@ -15,7 +15,7 @@ from dashboard.brokers.selection import paced
 from dashboard.messages.lines import blamed
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
 from dashboard.model.message import Message
-from dashboard.model.orders import Address, Kept, Publish, Restore
+from dashboard.model.orders import Address, Kept, KeptState, Publish, Restore
 from dashboard.model.wording import counted
 
 
@@ -30,7 +30,10 @@ class Publishing:
         self._sent = 0
 
     def prepare_publish(self, order: Publish) -> Operation:
-        outgoing = [Kept(0, replace(each, wire=_wire_of(each)), False) for each in order.messages]
+        outgoing = [
+            Kept(0, replace(each, wire=_wire_of(each)), KeptState.REMOVED)
+            for each in order.messages
+        ]
 
         def run(control: Control) -> Iterator[Step]:
             return self._run(paced(control, outgoing, len(outgoing), WINDOW), lambda *_: None)
@@ -50,7 +53,8 @@ class Publishing:
         def run(control: Control) -> Iterator[Step]:
             def settle(arrived: list[Kept], refused: list[Kept]) -> None:
                 control.forget_kept([kept.key for kept in arrived])
-                control.confirm_kept([kept.key for kept in refused if not kept.unsure])
+                alone = [kept.key for kept in refused if kept.state is KeptState.REMOVED]
+                control.mark_kept(alone, KeptState.REMOVED)
 
             return self._run(batches(control), settle)
 

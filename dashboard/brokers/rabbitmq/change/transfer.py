@@ -16,8 +16,11 @@ from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
 from dashboard.model.message import Message
+from dashboard.model.orders import KeptState
 
 _TURN_SECONDS = 130  # a search in progress ends within this
+_GONE = "It has left the queue since the preview."
+_UNMATCHED = "It does not match."
 
 
 class Fate(Struct, kw_only=True, gc=False):
@@ -55,7 +58,6 @@ class Transfer:
         self._in_hand: dict[int, _Ticket] = {}  # by tag: copied to the trash, and not acknowledged
         self._parked: list[_Ticket] = []
         self._refused: list[Parcel] = []
-        self._skips: Counter[str] = Counter()
         self._reported = self._start_depth = self._arrivals = 0
         self._live: tuple[Taker, Sender] | None = None
 
@@ -117,7 +119,7 @@ class Transfer:
         taker.finish()
         yield self._account(control, taker.channel)
         if ended or not choice.left:
-            yield Step(skipped=max(0, choice.count - self._reported))
+            yield Step(skipped={_GONE: max(0, choice.count - self._reported)})
 
     def _take(self, taker: Taker, room: int) -> tuple[list[_Ticket], bool]:
         choice, tickets = self._choice, list[_Ticket]()
@@ -220,22 +222,17 @@ class Transfer:
         trashed = {t.kept for t in left if t.fate and t.fate.keep and t.kept is not None}
         if trashed and channel:
             channel.depth(self._source.name)  # its answer proves that the acknowledgements arrived
-            control.confirm_kept(list(trashed))
+            control.mark_kept(list(trashed), KeptState.REMOVED)
         if safe := [t.kept for t in tickets if t.kept is not None and t.kept not in trashed]:
             control.forget_kept(safe)
         self._tell([ticket.delivery for ticket in left])
         self.sent.update(t.fate.target.name if t.fate and t.fate.target else "" for t in left)
         self.sent[self._source.name] += sum(ticket.homeward for ticket in tickets)
-        stayed = [t.fate.stays for t in tickets if t.fate and t.fate.stays]
-        self._skips.update(stayed)
+        skipped = Counter(t.fate.stays for t in tickets if t.fate and t.fate.stays)
+        skipped[_UNMATCHED] = self._choice.counts_all * sum(not t.fate for t in tickets)
         found = tuple(self._found(t.delivery) for t in tickets if t.fate and t.fate.found)
-        step = Step(
-            done=len(left) + len(found),
-            skipped=len(stayed) + self._choice.counts_all * sum(not t.fate for t in tickets),
-            found=found,
-            detail=f"Some stayed: {self._skips.most_common(1)[0][0]}" if stayed else None,
-        )
-        self._reported += step.done + step.skipped
+        step = Step(done=len(left) + len(found), skipped=skipped, found=found)
+        self._reported += step.done + skipped.total()
         return step
 
     def _found(self, delivery: Delivery) -> Message:
@@ -270,7 +267,10 @@ class Transfer:
         yield self._account(control, taker.channel if clean else None)
         if clean:
             in_hand = [each.kept for each in self._in_hand.values() if each.kept is not None]
-            (control.confirm_kept if stranded else control.forget_kept)(in_hand)
+            if stranded:
+                control.mark_kept(in_hand, KeptState.REMOVED)
+            else:
+                control.forget_kept(in_hand)
         said = [problem.detail, f"The rest stay in {self._source.name}, if it still exists."]
         if self._choice.careful and self._in_hand:
             said.append(

@@ -13,6 +13,7 @@ from dashboard.model.routing import QueuePolicy, Route, Stop
 EXCHANGE_COLUMNS = ("name", "vhost", "type", "arguments", "policy")
 BINDING_COLUMNS = ("vhost", "source", "destination", "destination_type", "routing_key")
 OWN_EXCHANGES = "queuedeck.move."
+OWN_QUEUES = "queuedeck.watch."
 
 
 def text(name: str) -> str:
@@ -45,7 +46,8 @@ class Topology:
             self._alternates[name] = alternate and text(alternate)
 
     def add_binding(self, row: Row) -> None:
-        if row["source"] and not row["source"].startswith(OWN_EXCHANGES):
+        own = row["source"].startswith(OWN_EXCHANGES) or row["destination"].startswith(OWN_QUEUES)
+        if row["source"] and not own:
             binding = (
                 row["routing_key"],
                 text(row["destination"]),

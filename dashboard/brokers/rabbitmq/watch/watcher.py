@@ -11,7 +11,7 @@ from dashboard.brokers.rabbitmq.policy import merged_policy
 from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
 from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
-from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.brokers.rabbitmq.watch.topology import OWN_QUEUES, Topology, text
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Capability, Framework, Queue, Reading, Role
 from dashboard.model.routing import QueuePolicy, Route
@@ -64,7 +64,7 @@ class Watcher:
         rows = self._management.listing(
             "queues", self._vhost, _TOTALS, disable_stats="true", enable_queue_totals="true"
         )
-        watches = self._settings.brokers[self._name].watches
+        watches = self._watches
         queues: dict[str, Queue] = {}
         for row in rows:
             key = (text(row["vhost"]), text(row["name"]))
@@ -78,6 +78,9 @@ class Watcher:
         if len(queues) == MAX_QUEUES and sum(watches(text(r["name"])) for r in rows) > MAX_QUEUES:
             facts = replace(facts, gaps=(*facts.gaps, TOO_MANY_QUEUES))
         return Reading(facts=facts, queues=queues, routes=self._routes)
+
+    def _watches(self, name: str) -> bool:
+        return not name.startswith(OWN_QUEUES) and self._settings.brokers[self._name].watches(name)
 
     def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
@@ -133,7 +136,7 @@ class Watcher:
         if learnt:
             self._memory.save("consumed", learnt)
             self._consumed = self._memory.load("consumed")
-        watches, routes = self._settings.brokers[self._name].watches, list[Route]()
+        watches, routes = self._watches, list[Route]()
         self._described = {}
         for vhost, known in by_vhost.items():
             topology = self.statistics.topologies.get(vhost) or Topology(self._name, vhost)

@@ -63,7 +63,7 @@ class Elements:
             found = self._find_again(missing)
             self.slack, self._slid = _FAR, [0] * len(self._slid)
             missing += yield from self._work_through(found, control, handle)
-            yield Step(skipped=missing.total())
+            yield Step(skipped={"It has left the list since the preview.": missing.total()})
 
     def _work_through(
         self, spool: Spool, control: Control, handle: Handler
@@ -73,7 +73,7 @@ class Elements:
             is_gone = self._removed.accounts_for
             fresh = [Message(id=id_, body=body) for id_, body in batch if not is_gone(id_[:20])]
             if len(fresh) < len(batch):
-                yield Step(skipped=len(batch) - len(fresh))
+                yield Step(skipped={"Another job has moved it.": len(batch) - len(fresh)})
             for part, group in groupby(fresh, lambda message: int(message.id[21])):
                 left, most = list(group), len(fresh)
                 while left:

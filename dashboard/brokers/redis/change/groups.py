@@ -40,7 +40,8 @@ def prepare_removal(order: RemoveConsumers, stream: StreamReader) -> Operation:
         for batch in paced(control, names, len(names), 500):
             script = ("EVAL", scripts.REMOVE_CONSUMERS, 1, stream.key, to_bytes(group))
             removed = stream.keyspace.write(*script, *map(to_bytes, batch))
-            yield Step(done=removed, skipped=len(batch) - removed)
+            why = "It has been given a message since the preview."
+            yield Step(done=removed, skipped={why: len(batch) - removed})
 
     return Operation(
         count=len(names),

@@ -15,7 +15,7 @@ from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.node import failed
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import Kept, Restore
+from dashboard.model.orders import Kept, KeptState, Restore
 from dashboard.model.wording import counted
 
 _RECEIPT_SECONDS = 8 * 86_400  # longer than the trash keeps anything
@@ -45,7 +45,8 @@ def kept_while(
         _tear_up(keyspace, receipts, ids)
         raise
     outcomes = remove(receipts)
-    control.confirm_kept([kept for index, kept in enumerate(keys) if outcomes.is_done(index)])
+    removed = [kept for index, kept in enumerate(keys) if outcomes.is_done(index)]
+    control.mark_kept(removed, KeptState.REMOVED)
     control.forget_kept([kept for index, kept in enumerate(keys) if not outcomes.is_done(index)])
     if outcomes.letters.count(b"d") < len(ids):
         _tear_up(keyspace, receipts, ids)
@@ -71,8 +72,9 @@ def prepare_restore(
         back = [kept for kept, letter in zip(batch, letters, strict=True) if letter in b"ds"]
         control.forget_kept([kept.key for kept in back])
         stayed = (kept for kept, letter in zip(batch, letters, strict=True) if letter not in b"ds")
-        control.confirm_kept([kept.key for kept in stayed if not kept.unsure])
-        yield from outcomes.steps()
+        alone = [kept.key for kept in stayed if kept.state is KeptState.REMOVED]
+        control.mark_kept(alone, KeptState.REMOVED)
+        yield from outcomes.steps("It was back in the queue already.")
         _tear_up(keyspace, receipts, [kept.message.id for kept in back])
 
     def run(control: Control) -> Iterator[Step]:
@@ -102,4 +104,5 @@ def _arguments(kept: Kept) -> tuple[bytes | str | int, ...]:
     message = kept.message
     values = [part for pair in message.fields for part in pair] or [message.body]
     group, owner = scripts.optional(message.group), to_bytes(message.consumer or "")
-    return message.id, int(kept.unsure), group, owner, message.deliveries or 0, len(values), *values
+    unsure = int(kept.state is not KeptState.REMOVED)
+    return message.id, unsure, group, owner, message.deliveries or 0, len(values), *values

@@ -10,6 +10,7 @@ from dashboard.brokers.redis.node import refusal
 
 _BATCH_BYTES = 2_000_000
 _CANNOT_ADD = "Some cannot be added: they have over 3,950 fields, or the producer chooses the ids."
+_CHANGED = "It was acknowledged, removed or delivered again after the preview."
 
 
 class Outcomes(Struct, frozen=True):
@@ -17,11 +18,13 @@ class Outcomes(Struct, frozen=True):
     error: bytes  # why it went no further
     extra: Any
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self, why_skipped: str = _CHANGED) -> Iterator[Step]:
         """Report the part that was done, and only then the error."""
         done, skipped, lost, failed = map(self.letters.count, b"dslf")
         detail = _CANNOT_ADD if failed else None
-        yield Step(done=done, skipped=skipped, lost=lost, failed=failed, detail=detail)
+        yield Step(
+            done=done, skipped={why_skipped: skipped}, lost=lost, failed=failed, detail=detail
+        )
         self.check()
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import parse_id
 from dashboard.brokers.redis.node import checked
 from dashboard.brokers.redis.read.streams import StreamReader
-from dashboard.messages.edit import likeness
+from dashboard.messages.likeness import likeness
 from dashboard.model.names import to_bytes
 from dashboard.model.queue import Side
 
