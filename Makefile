@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The tests mostly wait for brokers, so more workers than cores is faster.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 
-.PHONY: demo test test-debian13 faults truth bench pictures
+.PHONY: demo test test-debian13 test-newest faults truth bench pictures
 
 demo:
 	@scripts/set-up.sh demo
@@ -17,9 +17,13 @@ test:
 	$(PYTEST)
 
 test-debian13:
-	@scripts/set-up.sh debian13
-	scripts/with-debian13.sh redis-server $(PYTEST)
-	scripts/with-debian13.sh valkey-server $(PYTEST)
+	@scripts/set-up.sh debian
+	scripts/with-debian.sh trixie redis-server $(PYTEST)
+	scripts/with-debian.sh trixie valkey-server $(PYTEST)
+
+test-newest:
+	@scripts/set-up.sh debian
+	scripts/with-debian.sh sid valkey-server $(PYTEST)
 
 faults:
 	@scripts/set-up.sh test

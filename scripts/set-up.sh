@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what `make demo`, `test`, `bench` or `test-debian13` lacks, and says so first.
+# Installs what `make demo`, `test`, `bench` or a test on another Debian lacks, and says so first.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PATH:/usr/sbin:/usr/lib/rabbitmq/bin:/opt/homebrew/sbin:/usr/local/sbin:/Applications/Chromium.app/Contents/MacOS"
@@ -8,7 +8,7 @@ PATH="$PATH:/usr/sbin:/usr/lib/rabbitmq/bin:/opt/homebrew/sbin:/usr/local/sbin:/
 wanted="python3:python3:python redis-server:redis-server:redis rabbitmq-server:rabbitmq-server:rabbitmq"
 [ "$1" = demo ] || wanted="$wanted chromium:chromium:chromium nginx:nginx:nginx prometheus:prometheus:prometheus git:git:git ps:procps:"
 [ "$1" != bench ] || wanted="$wanted prometheus-redis-exporter:prometheus-redis-exporter:"
-[ "$1" != debian13 ] || wanted="$wanted debootstrap:debootstrap:"
+[ "$1" != debian ] || wanted="$wanted debootstrap:debootstrap:"
 
 packages="" formulas=""
 for each in $wanted; do
