@@ -1,6 +1,7 @@
 """The connection and its migrations."""
 
 import logging
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -23,17 +24,23 @@ class Database:
         self._lock = threading.Lock()
         try:
             self._connection = _connect(folder)
+            self._files = _Files(folder) if folder else None
         except (OSError, sqlite3.Error) as error:
             reason = getattr(error, "strerror", None) or error
             raise StartupError(f"Cannot use the data folder {folder}: {reason}.") from None
 
     @contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        """Every commit survives a killed process; a durable one also survives a power cut."""
+        """Every commit survives a killed process; a durable one also survives a power cut.
+
+        A durable one raises `sqlite3.OperationalError` if a restart would not find it.
+        """
         with self._lock:
             self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._connection:
                 yield self._connection
+                if durable and self._files:
+                    self._files.require_in_place()
 
     @contextmanager
     def best_effort(self) -> Iterator[sqlite3.Connection]:
@@ -47,6 +54,30 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+class _Files:
+    """SQLite goes on writing to a file that has been deleted, and reports no error."""
+
+    def __init__(self, folder: Path) -> None:
+        self._main = folder.absolute() / FILE_NAME
+        paths = (self._main, self._main.with_name(f"{FILE_NAME}-wal"))
+        self._opened = {path: path.stat() for path in paths if path.exists()}
+
+    def require_in_place(self) -> None:
+        for path, before in self._opened.items():
+            try:
+                now = path.stat()
+            except OSError:
+                now = None
+            # The main file never shrinks, unless something else has been copied over it.
+            least = before.st_size if path == self._main else 0
+            if not (now and os.path.samestat(before, now) and now.st_size >= least):
+                raise sqlite3.OperationalError(
+                    f"{path.name} was deleted or replaced while Queuedeck was running; "
+                    "put it back, or restart Queuedeck"
+                )
+            self._opened[path] = now
 
 
 def _connect(folder: Path | None) -> sqlite3.Connection:
