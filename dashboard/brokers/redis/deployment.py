@@ -56,9 +56,9 @@ class Deployment:
             by_node[self._owner(command)].append(index)
         replies: list[Any] = [None] * len(commands)
         for place, indexes in by_node.items():
-            answers = self._ask_member(place, [commands[index] for index in indexes], writing)
+            answers = self._ask_member(place, db, [commands[index] for index in indexes], writing)
             for index, answer in zip(indexes, answers, strict=True):
-                replies[index] = self._follow(commands[index], answer, writing)
+                replies[index] = self._follow(db, commands[index], answer, writing)
         return replies
 
     def close(self) -> None:
@@ -112,22 +112,22 @@ class Deployment:
         return slots[bisect_right(slots, slot, key=lambda each: each[0]) - 1][1] if slots else None
 
     def _ask_member(
-        self, place: HostPort | None, commands: list[Command], writing: bool
+        self, place: HostPort | None, db: int, commands: list[Command], writing: bool
     ) -> list[Any]:
         try:
-            return self._node(place, 0).ask(commands, writing=writing)
+            return self._node(place, db).ask(commands, writing=writing)
         except Unavailable as error:
             # One node that is down affects only its own keys.
             return [ResponseError(error.detail)] * len(commands)
 
-    def _follow(self, command: Command, reply: Any, writing: bool) -> Any:
+    def _follow(self, db: int, command: Command, reply: Any, writing: bool) -> Any:
         """A redirected command was not run, so even a write is safe to send on."""
         for _ in range(_MAX_REDIRECTS):
             if not isinstance(reply, AskError):
                 break
             asking: list[Command] = [] if isinstance(reply, MovedError) else [("ASKING",)]
             place = (reply.host or self._node(None, 0).host, reply.port)
-            reply = self._ask_member(place, [*asking, command], writing)[-1]
+            reply = self._ask_member(place, db, [*asking, command], writing)[-1]
         return reply
 
     def _ask_sentinels(self) -> HostPort:
