@@ -91,6 +91,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     can: frozenset[Capability] = frozenset()
     role: Role | None = None
     declared: bool = False
+    was_consumed: bool | None = None  # ever seen with a consumer or an acknowledgement
     error: str | None = None  # why figures that this kind of queue has are unknown
 
     length: int | None = None

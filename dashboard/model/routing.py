@@ -19,10 +19,16 @@ class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
     max_bytes: int | None = None
     overflow: str = "drop-head"
     delivery_limit: int | None = None
+    delayed_retry: str | None = None  # which returned messages wait: all, failed or returned
+    consumer_timeout_ms: int | None = None
     dead_letter_exchange: str | None = None
     dead_letter_key: str | None = None
     dead_letter_queues: tuple[str, ...] = ()  # ids of the queues that its dead letters can reach
     dead_end: str | None = None  # why they certainly reach none, as a clause
+
+    @property
+    def delays_what_is_handed_back(self) -> bool:
+        return self.delayed_retry in ("all", "returned")
 
 
 class Stop(Struct, frozen=True, gc=False):

@@ -32,6 +32,11 @@ class Vhost:
         assert response.status < 300, response.data
         return response.json() if response.data else None
 
+    @property
+    def version(self):
+        """The broker's major and minor version."""
+        return tuple(map(int, self.api("GET", "overview")["rabbitmq_version"].split(".")[:2]))
+
     def allow(self, user, configure=".*", write=".*", read=".*"):
         rights = {"configure": configure, "write": write, "read": read}
         self.api("PUT", f"permissions/{self.path}/{user}", rights)

@@ -1,5 +1,7 @@
 """The management plugin's HTTP API."""
 
+import re
+import time
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -13,6 +15,15 @@ from dashboard.model.names import to_bytes
 from dashboard.model.urls import ENCODING_HINT
 
 Row = dict[str, Any]
+UNNAMEABLE = {".", ".."}  # no URL can name these
+_ABOUT_SECONDS = 30
+
+
+class About(msgspec.Struct, frozen=True):
+    """What changes only when the broker restarts."""
+
+    version: tuple[int, ...]  # major and minor
+    has_statistics: bool
 
 
 class Management:
@@ -26,6 +37,16 @@ class Management:
             maxsize=4,
             ssl_context=endpoint.tls,
         )
+        self._about: About | None = None
+        self._about_due = 0.0
+
+    def about(self) -> About:
+        if self._about is None or time.monotonic() >= self._about_due:
+            row = self.get("overview", columns=("rabbitmq_version", "disable_stats")) or {}
+            numbers = re.findall(r"\d+", row.get("rabbitmq_version", ""))
+            self._about = About(tuple(map(int, numbers[:2])), not row.get("disable_stats"))
+            self._about_due = time.monotonic() + _ABOUT_SECONDS
+        return self._about
 
     def get(self, *path: str, columns: Iterable[str] = (), **options: str) -> Any:
         """None if there is no such thing."""
@@ -47,11 +68,22 @@ class Management:
     def listing(
         self, what: str, vhost: str | None, columns: Iterable[str], **options: str
     ) -> list[Row]:
-        rows = self.get(what, *filter(None, [vhost]), columns=columns, **options)
+        unnameable = vhost in UNNAMEABLE
+        path = [what] if unnameable or not vhost else [what, vhost]
+        rows = self.get(*path, columns=columns, **options)
         if not isinstance(rows, list):
             missing = f"it has no virtual host {vhost}" if vhost else "there is no API at that path"
             raise self._unreachable(missing)
-        return rows
+        return [row for row in rows if row.get("vhost", vhost) == vhost] if unnameable else rows
+
+    def optional(self, what: str, vhost: str | None, columns: Iterable[str]) -> list[Row] | None:
+        """A listing, or None if this user may not read it."""
+        try:
+            return self.listing(what, vhost, columns)
+        except Unavailable as error:
+            if error.state == "denied":
+                return None
+            raise
 
     def delete(self, *path: str, reason: str) -> bool:
         try:

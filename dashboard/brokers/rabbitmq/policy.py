@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
-from dashboard.brokers.rabbitmq.management import Management, Row
+from dashboard.brokers.rabbitmq.management import UNNAMEABLE, Management, Row
 from dashboard.model.errors import Refused, Unavailable
 from dashboard.model.names import to_bytes
 from dashboard.model.routing import QueuePolicy
@@ -14,11 +16,15 @@ from dashboard.model.routing import QueuePolicy
 POLICY_COLUMNS = (
     *("name", "vhost", "type", "arguments", "effective_policy_definition", "delivery_limit"),
     *("auto_delete", "exclusive", "messages", "messages_ready", "message_bytes_ready"),
+    *("messages_unacknowledged", "message_bytes_unacknowledged", "messages_dlx"),
+    *("consumers", "policy"),
 )
+TOTALS_ONLY = {"disable_stats": "true", "enable_queue_totals": "true"}
 _STATISTICS_SECONDS = 15
+_DEFAULT_DELIVERY_LIMIT = 20  # of a quorum queue, from 4.0
 
 
-def merged_policy(row: Row, *definitions: Row) -> QueuePolicy:
+def merged_policy(row: Row, *definitions: Row, version: tuple[int, ...] = ()) -> QueuePolicy:
     """`definitions`: policies known to apply that the statistics may not show yet."""
     arguments = {name.removeprefix("x-"): v for name, v in (row.get("arguments") or {}).items()}
     policies = [*definitions, row.get("effective_policy_definition") or {}]
@@ -37,6 +43,10 @@ def merged_policy(row: Row, *definitions: Row) -> QueuePolicy:
     overflow = first("overflow", [*policies, arguments] if quorum else [arguments, *policies])
     if quorum and overflow == "reject-publish-dlx":
         overflow = None
+    retries = quorum and version >= (4, 3)  # earlier ones accept the argument, and ignore it
+    retry = first("delayed-retry-type", [*policies, arguments]) if retries else None
+    has_default = version >= (4, 0) and not given("delivery-limit", [arguments, *policies])
+    reported = row.get("delivery_limit", _DEFAULT_DELIVERY_LIMIT if has_default else None)
     return QueuePolicy(
         type=row.get("type") or "classic",
         ttl_ms=lowest("message-ttl"),
@@ -48,17 +58,74 @@ def merged_policy(row: Row, *definitions: Row) -> QueuePolicy:
         max_length=lowest("max-length"),
         max_bytes=lowest("max-length-bytes"),
         overflow=overflow or "drop-head",
-        delivery_limit=lowest("delivery-limit", row.get("delivery_limit")) if quorum else None,
+        delivery_limit=lowest("delivery-limit", reported) if quorum else None,
+        delayed_retry=None if retry == "disabled" else retry,
+        consumer_timeout_ms=lowest("consumer-timeout"),
         dead_letter_exchange=first("dead-letter-exchange", [arguments, *policies]),
         dead_letter_key=first("dead-letter-routing-key", [arguments, *policies]),
     )
 
 
+class Policies:
+    """The broker's lists of policies and operator policies, of one virtual host or of all."""
+
+    def __init__(self, management: Management, vhost: str | None) -> None:
+        self._about = management.about()
+        self._users = management.listing("policies", vhost, ())
+        self._operators = management.listing("operator-policies", vhost, ())
+
+    def merged(self, queue: Row) -> QueuePolicy:
+        """Raises `re.error` for a pattern that only the broker understands."""
+        own = [each for each in self._users if each["vhost"] == queue["vhost"]]
+        if self._about.has_statistics:
+            own = _foremost(own, queue)
+        # The name is late where it comes from the statistics, so there it only settles a tie.
+        named = [each for each in own if each["name"] == queue.get("policy")]
+        own = named or (own if self._about.has_statistics else [])
+        definitions = [each["definition"] for each in (*_foremost(self._operators, queue), *own)]
+        return merged_policy(queue, *definitions, version=self._about.version)
+
+
+def _foremost(policies: list[Row], queue: Row) -> list[Row]:
+    """Of the policies that match a queue, those with the highest priority."""
+    kinds = ("all", "queues", f"{queue.get('type')}_queues", f"{queue.get('type')}s")
+    matching = [
+        each
+        for each in policies
+        if each["vhost"] == queue["vhost"]
+        and each["apply-to"] in kinds
+        and re.search(each["pattern"], queue["name"])
+    ]
+    highest = max((each["priority"] for each in matching), default=0)
+    return [each for each in matching if each["priority"] == highest]
+
+
+def policy_merger(management: Management, vhost: str | None) -> Callable[[Row], QueuePolicy]:
+    """For a poll, which is content with late statistics, and with what is left if they are off."""
+    about, policies = management.about(), None
+    if not about.has_statistics:
+        with suppress(Unavailable):
+            policies = Policies(management, vhost)
+
+    def merge(row: Row) -> QueuePolicy:
+        if policies:
+            with suppress(re.error):
+                return policies.merged(row)
+        return merged_policy(row, version=about.version)
+
+    return merge
+
+
 class Inspection(Struct, frozen=True):
     policy: QueuePolicy
     ready: int  # as the statistics have it
-    size_bytes: int  # of those
+    size_bytes: int | None  # of those and of delayed ones; None if statistics are off
     typical_bytes: int | None  # of one message
+    consumers: int | None = None
+    in_flight: int = 0
+    in_flight_bytes: int = 0
+    withheld: int = 0  # delayed, or waiting to be dead-lettered; they count toward a limit
+    version: tuple[int, ...] = ()  # the broker's
 
 
 def inspect(management: Management | None, vhost: str, name: str) -> Inspection | None:
@@ -69,36 +136,71 @@ def inspect(management: Management | None, vhost: str, name: str) -> Inspection 
             f"Without the management API the settings of {name} cannot be read, so touching its "
             "messages could lose some. Enable the plugin, and give its address as ?management=.",
         )
+    about = management.about()
+    if about.has_statistics:
+        row = _reported_row(management, vhost, name)
+    else:  # only a listing then has the counts and the policy's name
+        row = _listed_row(management, vhost, name, **TOTALS_ONLY)
+    if row is None:
+        return None
+    policy = _policy_now(management, vhost, row)
+    ready, withheld = row.get("messages_ready") or 0, withheld_of(row)
+    size = (row.get("message_bytes_ready") or 0) if about.has_statistics else None
+    typical = size // (ready + withheld) if size is not None and ready + withheld else None
+    return Inspection(
+        policy,
+        ready,
+        size,
+        typical,
+        consumers=row.get("consumers"),
+        in_flight=row.get("messages_unacknowledged") or 0,
+        in_flight_bytes=row.get("message_bytes_unacknowledged") or 0,
+        withheld=withheld,
+        version=about.version,
+    )
+
+
+def withheld_of(row: Row) -> int:
+    """How many of a quorum queue's messages are neither ready nor held by a consumer."""
+    if row.get("type") != "quorum":
+        return 0
+    out = (row.get("messages_ready") or 0) + (row.get("messages_unacknowledged") or 0)
+    return max(0, (row.get("messages") or 0) - out)
+
+
+def _reported_row(management: Management, vhost: str, name: str) -> Row | None:
     deadline = time.monotonic() + _STATISTICS_SECONDS
     while (row := _row(management, vhost, name)) and "effective_policy_definition" not in row:
         if time.monotonic() > deadline:
             detail = f"RabbitMQ has not reported the policy of {name} yet. Try again in a moment."
             raise Refused("settings-unknown", detail)
         time.sleep(0.25)
-    if row is None:
-        return None
-    size, count = row.get("message_bytes_ready") or 0, row.get("messages_ready") or 0
-    policy = merged_policy(row, *_newest_policy(management, vhost, row))
-    return Inspection(policy, count, size, size // count if count else None)
+    return row
 
 
 def _row(management: Management, vhost: str, name: str) -> Row | None:
-    if {name, vhost} & {".", ".."}:  # no URL can name these
-        wanted = (to_bytes(vhost).decode(), to_bytes(name).decode())
-        rows = management.listing("queues", None, POLICY_COLUMNS)
-        return next((row for row in rows if (row["vhost"], row["name"]) == wanted), None)
+    if {name, vhost} & UNNAMEABLE:
+        return _listed_row(management, vhost, name)
     row: Row | None = management.get("queues", vhost, name, columns=POLICY_COLUMNS)
     return row
 
 
-def _newest_policy(management: Management, vhost: str, queue: Row) -> list[Row]:
-    """The statistics show a new policy only after several seconds; the list of policies at once."""
+def _listed_row(management: Management, vhost: str, name: str, **options: str) -> Row | None:
+    wanted = (to_bytes(vhost).decode(), to_bytes(name).decode())
+    rows = management.listing("queues", vhost, POLICY_COLUMNS, **options)
+    return next((row for row in rows if (row["vhost"], row["name"]) == wanted), None)
+
+
+def _policy_now(management: Management, vhost: str, row: Row) -> QueuePolicy:
+    """The statistics show a new policy only after several seconds; the lists of them at once."""
     try:
-        listed = management.get("policies", vhost) or []
-        kinds = ("all", "queues", f"{queue.get('type')}_queues")
-        matching = [
-            p for p in listed if p["apply-to"] in kinds and re.search(p["pattern"], queue["name"])
-        ]
-    except (Unavailable, re.error):
-        return []
-    return [max(matching, key=lambda each: each["priority"])["definition"]] if matching else []
+        return Policies(management, vhost).merged(row)
+    except (Unavailable, re.error) as error:
+        if "effective_policy_definition" in row:
+            return merged_policy(row, version=management.about().version)
+        why = error.detail if isinstance(error, Unavailable) else "A pattern cannot be understood."
+        raise Refused(
+            "settings-unknown",
+            f"This broker's statistics are off, so the limits of {row['name']} must come from its "
+            f"lists of policies. {why}",
+        ) from None

@@ -67,19 +67,52 @@ class Source:
                 f"{self.name} drops a message after {policy.delivery_limit} returns, and a look "
                 "is one. Search it by rotation, or move its messages: those never hand one back."
             )
-        if self.is_nearly_full(ready):
+        if policy.delays_what_is_handed_back:
             return (
-                f"{self.name} is at or near its length limit, so handing messages back could drop "
-                "some. Move them to a queue with room, and look there."
+                f"{self.name} delays a message that is returned, and a look returns each one. "
+                "Search it by rotation, or move its messages: those never hand one back."
+            )
+        return self._danger_of_dropping(ready)
+
+    def harm_of_rotating(self, ready: int) -> str | None:
+        """Why a message that is taken might not fit in again at the tail."""
+        policy = self.policy
+        if policy.overflow == "drop-head" or not ready:
+            return self._danger_of_dropping(ready)
+        # A quorum queue lets in more than its limit, and then nothing until it is well below it.
+        waiting = ready + self.inspection.withheld
+        over = policy.max_length is not None and waiting > policy.max_length
+        if policy.type == "quorum" and (over or self._is_near_byte_limit(0)):
+            return (
+                f"{self._fullness}, so might not take back a message that was taken out. "
+                "Raise its limit, or move its messages to a queue with room and search there."
             )
         return None
 
-    def is_nearly_full(self, ready: int) -> bool:
+    def _danger_of_dropping(self, ready: int) -> str | None:
         policy, arriving = self.policy, 30 * (self.queue.in_rate or 0)
-        size = self.inspection.size_bytes + arriving * (self.inspection.typical_bytes or 0)
-        limits = ((ready + arriving, policy.max_length), (size, policy.max_bytes))
-        near = any(most is not None and used >= _NEARLY_FULL * most for used, most in limits)
-        return near and ready > 0 and policy.overflow == "drop-head"
+        waiting = ready + self.inspection.withheld + arriving
+        near = policy.max_length is not None and waiting >= _NEARLY_FULL * policy.max_length
+        near = near or self._is_near_byte_limit(arriving)
+        if near and ready and policy.overflow == "drop-head":
+            return (
+                f"{self._fullness}, so handing messages back could drop some. "
+                "Move them to a queue with room, and look there."
+            )
+        return None
+
+    def _is_near_byte_limit(self, arriving: float) -> bool:
+        """Or may be, since with statistics off nothing tells a queue's size."""
+        most, size = self.policy.max_bytes, self.inspection.size_bytes
+        if most is None or size is None:
+            return most is not None
+        return size + arriving * (self.inspection.typical_bytes or 0) >= _NEARLY_FULL * most
+
+    @property
+    def _fullness(self) -> str:
+        if self.policy.max_bytes is not None and self.inspection.size_bytes is None:
+            return f"This broker's statistics are off, and {self.name} may be at its limit in bytes"
+        return f"{self.name} is at or near its length limit"
 
     def window(self, most: int) -> int:
         return max(1, min(most, _WINDOW_BYTES // (self.inspection.typical_bytes or 1)))

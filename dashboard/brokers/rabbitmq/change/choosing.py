@@ -12,6 +12,7 @@ from dashboard.brokers.selection import Overlap
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.orders import Risk, Selection
+from dashboard.model.wording import counted
 
 _PREVIEW_SECONDS = 120
 
@@ -33,8 +34,13 @@ class Choice:
         harm = source.harm_of_handing_back(self.depth)
         # Careful: no message is ever handed back. One that is not wanted goes to the tail.
         self.careful = harm is not None
-        if harm and self.selective and source.is_nearly_full(self.depth):
-            raise Refused("look-would-harm", harm)
+        if harm and self.selective and (no_room := source.harm_of_rotating(self.depth)):
+            raise Refused("look-would-harm", no_room)
+        if withheld := source.inspection.withheld:
+            self.notes.append(
+                f"{source.name} holds back {counted(withheld, 'more message')} for a retry or for "
+                "dead-lettering. Those cannot be taken, and stay."
+            )
         if self.careful:
             source.taker(channel, 0, consumers, 0)  # refuses if nothing can be taken
             self.count = min(self.count, self._sieve.left) if self.selective else self.count

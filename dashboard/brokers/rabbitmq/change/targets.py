@@ -14,6 +14,7 @@ from dashboard.model.orders import Risk
 from dashboard.model.wording import counted, duration
 
 _STATISTICS_SECONDS = 10  # for a queue's size in bytes to catch up with its count
+_TICK_SECONDS = 5.5  # a quorum queue reports its counts every five
 
 
 class Target(Struct):
@@ -34,23 +35,40 @@ class Target(Struct):
         limited = policy.max_length is not None or policy.max_bytes is not None
         return limited and policy.type != "stream"
 
-    def require_room(self, count: int, size: int) -> None:
+    @property
+    def may_drop(self) -> bool:
         """A queue that merely rejects a publish is safe: the message stays where it was."""
-        policy = self.inspection.policy
-        # Only the statistics know bytes, so what others have added since is an estimate.
-        unseen = max(0, self.ready - self.inspection.ready - self.sent)
-        each = max(self.inspection.typical_bytes or 0, size // max(1, count))
-        size += (self.inspection.size_bytes + self.sent_bytes + unseen * each) * bool(
-            self.ready or self.sent
-        )
-        limits = ((self.ready + count, policy.max_length), (size, policy.max_bytes))
-        full = any(most is not None and needed > most for needed, most in limits)
-        if full and self.is_capped and policy.overflow != "reject-publish":
-            raise Refused(
-                "target-would-drop",
-                f"{self.name} has no room for {counted(count, 'more message')}, and would drop "
-                "some. Send fewer, or wait until it has drained.",
+        return self.is_capped and self.inspection.policy.overflow != "reject-publish"
+
+    def require_room(self, count: int, size: int) -> None:
+        if lack := self.lack_of_room(count, size):
+            raise Refused("target-would-drop", lack)
+
+    def lack_of_room(self, count: int, size: int) -> str | None:
+        if not self.may_drop:
+            return None
+        seen, policy = self.inspection, self.inspection.policy
+        waiting = self.ready + seen.withheld
+        if policy.delayed_retry:  # any that have left the ready count may be waiting for a retry
+            waiting = max(waiting, seen.ready + seen.in_flight + seen.withheld + self.sent)
+        if policy.max_bytes is not None and seen.size_bytes is None and waiting > self.sent:
+            return (
+                f"{self.name} drops messages past a limit in bytes, and this broker's statistics "
+                "are off, so its size cannot be read. Wait until it is empty, or turn them on."
             )
+        # Only the statistics know bytes, so what others have added since is an estimate.
+        unseen = max(0, self.ready - seen.ready - self.sent)
+        each = max(seen.typical_bytes or 0, size // max(1, count))
+        if waiting or self.sent:
+            size += (seen.size_bytes or 0) + self.sent_bytes + unseen * each
+        limits = ((waiting + count, policy.max_length), (size, policy.max_bytes))
+        if not any(most is not None and needed > most for needed, most in limits):
+            return None
+        delayed = f" It holds {seen.withheld:,} for a retry." if seen.withheld else ""
+        return (
+            f"{self.name} has no room for {counted(count, 'more message')}, and would drop "
+            f"some.{delayed} Send fewer, or wait until it has drained."
+        )
 
     def notes(self) -> list[str]:
         policy = self.inspection.policy
@@ -121,10 +139,6 @@ class Targets:
             if not policy.exclusive or policy.max_length is not None:
                 raise refusal from None
             ready, consumers = 0, 1
-        deadline = time.monotonic() + (_STATISTICS_SECONDS if policy.max_bytes is not None else 0)
-        while inspection.ready < ready and time.monotonic() < deadline:
-            session.wait(lambda: False, 0.25)
-            inspection = self._inspect(name) or inspection
         keeps_keys = not policy.exclusive and may_keep_routing_keys(session, name)
         if (exchange := policy.dead_letter_exchange) is not None:
             key = policy.dead_letter_key or (None if keeps_keys else name)
@@ -132,4 +146,20 @@ class Targets:
             if dead_end and not keeps_keys and policy.dead_letter_key is None:
                 detail = f"With the routing key {name}, its dead letters would be lost: {dead_end}."
                 raise Refused("target-would-drop", detail)
-        return Target(name, inspection, ready, consumers, keeps_keys)
+        target = Target(name, inspection, ready, consumers, keeps_keys)
+        self._await_statistics(session, target)
+        return target
+
+    def _await_statistics(self, session: Session, target: Target) -> None:
+        """Only they know a queue's bytes and its delayed messages, and they are seconds late."""
+        policy = target.inspection.policy
+        if not target.may_drop:
+            return
+        if policy.delayed_retry:
+            session.wait(lambda: False, _TICK_SECONDS)
+            target.inspection = self._inspect(target.name) or target.inspection
+        by_bytes = policy.max_bytes is not None and target.inspection.size_bytes is not None
+        deadline = time.monotonic() + (_STATISTICS_SECONDS if by_bytes else 0)
+        while target.inspection.ready < target.ready and time.monotonic() < deadline:
+            session.wait(lambda: False, 0.25)
+            target.inspection = self._inspect(target.name) or target.inspection

@@ -11,7 +11,7 @@ from dashboard.model.queue import Role
 from dashboard.model.routing import QueuePolicy
 
 _BOOKKEEPING = re.compile(r"^celeryev\.|\.celery\.pidbox$|^celery_delayed_\d+$|^aliveness-test$")
-_DEAD_LETTER_NAME = re.compile(
+DEAD_LETTER_NAME = re.compile(
     r"(^|[._:-])(dlq|dead|dead.?letters?|errors?|failed|parking.?lot)$", re.I
 )
 
@@ -46,7 +46,7 @@ def assign_roles(broker: str, vhost: str, queues: dict[str, Known], topology: To
             }
     for name, queue in queues.items():
         if queue.role is None and queue.consumed is not None:
-            likely = not queue.consumed and (name in fed or _DEAD_LETTER_NAME.search(name))
+            likely = not queue.consumed and (name in fed or DEAD_LETTER_NAME.search(name))
             queue.role = "dead-letter" if fed.get(name) or likely else "work"
 
 
@@ -60,6 +60,6 @@ def _own_role(
         return "bookkeeping"
     if reach and queue.consumed is False:
         feeds_work = any(queues[each].consumed for each in reach.queues if each in queues)
-        if policy.ttl_ms is not None or (feeds_work and not _DEAD_LETTER_NAME.search(name)):
+        if policy.ttl_ms is not None or (feeds_work and not DEAD_LETTER_NAME.search(name)):
             return "delay"
     return None

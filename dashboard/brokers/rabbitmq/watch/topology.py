@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from dashboard.brokers.rabbitmq.management import Row
+from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.model.names import queue_id, stable_id, to_text
 from dashboard.model.queue import Queue
 from dashboard.model.routing import QueuePolicy, Route, Stop
@@ -14,6 +14,7 @@ EXCHANGE_COLUMNS = ("name", "vhost", "type", "arguments", "policy")
 BINDING_COLUMNS = ("vhost", "source", "destination", "destination_type", "routing_key")
 OWN_EXCHANGES = "queuedeck.move."
 OWN_QUEUES = "queuedeck.watch."
+_BY_KEY = {"direct", "topic", "fanout"}  # exchanges that route on nothing but the key
 
 
 def text(name: str) -> str:
@@ -24,6 +25,7 @@ class Reach(Struct, frozen=True):
     queues: tuple[str, ...]  # names of all that it may reach
     certain: bool  # it reaches every one of them
     dead_end: str | None = None
+    alternates: tuple[str, ...] = ()  # the alternate exchanges that it may pass
 
 
 class Topology:
@@ -69,10 +71,12 @@ class Topology:
         visited: set[str] = set()
         self._walk(exchange, key, found, visited)
         types = {self._types.get(each, "fanout") for each in visited}
-        plain = types <= {"direct", "topic", "fanout"}
+        plain = types <= _BY_KEY
         hidden = any(self._alternates.get(each, "") is None for each in visited)
         if found or hidden or (not plain and any(self._bindings.get(each) for each in visited)):
-            return Reach(tuple(found), types == {"fanout"} or (plain and key is not None))
+            certain = types == {"fanout"} or (plain and key is not None)
+            alternates = (self._alternate_for(each, key) for each in sorted(visited))
+            return Reach(tuple(found), certain, alternates=tuple(filter(None, alternates)))
         unmatched = key is not None and self._bindings.get(exchange)
         why = f"no binding of {exchange} matches {text(key or '')!r}" if unmatched else None
         return Reach((), True, why or f"no queue is bound to {exchange}")
@@ -83,15 +87,23 @@ class Topology:
         if exchange in visited:
             return
         visited.add(exchange)
-        kind = self._types.get(exchange, "")
-        matched = [b for b in self._bindings.get(exchange, ()) if _matches(kind, b[0], key)]
-        for _, destination, is_queue in matched:
+        for _, destination, is_queue in self._matching(exchange, key):
             if is_queue:
                 found[destination] = None
             else:
                 self._walk(destination, key, found, visited)
-        if (alternate := self._alternates.get(exchange)) and (not matched or key is None):
+        if alternate := self._alternate_for(exchange, key):
             self._walk(alternate, key, found, visited)
+
+    def _matching(self, exchange: str, key: str | None) -> list[tuple[str, str, bool]]:
+        kind = self._types.get(exchange, "")
+        return [b for b in self._bindings.get(exchange, ()) if _matches(kind, b[0], key)]
+
+    def _alternate_for(self, exchange: str, key: str | None) -> str | None:
+        """The alternate exchange, if a message with this key may go there."""
+        alternate = self._alternates.get(exchange)
+        by_key = self._types.get(exchange) in _BY_KEY and key is not None
+        return alternate if alternate and not (by_key and self._matching(exchange, key)) else None
 
     def routes(self, queues: dict[str, Queue]) -> Iterator[Route]:
         """`queues`: this virtual host's, by name."""
@@ -131,6 +143,27 @@ class Topology:
     def _exchange(self, name: str) -> Stop:
         stop_id = queue_id(self._broker, self._vhost, "exchange", name)
         return Stop(stop_id, name, "exchange", self._types.get(name, ""))
+
+
+def read_topologies(management: Management, broker: str, vhost: str | None) -> dict[str, Topology]:
+    """By virtual host: of this one, or of all."""
+    exchanges = management.listing("exchanges", vhost, EXCHANGE_COLUMNS, disable_stats="true")
+    policies: dict[str, dict[str, Row]] = defaultdict(dict)
+    if any(each.get("policy") for each in exchanges):
+        for row in management.optional("policies", vhost, ()) or ():
+            policies[row["vhost"]][row["name"]] = row["definition"]
+    found = {name: Topology(broker, text(name)) for name in {each["vhost"] for each in exchanges}}
+    for row in exchanges:
+        found[row["vhost"]].add_exchange(row, policies[row["vhost"]])
+    for row in management.listing("bindings", vhost, BINDING_COLUMNS):
+        if row["vhost"] in found:
+            found[row["vhost"]].add_binding(row)
+    return {text(name): each for name, each in found.items()}
+
+
+def read_topology(management: Management, vhost: str) -> Topology:
+    """As it is now, where a poll's may be seconds old."""
+    return read_topologies(management, "", vhost).get(vhost) or Topology()
 
 
 def _matches(kind: str, binding: str, key: str | None) -> bool:

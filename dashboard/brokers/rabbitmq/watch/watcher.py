@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.rabbitmq.management import Management, Row
-from dashboard.brokers.rabbitmq.policy import merged_policy
+from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withheld_of
 from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
 from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import OWN_QUEUES, Topology, text
 from dashboard.model.names import queue_id
-from dashboard.model.queue import Capability, Framework, Queue, Reading, Role
+from dashboard.model.queue import Capability, Framework, Queue, Reading
 from dashboard.model.routing import QueuePolicy, Route
 from dashboard.model.settings import Settings
 
@@ -24,7 +24,7 @@ _MOVE: frozenset[Capability] = PUBLISH | {
     "discard",
     "close-connection",
 }
-_TOTALS = ("name", "vhost", "type", "messages_ready", "messages_unacknowledged")
+_TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unacknowledged")
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
 _OWN_HOLD_SECONDS = 6
 _CELERY = Framework(name="Celery", holds_scheduled=True)
@@ -61,9 +61,7 @@ class Watcher:
         if self.statistics.refresh():
             self._describe_all()
         asked_at = time.time()
-        rows = self._management.listing(
-            "queues", self._vhost, _TOTALS, disable_stats="true", enable_queue_totals="true"
-        )
+        rows = self._management.listing("queues", self._vhost, _TOTALS, **TOTALS_ONLY)
         watches = self._watches
         queues: dict[str, Queue] = {}
         for row in rows:
@@ -85,15 +83,11 @@ class Watcher:
     def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
         statistics = self.statistics.rows.get(key, {})
+        is_new = "messages" not in statistics
+        is_false_zero = totals.get("type") == "quorum" and is_new and not totals.get("messages")
         if totals.get("type") == "stream":
             queue = replace(described, length=statistics.get("messages"))
-        elif (
-            ready is None
-            or held is None
-            or (
-                totals.get("type") == "quorum" and not ready + held and "messages" not in statistics
-            )
-        ):
+        elif ready is None or held is None or is_false_zero:
             queue = replace(
                 described, error="RabbitMQ has no counts for it yet, or its node is down."
             )
@@ -108,7 +102,7 @@ class Watcher:
             )
             queue = replace(
                 described,
-                length=ready + held,
+                length=ready + held + withheld_of(totals),
                 ready=ready,
                 in_flight=held,
                 acked_at=progress.moved_at,
@@ -126,11 +120,12 @@ class Watcher:
     def _describe_all(self) -> None:
         by_vhost: dict[str, dict[str, Known]] = defaultdict(dict)
         blanks, learnt = {}, dict[str, str | None]()
+        merge = policy_merger(self._management, self._vhost)
         for key, row in self.statistics.rows.items():
             blanks[key] = blank = self._blank(key)
             consumed = self._was_consumed(key, blank.id, row, learnt)
             configured = self._settings.rule_for(self._name, *key).role
-            by_vhost[key[0]][key[1]] = Known(merged_policy(row), consumed, configured)
+            by_vhost[key[0]][key[1]] = Known(merge(row), consumed, configured)
         if len(self._consumed) > 2 * len(blanks) + 1000:
             learnt |= dict.fromkeys(self._consumed.keys() - {each.id for each in blanks.values()})
         if learnt:
@@ -142,7 +137,7 @@ class Watcher:
             topology = self.statistics.topologies.get(vhost) or Topology(self._name, vhost)
             assign_roles(self._name, vhost, known, topology)
             described = {
-                name: self._describe(blanks[vhost, name], each.policy, each.role)
+                name: self._describe(blanks[vhost, name], each)
                 for name, each in known.items()
                 if watches(name)
             }
@@ -167,7 +162,7 @@ class Watcher:
             return True
         return False if "consumers" in row else None
 
-    def _describe(self, blank: Queue, policy: QueuePolicy, role: Role | None) -> Queue:
+    def _describe(self, blank: Queue, known: Known) -> Queue:
         key, consumers = (blank.scope, blank.name), self.statistics.consumers
         row = self.statistics.rows[key]
         stats = row.get("message_stats") or {}
@@ -178,9 +173,10 @@ class Watcher:
         count, stamp = row.get("consumers"), row.get("head_message_timestamp")
         return replace(
             blank,
-            can=_capabilities(policy),
-            role=role,
-            policy=policy,
+            can=_capabilities(known.policy),
+            role=known.role,
+            was_consumed=known.consumed,
+            policy=known.policy,
             consumers=None if count is None else max(0, count - consumers.own[key]),
             subscribers=consumers.by_queue.get(key, ()),
             size_bytes=row.get("message_bytes_ready"),
@@ -204,4 +200,5 @@ def _capabilities(policy: QueuePolicy) -> frozenset[Capability]:
         return PUBLISH | {"look", "jump"}
     if policy.exclusive:
         return PUBLISH
-    return _MOVE | {"look" if policy.delivery_limit is None else "rotate"}
+    harmed = policy.delivery_limit is not None or policy.delays_what_is_handed_back
+    return _MOVE | {"rotate" if harmed else "look"}

@@ -1,0 +1,64 @@
+"""With the metrics collector off, as in the plain Docker image, no queue reports its size."""
+
+import pytest
+
+from dashboard.demo.servers import RabbitServer
+from tests.support.rabbit import Vhost
+from tests.support.waiting import wait_for
+
+KILOBYTE = b"x" * 1000
+
+
+@pytest.fixture(scope="module")
+def bare_server(tmp_path_factory):
+    config = "management_agent.disable_metrics_collector = true"
+    with RabbitServer(tmp_path_factory.mktemp("rabbit"), config) as server:
+        yield server
+
+
+@pytest.fixture
+def vhost(bare_server):
+    with Vhost(bare_server) as own:
+        yield own
+
+
+def filled(vhost, deck, name, count, arguments=None):
+    vhost.declare(name, arguments)
+    vhost.publish(name, *[KILOBYTE] * count)
+    wait_for(lambda: vhost.depth(name) == count)
+    return deck.queue(name)
+
+
+def set_policy(vhost, kind, pattern, definition):
+    policy = {"pattern": pattern, "apply-to": "queues", "definition": definition}
+    vhost.api("PUT", f"{kind}/{vhost.path}/limit", policy)
+
+
+def test_looks_and_moves_work(vhost, rabbit_deck):
+    source = filled(vhost, rabbit_deck, "source", 3)
+    target = filled(vhost, rabbit_deck, "target", 0, {"x-max-length-bytes": 3000})
+    assert len(rabbit_deck.browse(source)) == 3
+    assert rabbit_deck.do("requeue", source, to=target["id"])["done"] == 3
+    assert (vhost.depth("source"), vhost.depth("target")) == (0, 3)
+
+
+@pytest.mark.parametrize("by", ["argument", "policies", "operator-policies"])
+@pytest.mark.parametrize(("limit", "most"), [("max-length-bytes", 5000), ("max-length", 5)])
+def test_a_full_queue_is_neither_moved_into_nor_looked_into(vhost, rabbit_deck, by, limit, most):
+    if by != "argument":
+        set_policy(vhost, by, "^full$", {limit: most})
+    source = filled(vhost, rabbit_deck, "source", 2)
+    full = filled(vhost, rabbit_deck, "full", 5, {f"x-{limit}": most} if by == "argument" else {})
+    moving = rabbit_deck.refused("requeue", source, to=full["id"])
+    _, looking = rabbit_deck.call("POST", f"/queues/{full['id']}/browse")
+    assert (moving["code"], looking["code"]) == ("target-would-drop", "look-would-harm")
+    for problem in (moving, looking):
+        assert ("statistics are off" in problem["detail"]) == (limit == "max-length-bytes")
+
+
+def test_a_delivery_limit_set_by_policy_is_respected(vhost, rabbit_deck):
+    set_policy(vhost, "policies", "^limited$", {"delivery-limit": 1})
+    queue = filled(vhost, rabbit_deck, "limited", 3, {"x-queue-type": "quorum"})
+    assert rabbit_deck.call("POST", f"/queues/{queue['id']}/browse")[1]["code"] == "look-would-harm"
+    assert len(rabbit_deck.do("rotate", queue, match="x")["found"]) == 3
+    assert vhost.depth("limited") == 3
