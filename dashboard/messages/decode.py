@@ -1,7 +1,6 @@
 """Turn a body into a value or text, within fixed bounds of size and depth."""
 
 import binascii
-import re
 import zlib
 from itertools import chain
 from typing import Any
@@ -17,7 +16,7 @@ _MAX_WRAPPINGS = 3
 
 # Fractions stay as they were written, so that no digit is lost to a float.
 json_decoder = msgspec.json.Decoder(float_hook=lambda digits: msgspec.Raw(digits.encode()))
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
+_CONTROL = bytes(byte >= 0x20 or byte in b"\t\n\f\r\x1b" for byte in range(256))  # gives 0 for one
 _MSGPACK_CONTAINERS = frozenset((*range(0x80, 0xA0), 0xDC, 0xDD, 0xDE, 0xDF))
 
 
@@ -43,13 +42,14 @@ def decode_message(message: Message) -> Decoded:
 
 
 def decode(body: bytes, wrappings: int = 0) -> Decoded:
-    if wrappings < _MAX_WRAPPINGS and (inflated := _inflate(body, wrappings)):
+    may_inflate = body.startswith((b"\x1f", b"x")) and wrappings < _MAX_WRAPPINGS
+    if may_inflate and (inflated := _inflate(body, wrappings)):
         return inflated
     try:
-        text = body.decode("utf-8-sig")
+        text = body.decode().removeprefix("\ufeff")
     except UnicodeDecodeError:
         return _from_msgpack(body) or Decoded("hex", body)
-    if _CONTROL.search(text, 0, 4096):  # binary that happens to be UTF-8, such as Protobuf
+    if 0 in body[:4096].translate(_CONTROL):  # binary that happens to be UTF-8, such as Protobuf
         return Decoded("hex", body)
     if not text[:64].lstrip().startswith(("{", "[")):
         return Decoded("text", text)

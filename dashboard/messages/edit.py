@@ -1,20 +1,25 @@
 """Change a message on its way back. What was masked keeps its real value."""
 
+import codecs
 import difflib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.messages.decode import json_decoder
+from dashboard.messages.decode import decode, json_decoder
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.view import View, as_text, show
+from dashboard.messages.view import SHOWN_CHARACTERS, View, as_text, laid_out, show
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
 
 _raw_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_OTHER_CHARSET = re.compile(
+    r"(?:^|charset=\W?)((?:iso|latin|windows|cp|gb|big5|shift|euc|koi)[\w-]*)"
+)
 
 
 def edit(message: Message, typed: str, masks: Masks) -> Message:
@@ -25,23 +30,45 @@ def edit(message: Message, typed: str, masks: Masks) -> Message:
     if view.decoded.format == "text":
         if "\r\n" in view.value and "\r" not in typed:  # a browser's text box drops them
             typed = typed.replace("\n", "\r\n")
-        return replace(message, body=refuse_mask(typed).encode())
+        return replace(message, body=_like(message.body, refuse_mask(typed), message))
     try:
         value = _unmask(json_decoder.decode(typed), view.value, view.decoded.value)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadRequest("bad-json", f"The edited text is not JSON: {error}.") from None
     if view.decoded.format == "json":
-        return replace(message, body=msgspec.json.encode(value))
+        return replace(message, body=_like(message.body, as_text([value])[1:-1], message))
     if not isinstance(value, dict) or not value:
         raise BadRequest("bad-fields", "A stream entry is a JSON object with at least one field.")
-    before = dict(zip(view.decoded.value, message.fields, strict=True))
-    fields = tuple(
-        before[name]
-        if name in before and each is view.decoded.value[name]
-        else (to_bytes(name), as_text(each).encode())
-        for name, each in value.items()
-    )
-    return replace(message, fields=fields)
+    return replace(message, fields=tuple(_fields(value, view)))
+
+
+def _fields(edited: dict[str, Any], view: View) -> Iterator[tuple[bytes, bytes]]:
+    real, message = view.decoded.value, view.message
+    before = dict(zip(real, message.fields, strict=True))
+    has_new_names = not edited.keys() <= real.keys()
+    for name, shown_name in zip(real, view.value, strict=True):
+        # One that is missing beside a new name may have been renamed.
+        is_changed = edited[name] is not real[name] if name in edited else has_new_names
+        if is_changed and (packing := decode(before[name][1]).format) not in ("json", "text"):
+            raise BadRequest(
+                "not-editable",
+                f"The field {shown_name} is {'binary' if packing == 'hex' else packing}, and an "
+                "edit could not be written back that way. Leave it as it is.",
+            )
+    for name, each in edited.items():
+        raw_name, raw = before.get(name) or (to_bytes(name), b"")
+        is_same = name in real and each is real[name]
+        yield raw_name, raw if is_same else _like(raw, as_text(each), message)
+
+
+def _like(original: bytes, text: str, message: Message) -> bytes:
+    """The text in the encoding of what it replaces."""
+    for name in ("content_type", "content_encoding"):
+        declared = _OTHER_CHARSET.search(str(message.properties.get(name)).lower())
+        if declared and not text.isascii():
+            detail = f"This message declares {declared[1]}, so an edit can hold only ASCII."
+            raise BadRequest("not-editable", detail)
+    return text.encode("utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
 def refuse_mask(text: str) -> str:
@@ -58,10 +85,13 @@ def _unmask(edited: Any, shown: Any, real: Any) -> Any:
     if as_text([edited]) == as_text([shown]):
         return real
     if isinstance(edited, dict) and isinstance(shown, dict):
-        return {
-            key: _unmask(each, shown[key], real[key]) if key in shown else _typed(each)
+        keys = dict(zip(shown, real, strict=True))  # a key may be masked too
+        return dict(
+            (keys[key], _unmask(each, shown[key], real[keys[key]]))
+            if key in shown
+            else (refuse_mask(key), _typed(each))
             for key, each in edited.items()
-        }
+        )
     if isinstance(edited, list) and isinstance(shown, list) and len(edited) == len(shown):
         # Elements pair up by position only if they cannot have traded places.
         moved = [a for a, b in zip(edited, shown, strict=True) if a != b and MASK in as_text(a)]
@@ -77,8 +107,28 @@ def _typed(value: Any) -> Any:
 
 def difference(before: Message, after: Message, masks: Masks) -> list[str]:
     """Lines of a unified diff between the masked texts."""
-    old, new = (show(each, masks).text.split("\n") for each in (before, after))
-    return list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    old, new = View(before, masks), View(after, masks)
+    kept = _still_masked(new.value, new.decoded.value, old.value, old.decoded.value)
+    lines = (laid_out(each)[:SHOWN_CHARACTERS].split("\n") for each in (old.value, kept))
+    return list(difflib.unified_diff(next(lines), next(lines), lineterm=""))[2:]
+
+
+def _still_masked(shown: Any, real: Any, shown_before: Any, real_before: Any) -> Any:
+    """A value that was masked for the name beside it stays so when only that name changes."""
+    if real == real_before:
+        return shown_before if MASK in as_text(shown_before) else shown
+    if isinstance(shown, dict) and isinstance(shown_before, dict):
+        before = dict(zip(real_before, shown_before.values(), strict=True))
+        return {
+            name: _still_masked(each, real[key], before[key], real_before[key])
+            if key in before
+            else each
+            for (name, each), key in zip(shown.items(), real, strict=True)
+        }
+    if isinstance(shown, list) and isinstance(shown_before, list):
+        paired = map(_still_masked, shown, real, shown_before, real_before)
+        return [*paired, *shown[len(shown_before) :]]
+    return shown
 
 
 def reset_fields(message: Message, values: Mapping[str, Any]) -> Message | None:

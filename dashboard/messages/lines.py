@@ -40,6 +40,7 @@ def to_line(message: Message, masks: Masks | None) -> bytes:
         view = View(message, masks)
         line.masked, line.body = True, as_text(view.value)
         line.headers, line.properties = view.headers, view.properties
+        line.routing_key = view.routing_key
     else:
         line.headers, line.properties, line.wire = message.headers, message.properties, message.wire
         if message.fields:

@@ -1,4 +1,4 @@
-"""Hide secrets by the name that stands before them, in parsed values and in loose text."""
+"""Hide secrets in parsed values, in loose text and in binary data."""
 
 import re
 from collections.abc import Iterable
@@ -6,85 +6,78 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+from dashboard.messages.named import Names
+from dashboard.messages.wrappings import Unwrapping
+
 MASK = "••••••"
-WITHHELD = f"{MASK} (binary data that names a secret)"
+WITHHELD = f"{MASK} (binary data that may hold a secret)"
 
-# Matched anywhere in a name, in any case, with or without a separator between the words.
-SECRET_NAMES = (
-    *("password", "passwd", "pwd", "pass phrase", "secret", "token", "authorization"),
-    *("api key", "access key", "private key", "credential", "cookie"),
-    *("card number", "card no", "card num", "credit card", "cc number", "cvv", "cvc"),
+_VALUES = frozenset(("value", "Value", "values", "val"))
+_UNICODE_ESCAPE = re.compile(r"\\(?<!\\\\)\\*+u([0-9a-fA-F]{4})")
+# Words, numbers, times and UUIDs: most values are these, and none can hold or wrap a secret.
+_HARMLESS = re.compile(
+    r"[\w.@/-]{0,11}+|[\d:.+TZ -]{0,19}+(?:[.:+Z-][\d:.+Z-]{0,15}+)?"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}"
 )
-
-_VALUES = ("value", "Value", "values", "val")
-_SEPARATOR = re.compile(r"[:=>%\n]|--")
-_UNICODE_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})")
-_AFTER_NAME = r"""[\w-]{0,64}+(?:
-    ";(?:s:\d++|[id]):   # PHP
-  | ["']?\np\d++\n   # a text pickle
-  | \\*+["'](?:\s*+,\s*+\\*+"value\\*+"\s*+:|\s++value=|\r?\n\r?\n)   # a name beside its value
-  | (?:\s++[\w:]++="[^"<>]{0,200}+"){1,8}+>   # an XML element with attributes
-  | \\*+["']?+\]?+\s{0,64}+(?:=>|[:=>]|%3[dD])
-)\s{0,64}+"""
-_VALUE = r"""(?:
-    [bu]?"(?:[^"\\]|\\.?)*+"?+ | [bu]?'(?:[^'\\]|\\.?)*+'?+   # quoted, perhaps cut short
-  | \\+["'].*+ | [\[{(<|].*+   # the end of a nested value cannot be known, so the rest goes
-  | [^\r\n&<]++
-)"""
-_URL_PASSWORD = re.compile(r"""(://[^\s:/@]{0,256}+:)(?!\d++/)[^\s"']{1,256}(?=@)""")
-# A Celery envelope that could not be parsed still holds its arguments, in base64.
-_PACKED_BODY = re.compile(r'("body\\*+"\s*+:\s*+\\*+")[A-Za-z0-9+/\\=]{16,}+')
 
 
 class Masks:
     def __init__(self, extra_names: Iterable[str] = ()) -> None:
-        names = (*SECRET_NAMES, *(name.rpartition(".")[2] for name in extra_names))
-        words = [re.findall(r"[^\W_]+", name.lower()) or [name] for name in names if name]
-        pattern = "|".join(r"[\W_]?".join(map(re.escape, each)) for each in words)
-        pattern += r"|(?<![a-z])pass(?![a-z])"
-        self._first_words = tuple({each[0] for each in words})
-        named = rf"(?:{pattern}){_AFTER_NAME}|--(?:[\w-]{{0,32}}?)(?:{pattern})[\w-]{{0,32}}+[ ]"
-        self._name = re.compile(pattern, re.IGNORECASE)
-        self._pair = re.compile(f"({named}){_VALUE}", re.I | re.S | re.X)
-        self.hides = lru_cache(maxsize=2048)(self._names_a_secret)
+        self._names = Names(extra_names)
+        # Queue names, task names and the like repeat from one message to the next.
+        self._mask_short = lru_cache(maxsize=2048)(self._mask_text)
+        self._key = lru_cache(maxsize=2048)(self._read_key)
+        self._names_a_secret = lru_cache(maxsize=2048)(self._names.are_in)
 
     def apply(self, value: Any) -> Any:
-        """A masked copy, in which binary data has become text."""
+        """A masked copy, in which binary data has become text. A mapping keeps its order."""
         if isinstance(value, str):
-            return self._mask_text(value)
+            if _HARMLESS.fullmatch(value):
+                return value
+            return self._mask_short(value) if len(value) < 100 else self._mask_text(value)
         if isinstance(value, dict):
-            is_pair = len(value) < 5 and any(map(self._is_label, value.values()))
-            return {
-                key: MASK if self.hides(key) or (is_pair and key in _VALUES) else self.apply(each)
-                for key, each in value.items()
-            }
+            is_pair = (
+                len(value) < 5
+                and not _VALUES.isdisjoint(value)
+                and any(map(self._is_label, value.values()))
+            )
+            masked: dict[str, Any] = {}
+            for key, each in value.items():
+                shown, hides = self._key(key)
+                while shown in masked:
+                    shown += f" ({len(masked)})"
+                masked[shown] = MASK if hides or (is_pair and key in _VALUES) else self.apply(each)
+            return masked
         if isinstance(value, list):
-            pairs = zip(chain([None], value), value, strict=False)
-            return [MASK if self._is_label(label) else self.apply(each) for label, each in pairs]
+            items, is_labelled = [], False
+            for each in value:
+                items.append(MASK if is_labelled else self.apply(each))
+                is_labelled = isinstance(each, str) and self._is_label(each)
+            return items
         if isinstance(value, bytes):
-            secret = self._names_a_secret(value.replace(b"\0", b"").decode(errors="ignore"))
+            named = self._names.are_in(value.replace(b"\0", b"").decode(errors="ignore"))
+            secret = named or Unwrapping(self._names, len(value)).holds_secret(value)
             return WITHHELD if secret else value[:16_384].hex(" ")
         return value
 
+    def _read_key(self, key: str) -> tuple[str, bool]:
+        """The key as it is shown, since it may be a secret itself, and whether it names one."""
+        shown = self.apply(key)
+        return shown if MASK in shown else key, self._names.are_in(key)
+
     def _is_label(self, value: Any) -> bool:
         """A name given as data, as in ["Authorization", "…"] or {"name": …, "value": …}."""
-        return isinstance(value, str) and len(value) < 40 and " " not in value and self.hides(value)
-
-    def _names_a_secret(self, text: str) -> bool:
-        # Substring tests are many times faster than the pattern, and nearly always settle it.
-        lowered = text.lower()
-        return any(map(lowered.__contains__, self._first_words)) and bool(self._name.search(text))
+        is_short = isinstance(value, str) and len(value) < 40 and " " not in value
+        return is_short and self._names_a_secret(value)
 
     def _mask_text(self, text: str) -> str:
-        if not _SEPARATOR.search(text):
-            return text
         if "\\u" in text:
             text = _UNICODE_ESCAPE.sub(_unescape, text)
-        if "://" in text:
-            text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
-        if '"body' in text:
-            text = _PACKED_BODY.sub(rf"\1{MASK}", text)
-        return self._pair.sub(rf"\1{MASK}", text) if self._names_a_secret(text) else text
+        spans = Unwrapping(self._names, len(text)).secrets(text)
+        if not spans:
+            return text
+        edges = [0, *chain(*spans), len(text)]
+        return MASK.join(text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
 
 
 def _unescape(found: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ MAX_GROUPS = 1000
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _PATH, _VALUE = r"[@$]?\w[\w.:$@-]*", r'[^\s"=]\S*'
 _TERM = re.compile(rf"(?<!\S)(?:({_PATH}|{_QUOTED})=({_QUOTED}|{_VALUE})|({_QUOTED}))(?!\S)")
-_ESCAPES = re.compile(rb"(?:\\+u[0-9a-fA-F]{4})+")
+_ESCAPES = re.compile(rb"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
 _WORD = re.compile(r"[^\W_]+")

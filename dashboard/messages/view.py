@@ -12,6 +12,7 @@ from dashboard.model.message import Message, Origin, Shown
 from dashboard.model.wording import byte_size
 
 SHOWN_CHARACTERS = 16_000
+_SHOWN_PARTS = SHOWN_CHARACTERS // 3
 _HEX_BYTES = 512
 
 
@@ -20,9 +21,12 @@ class View:
         self.message = message
         self.decoded = decode_message(message)
         value = self.decoded.value
-        self.value = masks.apply(_beginning(value, count()) if to_show else value)
-        self.headers: dict[str, Any] = masks.apply(message.headers)
-        self.properties: dict[str, Any] = masks.apply(message.properties)
+        taken = count()
+        self.value = masks.apply(_beginning(value, taken) if to_show else value)
+        self.is_cut = next(taken) > _SHOWN_PARTS
+        self.routing_key: str = message.routing_key and masks.apply(message.routing_key)
+        self.headers: dict[str, Any] = message.headers and masks.apply(message.headers)
+        self.properties: dict[str, Any] = message.properties and masks.apply(message.properties)
         origin = message.origin
         self.origin = origin and Origin(origin.queue, origin.reason, masks.apply(origin.exception))
         self.task: str | None = masks.apply(message.task) or self._named_task()
@@ -40,7 +44,7 @@ class View:
                     yield from _strings(part)
         if isinstance(raw := self.decoded.value, bytes) and MASK not in self.value:
             yield raw.decode(errors="replace")
-        yield self.message.routing_key
+        yield self.routing_key
 
     def values_at(self, path: str) -> list[str]:
         """A dotted path from the body, from any stream field or argument, or from the headers."""
@@ -59,7 +63,7 @@ class View:
         if self.decoded.format == "fields":
             yield from self.value.values()
         elif self.decoded.format == "celery":
-            yield from (self.value["body"], self.value.get("headers"))
+            yield from (self.value.get("body"), self.value.get("headers"))
         yield from (self.headers, self.properties)
         yield {"headers": self.headers, "properties": self.properties}
 
@@ -74,20 +78,15 @@ class View:
                 return task
         return None
 
-    def laid_out(self) -> str:
-        if isinstance(self.value, str):
-            return self.value
-        return msgspec.json.format(msgspec.json.encode(self.value)).decode()
-
 
 def show(message: Message, masks: Masks) -> Shown:
     view = View(message, masks, to_show=True)
-    text, format_, note = view.laid_out(), view.decoded.format, view.decoded.note
-    masked = MASK in text or MASK in as_text([view.headers, view.properties])
+    text, format_, note = laid_out(view.value), view.decoded.format, view.decoded.note
+    masked = MASK in text or MASK in as_text([view.headers, view.properties, view.routing_key])
     limit = _HEX_BYTES * 3 if format_.endswith("hex") else SHOWN_CHARACTERS
     if message.gone:
         note = "The entry was trimmed or deleted; only its id is left."
-    elif len(text) > limit:
+    elif len(text) > limit or view.is_cut:
         note = f"{note or ''} Cut; the whole message is {byte_size(message.size)}.".strip()
     editable = format_ in ("json", "fields") or (
         format_ == "text" and view.value == view.decoded.value
@@ -102,7 +101,7 @@ def show(message: Message, masks: Masks) -> Shown:
         editable=editable and not note,
         headers=view.headers,
         properties=view.properties,
-        routing_key=message.routing_key,
+        routing_key=view.routing_key,
         at=message.at,
         consumer=message.consumer,
         deliveries=message.deliveries,
@@ -112,6 +111,10 @@ def show(message: Message, masks: Masks) -> Shown:
     )
 
 
+def laid_out(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.format(as_text(value))
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
@@ -119,7 +122,7 @@ def as_text(value: Any) -> str:
 def _beginning(value: Any, taken: Iterator[int]) -> Any:
     """More of it than can be shown, without all the rest that would have to be masked."""
     if isinstance(value, dict | list):
-        parts = takewhile(lambda _: next(taken) < SHOWN_CHARACTERS // 3, value)
+        parts = takewhile(lambda _: next(taken) < _SHOWN_PARTS, value)
         if isinstance(value, dict):
             return {key: _beginning(value[key], taken) for key in parts}
         return [_beginning(each, taken) for each in parts]

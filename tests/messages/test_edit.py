@@ -1,5 +1,9 @@
+import gzip
 import json
+import re
+import zlib
 
+import msgspec
 import pytest
 
 from dashboard.messages.edit import difference, edit, reset_fields
@@ -51,3 +55,47 @@ def test_a_reset_changes_one_value_and_no_other():
     assert reset_fields(before, {"job.retry": 0}).body == before.body.replace(b":3", b":0")
     assert reset_fields(before, {"retry": 0}) is None
     assert reset_fields(Message(body=b"text"), {"retry": 0}) is None
+
+
+PACKED = {
+    "msgpack": (msgspec.msgpack.encode({"n": "one"}), "one"),
+    "gzip+json": (gzip.compress(b'{"n": "one"}', mtime=0), "one"),
+    "zlib+text": (zlib.compress(b"one"), "one"),
+    "binary": (b"\xff\xfe", "fe"),
+    "celery": (b'{"body": "WyJvbmUiXQ==", "properties": {"body_encoding": "base64"}}', "one"),
+}
+
+
+@pytest.mark.parametrize("packing", PACKED)
+def test_a_packed_field_is_carried_whole_or_the_edit_is_refused(packing):
+    raw, word = PACKED[packing]
+    entry = Message(fields=((b"data", raw), (b"retry", b"3")))
+    assert edited(entry, '"3"', '"0"').fields == ((b"data", raw), (b"retry", b"0"))
+    for old, new in ((word, "aa"), ('"data"', '"renamed"')):
+        with pytest.raises(BadRequest, match=re.escape(f"data is {packing}")):
+            edited(entry, old, new)
+    with pytest.raises(BadRequest, match="can be edited"):
+        edited(Message(body=raw), word, "aa")
+
+
+def test_an_edit_keeps_a_byte_order_mark_and_a_repeated_name():
+    assert edited(Message(body=b'\xef\xbb\xbf{"n":1}'), "1", "2").body == b'\xef\xbb\xbf{"n":2}'
+    entry = Message(fields=((b"a", b"1"), (b"a", b"\xef\xbb\xbf2")))
+    assert edited(entry, "2", "3").fields == ((b"a", b"1"), (b"a", b"\xef\xbb\xbf3"))
+
+
+def test_an_edit_is_not_written_as_utf_8_under_another_charset():
+    message = Message(body=b"cafe", properties={"content_type": "text/plain; charset=ISO-8859-1"})
+    assert edited(message, "cafe", "tea").body == b"tea"
+    with pytest.raises(BadRequest, match="iso-8859-1"):
+        edited(message, "cafe", "café")
+
+
+def test_a_masked_key_keeps_its_real_text():
+    before = Message(body=b'{"redis://u:real@h":{"n":1}}')
+    assert edited(before, "1", "2").body == before.body.replace(b"1", b"2")
+
+
+def test_a_message_that_is_not_shown_whole_cannot_be_edited():
+    body = json.dumps({"tokens": [0] * 6000, "last": 1}).encode()
+    assert not show(Message(body=body), MASKS).editable

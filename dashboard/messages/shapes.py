@@ -1,0 +1,65 @@
+"""Secrets that have no name, and are known by their shape."""
+
+import binascii
+import re
+
+from dashboard.messages.escapes import Span
+
+_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
+_URL_PASSWORD = re.compile(
+    r"""://[^\s:/@\[]{0,256}+:(?!\d++/)(?:
+        ([^\s"']{1,256})@ | (?!\d++(?![^\W\d]))([^\s"'/@]{1,256}?)(?:\.\.\.|\Z)   # or cut short
+    )""",
+    re.X,
+)
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN[A-Z0-9 +]{1,32}PRIVATE[ +]KEY[A-Z +]{0,8}+-----((?:[^-]++|-(?!----END))++)"
+)
+# The dotted parts are optional so that a long run without them is passed over only once.
+_JWT = re.compile(r"(e(?:yJ|yA|wo)[\w-]{7,}+)=*+((?:\.[\w-]*+=*+){1,4}+)?", re.ASCII)
+_BEARER = re.compile(r"(bearer):?[ \t+]{1,8}+([^\s\"'\\%,;&<>)\]}]{3,}+)", re.I)
+_WORD = re.compile(r"[A-Za-z][a-z]{0,14}[.:!?]?")
+_ABOUT_TOKENS = re.compile(r"(?:tokens?|auth(?:entication|orization)?|scheme|header)[.:!?]?", re.I)
+_BASIC = re.compile(r"Basic[ +]([A-Za-z0-9+/]{8,}+=*+)")
+_LOGIN = re.compile(rb"[!-9;-~]*+:[ -~]++")
+
+
+def from_base64(digits: str) -> bytes:
+    """Of either alphabet, and perhaps cut short."""
+    whole = digits.rstrip("=").encode().translate(_TO_STANDARD)
+    return binascii.a2b_base64(whole[: len(whole) - (len(whole) % 4 == 1)] + b"==")
+
+
+def may_be_shaped(text: str) -> bool:
+    """A quick test of text that has no colon."""
+    return "earer" in text or "EARER" in text or "Basic" in text or _may_be_jwt(text)
+
+
+def _may_be_jwt(text: str) -> bool:
+    return "." in text and ("eyJ" in text or "eyA" in text or "ewo" in text)
+
+
+def shaped(text: str) -> list[Span]:
+    spans: list[Span] = []
+    if "://" in text:
+        spans += [each.span(each.lastindex or 0) for each in _URL_PASSWORD.finditer(text)]
+    if "-----BEGIN" in text:
+        spans += [each.span(1) for each in _PRIVATE_KEY.finditer(text)]
+    if _may_be_jwt(text):
+        spans += [each.span() for each in _JWT.finditer(text) if _is_jwt(each)]
+    if "earer" in text or "EARER" in text:
+        spans += [each.span(2) for each in _BEARER.finditer(text) if not _is_prose(each)]
+    if "Basic" in text:
+        logins = (each for each in _BASIC.finditer(text) if _LOGIN.fullmatch(from_base64(each[1])))
+        spans += [each.span(1) for each in logins]
+    return spans
+
+
+def _is_jwt(found: re.Match[str]) -> bool:
+    header, rest = found.groups()
+    return bool(rest) and (rest.startswith(".eyJ") or from_base64(header).rstrip().endswith(b"}"))
+
+
+def _is_prose(found: re.Match[str]) -> bool:
+    """As in "the bearer shall" and "Bearer authentication failed"."""
+    return bool((_WORD if found[1] == "bearer" else _ABOUT_TOKENS).fullmatch(found[2]))
