@@ -11,7 +11,7 @@ from dashboard.model.errors import Forbidden, Unavailable
 from dashboard.model.jobs import Act
 from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
-from dashboard.model.requests import Scalar
+from dashboard.model.requests import Match, Where
 from dashboard.model.settings import Settings
 from dashboard.model.user import User
 from dashboard.monitor.monitor import Monitor
@@ -55,12 +55,13 @@ class Access:
         rules = (rule for rule in self.settings.queues if rule.broker in (None, place.broker))
         return masks_for((*self.settings.mask, *(name for rule in rules for name in rule.mask)))
 
-    def search(
-        self, place: Queue, match: str | None, where: dict[str, Scalar] | None
-    ) -> Search | None:
+    def search(self, place: Queue, match: Match | None, where: Where | None) -> Search | None:
         if match is None and where is None:
             return None
-        fields = {path: as_text(value) for path, value in (where or {}).items()}
+        fields = {
+            path: list(map(as_text, value)) if isinstance(value, list) else as_text(value)
+            for path, value in (where or {}).items()
+        }
         return Search(match, fields, self.masks(place))
 
     def record(self, user: User, action: str, summary: str, queue_id: str | None = None) -> None:

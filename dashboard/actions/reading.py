@@ -4,11 +4,11 @@ import threading
 import uuid
 from collections.abc import Iterator
 
-from msgspec import Struct, json
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dashboard.actions.access import Access
-from dashboard.messages.lines import to_line
+from dashboard.messages.lines import incomplete_line, to_line
 from dashboard.messages.mask import MASK
 from dashboard.messages.match import Tally
 from dashboard.messages.view import show
@@ -16,6 +16,7 @@ from dashboard.model import requests
 from dashboard.model.errors import BadRequest, NotFound, Problem, Refused
 from dashboard.model.message import Message, Page, Query, Shown
 from dashboard.model.queue import Queue
+from dashboard.model.times import as_position
 from dashboard.model.user import User
 
 _KEPT_TALLIES = 16
@@ -27,12 +28,13 @@ class Messages(Struct, frozen=True):
     next: str | None
     total: int | None
     notes: tuple[str, ...]
+    incomplete: str | None  # the note that says why some were passed over or not reached
 
 
 class Share(Struct, frozen=True):
     where: dict[str, str]
     count: int
-    selectable: bool  # false if a value is masked
+    selectable: bool  # false if a value is masked, or the count is incomplete
 
 
 class Shares(Struct, frozen=True):
@@ -54,7 +56,7 @@ class Reader:
         queue, query = self._query(user, queue_id, request)
         page, masks = self._page(queue, query), self._access.masks(queue)
         shown = [show(message, masks) for message in page.messages]
-        return Messages(shown, page.scanned, page.next, page.total, page.notes)
+        return Messages(shown, page.scanned, page.next, page.total, _notes(page), page.incomplete)
 
     def group(self, user: User, queue_id: str, request: requests.Grouping) -> Shares:
         queue, query = self._query(user, queue_id, request)
@@ -73,11 +75,15 @@ class Reader:
             with self._lock:
                 self._tallies = dict([*self._tallies.items(), (token, tally)][-_KEPT_TALLIES:])
         shares = [
-            Share(dict(zip(tally.paths, values, strict=True)), count, MASK not in "".join(values))
+            Share(
+                dict(zip(tally.paths, values, strict=True)),
+                count,
+                selectable=not page.incomplete and MASK not in "".join(values),
+            )
             for values, count in tally.counts.copy().most_common()
         ]
         more = page.next and f"{token}:{page.next}"
-        return Shares(shares, tally.ungrouped, page.scanned, more, page.total, page.notes)
+        return Shares(shares, tally.ungrouped, page.scanned, more, page.total, _notes(page))
 
     def export(self, user: User, queue_id: str, request: requests.Export) -> Iterator[bytes]:
         queue, query = self._query(user, queue_id, request)
@@ -94,15 +100,20 @@ class Reader:
         masks = None if request.unmasked else self._access.masks(queue)
 
         def lines(page: Page) -> Iterator[bytes]:
-            while True:
-                yield b"".join(to_line(each, masks) for each in page.messages if not each.gone)
-                if page.next is None:
-                    return
-                try:
+            incomplete = None
+            try:
+                while True:
+                    yield b"".join(to_line(each, masks) for each in page.messages if not each.gone)
+                    incomplete = page.incomplete or incomplete
+                    if page.next is None:
+                        break
                     page = self._page(queue, replace(query, cursor=page.next))
-                except Problem as problem:  # too late for a status; an import refuses this line
-                    yield json.encode({"incomplete": problem.detail}) + b"\n"
-                    return
+            except Problem as problem:  # too late for a status
+                incomplete = problem.detail
+            if incomplete:
+                yield incomplete_line(incomplete)
+                summary = f"The export of {queue.name} is incomplete. {incomplete}"
+                self._access.record(user, "export", summary, queue.id)
 
         return lines(first)
 
@@ -139,10 +150,14 @@ class Reader:
             consumer=request.consumer,
             matcher=self._access.search(queue, request.match, request.where),
             ids=tuple(request.ids) if request.ids else None,
-            start=request.start,
+            start=request.start and as_position(request.start),
             limit=request.limit,
             cursor=request.cursor,
         )
 
     def _page(self, queue: Queue, query: Query) -> Page:
         return self._access.broker(queue.broker).browse(queue, query)
+
+
+def _notes(page: Page) -> tuple[str, ...]:
+    return (page.incomplete, *page.notes) if page.incomplete else page.notes

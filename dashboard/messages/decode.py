@@ -49,7 +49,7 @@ def decode(body: bytes, wrappings: int = 0) -> Decoded:
         text = body.decode().removeprefix("\ufeff")
     except UnicodeDecodeError:
         return _from_msgpack(body) or Decoded("hex", body)
-    if 0 in body[:4096].translate(_CONTROL):  # binary that happens to be UTF-8, such as Protobuf
+    if has_controls(body):  # binary that happens to be UTF-8, such as Protobuf
         return Decoded("hex", body)
     if not text[:64].lstrip().startswith(("{", "[")):
         return Decoded("text", text)
@@ -64,6 +64,10 @@ def decode(body: bytes, wrappings: int = 0) -> Decoded:
     except RecursionError:
         return Decoded("text", text, "Nested too deeply to read as JSON.")
     return _from_celery(value, wrappings) or Decoded("json", value)
+
+
+def has_controls(raw: bytes) -> bool:
+    return 0 in raw[:4096].translate(_CONTROL)
 
 
 def _inflate(body: bytes, wrappings: int) -> Decoded | None:

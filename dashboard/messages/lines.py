@@ -28,6 +28,7 @@ class Line(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fiel
     headers: dict[str, Any] = {}
     properties: dict[str, Any] = {}
     wire: bytes = b""
+    incomplete: str = ""  # alone on the last line of an export that lacks some messages
 
 
 _line_decoder = msgspec.json.Decoder(Line)
@@ -48,6 +49,10 @@ def to_line(message: Message, masks: Masks | None) -> bytes:
         else:
             line.body = _data(message.body)
     return msgspec.json.encode(line) + b"\n"
+
+
+def incomplete_line(why: str) -> bytes:
+    return msgspec.json.encode(Line(incomplete=why)) + b"\n"
 
 
 def from_lines(text: str) -> list[Message]:
@@ -73,6 +78,8 @@ def blamed(message: Message, detail: str) -> str:
 
 
 def _to_message(line: Line, number: int) -> Message:
+    if line.incomplete:
+        raise ValueError("it marks an incomplete export. Remove it to publish the other lines")
     if line.masked or MASK in as_text(line):
         raise ValueError("it is from a masked export, which does not hold the original bytes")
     if (line.body is None) == (not line.fields):

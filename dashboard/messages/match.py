@@ -4,48 +4,22 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice, product
+from operator import contains
 
 from msgspec import json
 
+from dashboard.messages.decode import has_controls
 from dashboard.messages.mask import MASK, Masks
+from dashboard.messages.terms import Terms, each_of
 from dashboard.messages.view import View
 from dashboard.model.message import Matcher, Message
 
 MAX_GROUPS = 1000
-_QUOTED = r'"(?:[^"\\]|\\.)*"'
-_PATH, _VALUE = r"[@$]?\w[\w.:$@-]*", r'[^\s"=]\S*'
-_TERM = re.compile(rf"(?<!\S)(?:({_PATH}|{_QUOTED})=({_QUOTED}|{_VALUE})|({_QUOTED}))(?!\S)")
 _ESCAPES = re.compile(rb"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
 _WORD = re.compile(r"[^\W_]+")
-
-
-def parse_search(typed: str) -> tuple[str | None, dict[str, str]]:
-    """Split `order.id=4711 timed out` into text and fields. Quotes keep either as it stands."""
-    where = {}
-
-    def take(term: re.Match[str]) -> str:
-        if term[3]:
-            return _unquote(term[3]) if term[3] == typed.strip() else term[3]
-        where[_unquote(term[1])] = _unquote(term[2])
-        return ""
-
-    return _TERM.sub(take, typed).strip() or None, where
-
-
-def format_search(where: Mapping[str, str]) -> str:
-    return " ".join(f"{_quote(path, _PATH)}={_quote(v, _VALUE)}" for path, v in where.items())
-
-
-def _quote(value: str, bare: str) -> str:
-    if re.fullmatch(bare, value):
-        return value
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
-
-
-def _unquote(value: str) -> str:
-    return re.sub(r"\\(.)", r"\1", value[1:-1]) if re.fullmatch(_QUOTED, value) else value
+_HEX = re.compile(r"[0-9a-f]{2}(?: [0-9a-f]{2})*+")
 
 
 def _unescaped(found: re.Match[bytes]) -> bytes:
@@ -54,17 +28,23 @@ def _unescaped(found: re.Match[bytes]) -> bytes:
 
 
 class Search:
-    def __init__(self, text: str | None, where: Mapping[str, str], masks: Masks) -> None:
-        self._text = text.casefold() if text else None
-        self._where = where
+    def __init__(self, text: Terms | None, where: Mapping[str, Terms], masks: Masks) -> None:
+        self._texts = [each.casefold() for each in each_of(text) if each]
+        self._where = [(path, each) for path, values in where.items() for each in each_of(values)]
         self._masks = masks
         # Layout and quoting may differ between the raw bytes and what is shown; a word cannot.
-        words = _WORD.findall(" ".join((text or "", *where.values())).casefold())
+        values = [value for _, value in self._where]
+        words = _WORD.findall(" ".join((*self._texts, *values)).casefold())
         ranked = sorted(set(words), key=len, reverse=True)
         self._words = [word.encode() for word in ranked[:3]]
+        # Binary data is shown as hex, whose digits are not in the raw bytes.
+        spelled = (bytes.fromhex(value) for value in values if _HEX.fullmatch(value))
+        self._binary = next((raw for raw in spelled if has_controls(raw)), None)
         self._is_plain = all(word.isascii() for word in self._words)
 
     def might_match(self, raw: bytes) -> bool:
+        if self._binary and self._binary in raw:
+            return True
         if b"\\u" in raw and not self._is_plain:
             raw = _ESCAPES.sub(_unescaped, raw)
         if raw.isascii():
@@ -84,11 +64,12 @@ class Search:
         if not self.might_match(b"\n".join(raw)):
             return False
         view = View(message, self._masks)
-        if self._text and not any(self._text in text.casefold() for text in view.texts()):
-            return False
+        for wanted in self._texts:
+            if not any(wanted in text.casefold() for text in view.texts()):
+                return False
         return all(
             MASK not in wanted and wanted in (view.values_at(path) or [""])
-            for path, wanted in self._where.items()
+            for path, wanted in self._where
         )
 
 
@@ -96,7 +77,7 @@ class Tally:
     """Counts messages by the values of some fields. It matches none, so a search keeps none."""
 
     def __init__(self, paths: Sequence[str], among: Matcher | None, masks: Masks) -> None:
-        self.paths = paths
+        self.paths = list(dict.fromkeys(paths))
         self.counts: Counter[tuple[str, ...]] = Counter()
         self.ungrouped = 0
         self._among = among
@@ -109,8 +90,11 @@ class Tally:
         if self._among is None or self._among.matches(message):
             view = View(message, self._masks)
             # Under each of its values, so that a group's count is what a search for it selects.
-            values = (dict.fromkeys(view.values_at(path) or [""]) for path in self.paths)
-            for key in islice(product(*values), MAX_GROUPS):
+            values = [dict.fromkeys(view.values_at(path) or [""]) for path in self.paths]
+            keys = dict.fromkeys(islice(product(*values), MAX_GROUPS))
+            if len(keys) == MAX_GROUPS:  # the rest count only towards groups that exist
+                keys |= {key: None for key in self.counts if all(map(contains, values, key))}
+            for key in keys:
                 fits = len(self.counts) < MAX_GROUPS and sum(map(len, key)) <= 2000
                 if fits or key in self.counts:
                     self.counts[key] += 1

@@ -87,3 +87,4 @@ class Page(Struct, frozen=True, kw_only=True):
     next: str | None
     total: int | None = None  # how many a whole pass would scan
     notes: tuple[str, ...] = ()
+    incomplete: str | None = None  # why some messages were passed over, or will not be reached

@@ -12,7 +12,11 @@ Text = Annotated[str, Meta(min_length=1, max_length=4096)]
 Words = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"\S")]
 Ids = Annotated[list[Text], Meta(min_length=1, max_length=10_000)]
 Scalar = str | int | float | bool | None
-Where = Annotated[dict[Text, Scalar], Meta(min_length=1, max_length=20)]
+Fields = Annotated[dict[Text, Scalar], Meta(min_length=1, max_length=20)]
+# In a selector, every element of a list must be found.
+_FEW = Meta(min_length=1, max_length=20)
+Match = Words | Annotated[list[Words], _FEW]
+Where = Annotated[dict[Text, Scalar | Annotated[list[Scalar], _FEW]], _FEW]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Seconds = Annotated[float, Meta(ge=0, le=4e6)]
 Milliseconds = Annotated[int, Meta(ge=0, le=2**32 - 1)]
@@ -26,10 +30,10 @@ class Browse(Request, frozen=True, kw_only=True):
     state: MessageState | None = None  # pending if a consumer is named, otherwise waiting
     group: Text | None = None
     consumer: Text | None = None
-    match: Words | None = None
+    match: Match | None = None
     where: Where | None = None
     ids: Ids | None = None
-    start: Text | None = None
+    start: Text | None = None  # an id, or a time with its offset
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
     cursor: Text | None = None
 
@@ -54,7 +58,7 @@ class Selecting(_Paced, frozen=True, kw_only=True):
     ids: Ids | UnsetType = UNSET
     consumer: Text | UnsetType = UNSET
     min_idle_ms: Annotated[int, Meta(ge=0, le=2**53)] | None = None
-    match: Words | UnsetType = UNSET
+    match: Match | UnsetType = UNSET
     where: Where | UnsetType = UNSET
     limit: Count | UnsetType = UNSET
 
@@ -67,7 +71,7 @@ class Requeue(Selecting, frozen=True, kw_only=True, tag="requeue"):
     to: Text | Address | None = None
     push: Side | None = None
     body: str | None = None  # the shown text of the one selected message, edited
-    reset: Where | None = None
+    reset: Fields | None = None
     trial: bool = True  # false: send all at once, whatever becomes of them
 
 
@@ -108,7 +112,7 @@ class RemoveConsumers(_Paced, frozen=True, kw_only=True, tag="remove-consumers")
 class MoveGroup(_Paced, frozen=True, kw_only=True, tag="move-group"):
     queue: Text
     group: Text
-    position: Text
+    position: Text  # an id, a time with its offset, or $
 
 
 class CloseConnection(_Paced, frozen=True, kw_only=True, tag="close-connection"):

@@ -55,6 +55,9 @@ async function copy(address) {
   }
 }
 
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  detail.headers["X-Time-Zone"] = Intl.DateTimeFormat().resolvedOptions().timeZone;
+});
 document.addEventListener("htmx:beforeRequest", ({ target }) => {
   const box = target.id === "job" ? null : errorBoxFor(target);
   if (box) box.hidden = true;

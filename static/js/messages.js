@@ -1,7 +1,7 @@
 // The messages form: its place in the URL, ticks, and stopping a search.
 const form = document.getElementById("browse");
 const IN_ADDRESS = ["view", "consumer", "search", "start", "by"];
-const TAIL_ROWS = 200;
+const TAIL_ROWS = 1000;
 
 function show() {
   document.getElementById("show").click();
@@ -56,9 +56,17 @@ function stop(button) {
   button.remove();
 }
 
+function trimTail() {
+  const lastDropped = [...form.querySelectorAll(".tail [data-row]")].at(-TAIL_ROWS - 1);
+  if (!lastDropped) return;
+  form.querySelector(".tail caption").hidden = false;
+  while (lastDropped.previousElementSibling) lastDropped.previousElementSibling.remove();
+  lastDropped.remove();
+}
+
 function wire() {
+  if (form.elements.zone) form.elements.zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
   form.addEventListener("htmx:configRequest", ({ target, detail }) => {
-    detail.headers["X-Time-Zone"] = Intl.DateTimeFormat().resolvedOptions().timeZone;
     if (target.matches("#show, #group")) remember(target.id === "group");
     if (target.matches("[data-sends-text]")) {
       detail.parameters.text = target.closest("details").querySelector("pre").textContent;
@@ -80,7 +88,7 @@ function wire() {
     for (const time of form.querySelectorAll("[data-clock]:empty")) {
       time.textContent = new Date(time.dataset.at * 1000).toLocaleTimeString();
     }
-    for (const row of [...form.querySelectorAll(".tail [data-row]")].slice(0, -TAIL_ROWS)) row.remove();
+    trimTail();
     describeScope();
   });
   form.addEventListener("input", ({ target }) => {
@@ -102,8 +110,10 @@ function wire() {
   });
   form.addEventListener("click", ({ target }) => {
     if (target.matches("[data-stops]")) stop(target);
-    if (target.dataset.searches) {
-      form.elements.search.value = target.dataset.searches;
+    if (target.dataset.shows) {
+      for (const [name, value] of Object.entries(JSON.parse(target.dataset.shows))) {
+        if (form.elements[name]) form.elements[name].value = value;
+      }
       show();
     }
   });

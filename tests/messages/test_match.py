@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.match import Search, Tally, format_search, parse_search
+from dashboard.messages.match import Search, Tally
+from dashboard.messages.terms import format_search, parse_search
 from dashboard.model.message import Message, Origin
 from tests.support.strategies import json_objects, words
 
@@ -34,6 +35,14 @@ def finds(typed, message):
         ("order.tags.0=b", False),
         ("a.b=true order.id=4711 抱枕", True),
         ("order.id=4711 pillow", False),
+        ('"抱枕" order.id=4711', True),
+        ('goods order.id=4711 "抱枕"', True),
+        ('"goods" "order" 4711', True),
+        ('"goods" "pillow"', False),
+        ('"goods": "抱枕"', True),
+        ('"order": "抱枕"', False),
+        ("order.tags=a order.tags=b", True),
+        ("order.tags=c order.tags=b", False),
         ('retry=""', True),
         ("13800", False),
         ("Mobile=13800", False),
@@ -61,9 +70,34 @@ def test_quotes_make_an_equals_sign_plain_text():
     assert parse_search("YWJj==") == ("YWJj==", {})
 
 
-@given(st.dictionaries(st.text(min_size=1), st.text()))
-def test_formatted_fields_parse_back(where):
-    assert parse_search(format_search(where)) == (None, where)
+@given(st.none() | st.text().filter(str.strip), st.dictionaries(st.text(min_size=1), st.text()))
+def test_a_formatted_search_is_one_line_and_parses_back(text, where):
+    typed = format_search(where, text)
+    assert typed.isprintable()
+    assert parse_search(typed) == (text, where)
+
+
+def test_a_backslash_that_escapes_nothing_is_kept():
+    assert parse_search(r'class="App\Signup"') == (None, {"class": r"App\Signup"})
+
+
+@given(st.lists(st.lists(st.text() | st.integers() | json_objects, max_size=3), max_size=5))
+def test_any_group_is_what_its_search_selects(values):
+    messages = [Message(body=json.dumps({"v": each}).encode()) for each in values]
+    messages += [Message(fields=((b"v", raw),)) for raw in (b"\x08\x01", b"\x10", b"a\nb", b"\xff")]
+    tally = Tally(["v"], None, MASKS)
+    for message in messages:
+        tally.matches(message)
+    for (value,), count in tally.counts.items():
+        if MASK not in value:
+            assert sum(finds(format_search({"v": value}), each) for each in messages) == count
+
+
+def test_a_message_with_more_values_than_there_are_groups_is_counted_in_each():
+    tally = Tally(["v"], None, MASKS)
+    for values in ([1500], list(range(2000))):
+        tally.matches(Message(body=json.dumps({"v": values}).encode()))
+    assert tally.counts["1500",] == 2
 
 
 @given(json_objects, words.filter(str.strip), st.booleans())

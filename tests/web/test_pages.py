@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from dashboard.model.errors import BadRequest
 from dashboard.model.queue import Queue
 from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
@@ -75,3 +76,19 @@ def test_a_thousand_queues_on_one_exchange_stay_readable(open_deck):
 def test_a_typed_time_is_on_the_browsers_clock(open_deck, typed, position):
     with open_deck().site.test_request_context(headers={"X-Time-Zone": "Europe/Berlin"}):
         assert stream_position(typed) == position
+
+
+@pytest.mark.parametrize(
+    ("typed", "zone"),
+    [
+        ("2027-03-28 02:30", "Europe/Berlin"),
+        ("2027-10-31 02:30", "Europe/Berlin"),
+        ("2027-01-01 01:00", "Nowhere/Known"),
+        ("2027-01-01 01:00", ""),
+    ],
+)
+def test_a_time_without_one_meaning_needs_its_offset(open_deck, typed, zone):
+    with open_deck().site.test_request_context(headers={"X-Time-Zone": zone}):
+        with pytest.raises(BadRequest, match="offset"):
+            stream_position(typed)
+        assert stream_position(f"{typed}+01:00").isdecimal()

@@ -1,13 +1,24 @@
 """From the fields of the messages form to the fields of a request."""
 
-from datetime import datetime
+import re
 from typing import Any
-from zoneinfo import ZoneInfo
 
+import msgspec
 from flask import request
 
-from dashboard.messages.match import parse_search
+from dashboard.messages.terms import parse_search
 from dashboard.model.errors import BadRequest
+from dashboard.model.requests import Scalar
+from dashboard.model.times import as_position, with_zone
+
+_MAX_TYPED = 4096
+_NAME = r"""[^\s=,;"']++"""
+_ASSIGNMENT = re.compile(
+    rf"""([^=,;"'\r\n]*?[^\s=,;"'])\s*+=(?:\s++(?!{_NAME}\s*+=))?+
+    (?: ("(?:[^"\\]|\\.)*+" | '[^']*+' | “[^”]*+”) | (?![="'“\[{{])(.*?) )
+    (?: [\s,;]++(?={_NAME}\s*+=) | [\s,;]*+\Z )""",
+    re.X,
+)
 
 
 def filled(*names: str) -> dict[str, Any]:
@@ -22,8 +33,8 @@ def selected(*, ticked: bool) -> dict[str, Any]:
     if ticked and (ids := request.form.getlist("ids")):
         return fields | {"ids": ids}
     typed = request.form.get("search", "")
-    if len(typed) > 4096:
-        raise BadRequest("too-long", "A search may have 4,096 characters at most.")
+    if len(typed) > _MAX_TYPED:
+        raise BadRequest("too-long", f"A search may have {_MAX_TYPED:,} characters at most.")
     match, where = parse_search(typed)
     fields |= {name: value for name, value in (("match", match), ("where", where)) if value}
     if start := stream_position(request.form.get("start", "")):
@@ -32,13 +43,43 @@ def selected(*, ticked: bool) -> dict[str, Any]:
 
 
 def stream_position(typed: str) -> str:
-    """An id as it is; a date and time, on the browser's clock unless it says, as milliseconds."""
-    typed = typed.strip()
-    if not (len(typed) >= 10 and typed[4] == typed[7] == "-"):
-        return typed
+    """An id as it is; a time as milliseconds."""
+    return as_position(on_browsers_clock(typed))
+
+
+def on_browsers_clock(typed: str) -> str:
+    """A download is asked for by a plain form, which can send a field but no header."""
+    zone = request.headers.get("X-Time-Zone") or request.form.get("zone", "")
+    return with_zone(typed.strip(), zone)
+
+
+def reset_values(typed: str) -> dict[str, Any]:
+    """`retry=0 status=new`. A value ends where the next name begins, unless it is quoted."""
+    if len(typed) > _MAX_TYPED:
+        raise BadRequest("too-long", f"A reset may have {_MAX_TYPED:,} characters at most.")
+    values: dict[str, Any] = {}
+    rest = typed.strip()
+    while rest:
+        found = _ASSIGNMENT.match(rest)
+        if not found:
+            hint = 'Write the fields to reset as retry=0 status=new, and quote text: note="a=b".'
+            raise BadRequest("bad-pair", hint)
+        name, quoted, bare = found.groups()
+        if name in values:
+            raise BadRequest("bad-pair", f"The field {name} is given twice.")
+        values[name] = scalar(bare) if quoted is None else _unquoted(quoted)
+        rest = rest[found.end() :]
+    return values
+
+
+def scalar(typed: str) -> Any:
+    """What reads as a JSON number, string or constant is that. Anything else is text."""
     try:
-        moment = datetime.fromisoformat(typed)
-        zone = ZoneInfo(request.headers.get("X-Time-Zone", "UTC"))
-        return str(max(0, int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * 1000)))
-    except (ValueError, KeyError, OSError):
-        raise BadRequest("bad-time", "Write a time as 2027-01-31 14:05+01:00.") from None
+        return msgspec.json.decode(typed, type=Scalar)
+    except msgspec.DecodeError:
+        return typed
+
+
+def _unquoted(quoted: str) -> Any:
+    value = scalar(quoted)
+    return quoted[1:-1] if value == quoted else value

@@ -2,7 +2,7 @@
 
 from flask import Blueprint, Response, render_template, request
 
-from dashboard.messages.match import format_search
+from dashboard.messages.terms import narrowed
 from dashboard.model import requests
 from dashboard.web.context import allow, desk, user
 from dashboard.web.downloads import attachment
@@ -11,6 +11,7 @@ from dashboard.web.parsing import converted
 
 pages = Blueprint("messages", __name__, url_prefix="/q/<queue_id>")
 _PAGE = 50
+_TAIL_PAGE = 500
 
 
 @pages.post("/messages")
@@ -20,7 +21,8 @@ def table(queue_id: str) -> str:
     queue, _ = desk().monitor.find(queue_id)
     fields = selected(ticked=False) | filled("cursor")
     before = request.form.get("shown", 0, int)
-    asked = converted(fields | {"limit": _PAGE - before % _PAGE}, requests.Browse)
+    limit = _TAIL_PAGE if "tail" in queue.can and "cursor" in fields else _PAGE - before % _PAGE
+    asked = converted(fields | {"limit": limit}, requests.Browse)
     page = desk().reader.browse(user(), queue_id, asked)
     return render_template(
         "messages/rows.html" if asked.cursor else "messages/table.html",
@@ -30,6 +32,7 @@ def table(queue_id: str) -> str:
         searching=bool(asked.match or asked.where),
         shown=before + len(page.messages),
         scanned=request.form.get("scanned", 0, int) + page.scanned,
+        has_gaps=bool(page.incomplete or request.form.get("has_gaps")),
         is_full=len(page.messages) >= asked.limit,
     )
 
@@ -43,6 +46,7 @@ def groups(queue_id: str) -> str:
         "@reason",
         "@exception",
     ]
+    by = list(dict.fromkeys(by))
     fields = selected(ticked=False) | filled("cursor") | {"by": by}
     asked = converted(fields, requests.Grouping)
     shares = desk().reader.group(user(), queue_id, asked)
@@ -52,9 +56,8 @@ def groups(queue_id: str) -> str:
         shares=shares,
         by=by,
         scanned=request.form.get("scanned", 0, int) + shares.scanned,
-        narrowed=lambda share: (
-            f"{request.form.get('search', '')} {format_search(share.where)}".strip()
-        ),
+        counted_in={name: request.form.get(name, "") for name in ("view", "consumer", "start")},
+        search_for=lambda share: narrowed(request.form.get("search", ""), share.where),
     )
 
 

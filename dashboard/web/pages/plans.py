@@ -13,7 +13,7 @@ from dashboard.model.jobs import Job, Plan
 from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
 from dashboard.web.context import allow, desk, user
-from dashboard.web.pages.forms import filled, selected, stream_position
+from dashboard.web.pages.forms import filled, on_browsers_clock, reset_values, scalar, selected
 from dashboard.web.parsing import converted, decoded
 
 pages = Blueprint("plans", __name__)
@@ -57,11 +57,11 @@ def preview() -> str:
     if "body" in request.form:
         asked["body"] = request.form["body"]
     if "position" in request.form:
-        asked["position"] = stream_position(request.form["position"])
+        asked["position"] = on_browsers_clock(request.form["position"])
     if idle := filled("min_idle"):
         asked["min_idle_ms"] = int(converted(idle["min_idle"], requests.Seconds) * 1000)
     if reset := request.form.get("reset", "").strip():
-        asked["reset"] = _pairs(reset, "=", "Write the field to reset as retry=0.")
+        asked["reset"] = reset_values(reset)
     if request.form.get("where_to") == "origin":
         asked["to"] = "origin"
     elif request.form.get("where_to") == "named":
@@ -111,7 +111,7 @@ def publish() -> str:
     else:
         asked |= _content(form.get("body", "").replace("\r\n", "\n"), as_fields=kind == "stream")
     if headers := form.get("headers", "").strip():
-        asked["headers"] = _pairs(headers, ":", "Write each header as name: value.")
+        asked["headers"] = _headers(headers)
     if ttl := filled("ttl"):
         asked["delay_ms"] = int(converted(ttl["ttl"], requests.Seconds) * 1000)
     plan = _make(asked)
@@ -172,15 +172,11 @@ def _file_text(raw: bytes) -> str:
         raise BadRequest("not-utf-8", "The file is not UTF-8. Save it as UTF-8.") from None
 
 
-def _pairs(typed: str, separator: str, hint: str) -> dict[str, Any]:
-    """One on each line. A value that reads as a JSON number, string or constant is that."""
-    pairs = {}
+def _headers(typed: str) -> dict[str, Any]:
+    headers = {}
     for line in filter(str.strip, typed.splitlines()):
-        name, found, text = map(str.strip, line.partition(separator))
+        name, found, text = map(str.strip, line.partition(":"))
         if not (name and found):
-            raise BadRequest("bad-pair", hint)
-        try:
-            pairs[name] = msgspec.json.decode(text, type=requests.Scalar)
-        except msgspec.DecodeError:
-            pairs[name] = text
-    return pairs
+            raise BadRequest("bad-pair", "Write each header as name: value.")
+        headers[name] = scalar(text)
+    return headers

@@ -1,8 +1,14 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+
 import pytest
 
+from dashboard.brokers.rabbitmq.read import looks, streams
 from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.watch.topology import Topology
 from tests.support.deck import counts, risks
+from tests.support.waiting import wait_for
 
 NUMBERS = [b'{"n": %d}' % n for n in range(2500)]
 
@@ -61,6 +67,73 @@ def test_an_export_is_whole_however_long_the_queue(vhost, rabbit_deck):
     vhost.publish("work", *NUMBERS * 3)
     queue = rabbit_deck.queue("work", ready=7500)
     assert rabbit_deck.ok("POST", f"/queues/{queue['id']}/export").count(b'"masked"') == 7500
+
+
+def exporting(deck, queue):
+    """Its pieces, each made only when it is asked for."""
+    return deck.http.post(f"/api/v1/queues/{queue['id']}/export", json={}).iter_encoded()
+
+
+def parsed(pieces):
+    return [json.loads(line) for line in b"".join(pieces).splitlines()]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_PASS_SECONDS", 0.02), ("MAX_DEPTH", 300)])
+def test_an_export_that_is_cut_short_says_so(vhost, rabbit_deck, monkeypatch, limit, value):
+    vhost.declare("work", auto_delete=True)
+    vhost.publish("work", *NUMBERS)
+    queue = rabbit_deck.queue("work", ready=2500)
+    monkeypatch.setattr(looks, limit, value)
+    *lines, last = parsed(exporting(rabbit_deck, queue))
+    assert f"first {len(lines)} of 2,500" in last["incomplete"]
+    assert "incomplete" in str(rabbit_deck.ok("GET", "/activity"))
+    problem = rabbit_deck.refused("publish", queue, 400, lines=json.dumps(last))
+    assert "incomplete export" in problem["detail"]
+    shares = {"next": None}
+    while "groups" not in shares or shares["next"]:
+        asked = {"by": ["absent"], "cursor": shares["next"]}
+        shares = rabbit_deck.ok("POST", f"/queues/{queue['id']}/groups", asked)
+    assert not any(each["selectable"] for each in shares["groups"])
+
+
+@pytest.mark.parametrize("limit", ["_PASS_SECONDS", "_UNASKED_SECONDS"])
+@pytest.mark.parametrize("consumed", [0, 10])
+def test_an_export_to_a_reader_who_stalls(vhost, rabbit_deck, monkeypatch, limit, consumed):
+    vhost.declare("work")
+    vhost.publish("work", *(b"%d" % n for n in range(3000)))
+    queue = rabbit_deck.queue("work", ready=3000)
+    monkeypatch.setattr(looks, "_KEPT_MATCHES", 100)
+    monkeypatch.setattr(looks, limit, 3)
+    pieces = exporting(rabbit_deck, queue)
+    first = next(pieces)
+    wait_for(lambda: vhost.depth("work") == 3000)
+    monkeypatch.undo()
+    for _ in range(consumed):
+        vhost.channel.basic_get("work", auto_ack=True)
+    lines = parsed(chain([first], pieces))
+    if consumed:
+        assert "changed" in lines[-1]["incomplete"]
+    else:
+        assert [line["body"] for line in lines] == [str(n) for n in range(3000)]
+
+
+def test_a_silence_alone_does_not_end_a_streams_export(vhost, rabbit_deck, monkeypatch):
+    vhost.declare("log", {"x-queue-type": "stream"})
+    vhost.publish("log", *NUMBERS)
+    queue = rabbit_deck.queue("log", length=2500)
+    monkeypatch.setattr(streams, "_QUIET_SECONDS", 0)
+    assert len(parsed(exporting(rabbit_deck, queue))) == 2500
+
+
+def test_a_streams_export_ends_under_steady_traffic(vhost, rabbit_deck):
+    vhost.declare("log", {"x-queue-type": "stream"})
+    vhost.publish("log", *NUMBERS)
+    queue = rabbit_deck.queue("log", length=2500)
+    with ThreadPoolExecutor() as pool:
+        export = pool.submit(lambda: parsed(exporting(rabbit_deck, queue)))
+        wait_for(lambda: vhost.publish("log", b"later") or export.done())
+    ids = [int(line["id"]) for line in export.result()]
+    assert ids == list(range(max(2500, len(ids))))
 
 
 def test_a_limit_set_a_moment_ago_is_respected(vhost, rabbit_deck):

@@ -32,13 +32,16 @@ class Looks:
         self._lock = threading.Lock()
 
     def browse(self, queue_id: str, query: Query, source: Callable[[], Source]) -> Page:
-        """A cursor names a pass and how many matches were given. Past its end, another begins."""
-        found = re.fullmatch(r"([0-9a-f]+)\.([0-9]{1,7})", query.cursor or "0.0")
+        """A cursor names a pass, how many matches were given, and the last of them.
+
+        Past the end of that pass another begins, and skips as many.
+        """
+        found = re.fullmatch(r"([0-9a-f]+)\.([0-9]{1,7})\.([0-9a-f-]*)", query.cursor or "0.0.")
         if not found:
             raise BadRequest("bad-cursor", "That is not a cursor of this queue.")
-        running, given = self._passes.get(found[1]), int(found[2])
+        running, given, last = self._passes.get(found[1]), int(found[2]), found[3]
         if running and running.queue_id == queue_id and running.covers(given):
-            return running.page(given, query.limit)
+            return running.page(given, last, query.limit)
         if query.cursor and isinstance(query.matcher, Tally):
             raise Refused("stopped", "The count was stopped, as nobody asked for it. Start again.")
         opened = source()
@@ -47,12 +50,12 @@ class Looks:
                 "A quorum queue changes order when looked into, so there is no next page. Search."
             )
             raise Refused("order-changed", detail)
-        started = _Pass(opened, query, given)
+        started = _Pass(opened, query, given, last)
         with self._lock:
             since = time.monotonic() - _KEPT_SECONDS
             fresh = [each for each in self._passes.values() if each.asked_at > since]
             self._passes = {each.token: each for each in (*fresh[-_KEPT_PASSES:], started)}
-        return started.page(given, query.limit)
+        return started.page(given, last, query.limit)
 
     def close(self) -> None:
         for each in self._passes.values():
@@ -61,11 +64,12 @@ class Looks:
 
 
 class _Pass(threading.Thread):
-    def __init__(self, source: Source, query: Query, skip: int) -> None:
+    def __init__(self, source: Source, query: Query, skip: int, last_skipped: str) -> None:
         super().__init__(name="look", daemon=True)
         self.token, self.queue_id = uuid.uuid4().hex, source.queue.id
         self.asked_at = time.monotonic()
         self._source, self._first = source, skip  # the number of the first match that is kept
+        self._last_skipped = last_skipped
         self._searching = query.matcher is not None
         self._is_bulk = query.limit >= _BULK_PAGE
         looked = max(query.limit, _QUORUM_LOOK) if source.is_reordered_by_looks else query.limit
@@ -79,7 +83,9 @@ class _Pass(threading.Thread):
         self._reported = 0
         self._stopped = False
         self._whole = False  # nothing is left for another pass to find
+        self._waited = 0.0  # for the reader to take what was found
         self._notes: list[str] = []
+        self._incomplete: str | None = None
         self._problem: Problem | None = None
         self.start()
 
@@ -96,7 +102,7 @@ class _Pass(threading.Thread):
         left = given - self._first
         return left >= 0 and (self.is_alive() or self._whole or left < len(self._matches))
 
-    def page(self, given: int, limit: int) -> Page:
+    def page(self, given: int, last: str, limit: int) -> Page:
         with self._lock:
             while self._first < given and self._matches:
                 self._size -= self._matches.popleft().size
@@ -120,42 +126,60 @@ class _Pass(threading.Thread):
         ended = not running and self._whole and len(messages) == len(self._matches)
         taken = self._taker.taken if self._taker else 0
         scanned, self._reported = taken - self._reported, taken
+        last = messages[-1].id if messages else last
         return Page(
             messages=messages,
             scanned=scanned,
-            next=None if ended else f"{self.token}.{given + len(messages)}",
+            next=None if ended else f"{self.token}.{given + len(messages)}.{last}",
             total=self._ready,
             notes=tuple(self._notes),
+            incomplete=self._incomplete,
         )
 
     def _is_full(self) -> bool:
         return len(self._matches) >= _KEPT_MATCHES or self._size >= PAGE_BYTES
 
-    def _is_wanted(self) -> bool:
+    def _is_wanted(self, deadline: float) -> bool:
         while time.monotonic() - self.asked_at <= _UNASKED_SECONDS:
+            if time.monotonic() >= deadline:
+                return False
             if not self._is_full():
                 return True
             if not (self._searching and self._is_bulk):
                 break
+            began = time.monotonic()
             time.sleep(0.005)
+            self._waited += time.monotonic() - began
         self._stopped = True
         return False
 
     def _collect(self, taker: Taker, ready: int) -> None:
         deadline, skip = time.monotonic() + _PASS_SECONDS, self._first
-        picked = self._sieve.sift(taker, lambda: time.monotonic() < deadline and self._is_wanted())
-        for message in islice(picked, skip, None):
+        picked = self._sieve.sift(taker, lambda: self._is_wanted(deadline))
+        skipped = deque(islice(picked, skip), maxlen=1)
+        is_in_step = not skip or (skipped and skipped[0].id == self._last_skipped)
+        if not (is_in_step or self._stopped):
+            self._incomplete = (
+                "The queue changed between two looks, so some messages may be missing or repeated."
+            )
+        for message in picked:
             with self._lock:
                 self._matches.append(message)
                 self._size += message.size
-        cut_short = time.monotonic() >= deadline or taker.taken == MAX_DEPTH < ready
+        is_late = time.monotonic() >= deadline and taker.taken < ready
+        if is_late and self._waited > _PASS_SECONDS / 2 and not self._source.is_reordered_by_looks:
+            is_late, self._stopped = (
+                False,
+                True,
+            )  # a slow reader: another pass gets further
+        cut_short = is_late or taker.taken == MAX_DEPTH < ready
         at_its_depth = taker.taken >= self._depth
         self._whole = taker.taken >= ready or cut_short or not (self._stopped or at_its_depth)
         missing = (
             0 if self._stopped or at_its_depth or not self._sieve.left else ready - taker.taken
         )
         if cut_short:
-            self._notes.append(f"Only the first {taker.taken:,} of {ready:,} could be searched.")
+            self._incomplete = f"Only the first {taker.taken:,} of {ready:,} could be read."
         elif missing:
             self._notes.append(
                 f"{counted(missing, 'message')} left during the look: consumed, or past their TTL "

@@ -1,6 +1,7 @@
 """Reading a stream queue from an offset, which changes nothing."""
 
 import time
+import uuid
 from collections import deque
 from typing import Any
 
@@ -9,7 +10,7 @@ from pika.data import LongLong
 
 from dashboard.brokers.base import BROWSE_SECONDS
 from dashboard.brokers.rabbitmq.read.taking import Delivery
-from dashboard.brokers.rabbitmq.session import amqp_name
+from dashboard.brokers.rabbitmq.session import Channel, amqp_name
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
 from dashboard.model.errors import BadRequest
@@ -19,29 +20,24 @@ _QUIET_SECONDS = 0.6  # a stream has no end mark
 
 
 def browse_stream(source: Source, query: Query) -> Page:
-    given = [*filter(None, (query.cursor, query.start)), *(query.ids or ())]
+    """A cursor is the next offset and, once it is known, the first that came after we began."""
+    cursor, _, known_end = (query.cursor or "").partition(".")
+    given = [*filter(None, (cursor, known_end, query.start)), *(query.ids or ())]
     if not all(each.isdecimal() and len(each) < 12 for each in given):
         raise BadRequest("bad-id", "On a stream queue, an id is an offset such as 1200.")
     offsets = set(map(int, query.ids or ()))
-    start = query.cursor or query.start or min(offsets, default=None)
-    arrived: deque[Delivery] = deque()
-
-    def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
-        arrived.append(Delivery.of(method, properties, body))
-
+    start = cursor or query.start or min(offsets, default=None)
+    end = max(offsets) + 1 if offsets else int(known_end) if known_end else None
     messages: list[Message] = []
     scanned = size = 0
+    more = None
     with source.opened() as channel:
-        channel.call("basic_qos", prefetch_count=source.window(200))
-        channel.call(
-            "basic_consume",
-            queue=amqp_name(source.name),
-            on_message_callback=receive,
-            consumer_tag=f"{OWN_TAG}stream",
-            arguments={"x-stream-offset": "first" if start is None else LongLong(start)},
-        )
+        # Without an end, a stream that is being written to would be read for ever.
+        newer = _subscribe(source, channel, "next", 1) if end is None else deque()
+        position = "first" if start is None else LongLong(start)
+        arrived = _subscribe(source, channel, position, source.window(200))
         deadline = time.monotonic() + BROWSE_SECONDS
-        while channel.session.wait(lambda: arrived, _QUIET_SECONDS):
+        while arrived or _more_arrives(source, channel, arrived):
             delivery = arrived.popleft()
             channel.raw.basic_ack(delivery.tag)
             message = delivery.message(source.origins)
@@ -52,15 +48,37 @@ def browse_stream(source: Source, query: Query) -> Page:
             ):
                 messages.append(replace(message, id=str(offset)))
                 size += message.size
-            ended = offsets and offset >= max(offsets)
-            if (
-                ended
-                or len(messages) >= query.limit
-                or size >= PAGE_BYTES
-                or time.monotonic() > deadline
-            ):
-                more = None if ended else str(offset + 1)
-                return Page(
-                    messages=messages, scanned=scanned, next=more, total=source.queue.length
-                )
-    return Page(messages=messages, scanned=scanned, next=None, total=source.queue.length)
+            if end is None and newer:
+                end = newer[0].message(source.origins).headers["x-stream-offset"]
+            if end is not None and offset + 1 >= end:
+                break
+            if len(messages) >= query.limit or size >= PAGE_BYTES or time.monotonic() > deadline:
+                more = f"{offset + 1}.{end or ''}"
+                break
+    return Page(messages=messages, scanned=scanned, next=more, total=source.queue.length)
+
+
+def _subscribe(source: Source, channel: Channel, position: object, window: int) -> deque[Delivery]:
+    arrived: deque[Delivery] = deque()
+
+    def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
+        arrived.append(Delivery.of(method, properties, body))
+
+    channel.call("basic_qos", prefetch_count=window)
+    channel.call(
+        "basic_consume",
+        queue=amqp_name(source.name),
+        on_message_callback=receive,
+        consumer_tag=f"{OWN_TAG}{uuid.uuid4().hex[:12]}",
+        arguments={"x-stream-offset": position},
+    )
+    return arrived
+
+
+def _more_arrives(source: Source, channel: Channel, arrived: deque[Delivery]) -> bool:
+    """A silence may be a stalled link or broker. It is the end only if an answer overtakes it."""
+    for seconds in (_QUIET_SECONDS, _QUIET_SECONDS / 6):
+        if channel.session.wait(lambda: arrived, seconds):
+            return True
+        channel.depth(source.name)
+    return bool(arrived)

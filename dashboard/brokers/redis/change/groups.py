@@ -14,6 +14,7 @@ from dashboard.brokers.selection import paced
 from dashboard.model.errors import Refused
 from dashboard.model.names import to_bytes
 from dashboard.model.orders import MoveGroup, RemoveConsumers, Risk
+from dashboard.model.times import as_position, spelled_out
 from dashboard.model.wording import counted, duration, listed
 
 
@@ -55,7 +56,8 @@ def prepare_move(order: MoveGroup, stream: StreamReader) -> Operation:
     group, info = stream.group(order.group)
     extent = Extent.parse(stream.keyspace.read("XINFO", "STREAM", stream.key))
     now_at = parse_id(info[b"last-delivered-id"])
-    wanted = extent.last if order.position == "$" else parse_id(typed_id(order.position))
+    position, time = as_position(order.position), spelled_out(order.position)
+    wanted = extent.last if position == "$" else parse_id(typed_id(position))
     wanted = min(wanted, extent.last)  # beyond it, entries not yet added would be skipped too
     skipped = _lag(stream, extent, now_at) - _lag(stream, extent, wanted)
     entries = counted(abs(skipped), "entry", "entries")
@@ -76,7 +78,10 @@ def prepare_move(order: MoveGroup, stream: StreamReader) -> Operation:
         summary=f"Move {group} "
         + (f"past {entries}" if skipped > 0 else f"back to read {entries} again"),
         run=run,
-        notes=[f"Its next entry will be the one after {format_id(wanted).decode()}."],
+        notes=[
+            *([f"The time was read as {time}."] if time else []),
+            f"Its next entry will be the one after {format_id(wanted).decode()}.",
+        ],
         risks=[risk] if skipped > 0 else [],
     )
 

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import islice
 
 import redis
 
@@ -14,7 +15,7 @@ from dashboard.model.message import PAGE_BYTES, Message, Page, Query
 from dashboard.model.wording import counted
 
 _UNASKED_SECONDS = 10
-_KEPT = 500
+_KEPT = 10_000
 _MAX_TAILS = 8
 
 
@@ -76,18 +77,29 @@ class _Tail(threading.Thread):
         if query.cursor and not (query.cursor.isdecimal() and len(query.cursor) < 20):
             raise BadRequest("bad-cursor", "That is not a cursor of this channel.")
         after = max(int(query.cursor or 0), self._first)
+        was_away = query.cursor and int(query.cursor) < self._first
         self.until = time.monotonic() + _UNASKED_SECONDS
         with self._arrived:
-            if query.cursor:
+            if query.cursor and not was_away:
                 self._arrived.wait_for(lambda: self._number > after, BROWSE_SECONDS)
             new, newest = [each for each in self._heard if int(each.id) > after], self._number
-        wanted = [each for each in new if query.ids is None or each.id in query.ids]
-        matching = [each for each in wanted if not query.matcher or query.matcher.matches(each)]
-        passed = max(0, newest - after - len(new)) + max(0, len(matching) - query.limit)
-        notes = (f"{counted(passed, 'message')} went by too fast to show.",) if passed else ()
-        return Page(
-            messages=matching[-query.limit :], scanned=len(new), next=str(newest), notes=notes
+        matching = (
+            each
+            for each in (new if query.cursor else reversed(new))
+            if (query.ids is None or each.id in query.ids)
+            and (not query.matcher or query.matcher.matches(each))
         )
+        messages = list(islice(matching, query.limit))
+        if not query.cursor:  # it begins with the latest that someone else's tail has heard
+            return Page(messages=messages[::-1], scanned=len(new), next=str(newest))
+        last = int(messages[-1].id) if len(messages) == query.limit else newest
+        gap = None
+        if was_away:
+            gap = "Queuedeck was not listening for a time, and missed whatever was published then."
+        elif passed := max(0, newest - after - len(new)):
+            gap = f"{counted(passed, 'message')} went by too fast to show."
+        scanned = len(new) - (newest - last)
+        return Page(messages=messages, scanned=scanned, next=str(last), incomplete=gap)
 
     def _hear(self, body: bytes) -> None:
         with self._arrived:
