@@ -28,18 +28,18 @@ _VALUE_KEY = r"""["']val(?:ues?)?["']"""
 # Each way to write it has one group, which is the value.
 _AFTER_NAME = re.compile(
     rf"""{_REST}(?:
-    ";(?:s:5:"value";|i:\d;(?=s:))?+s:\d++:({_PHP_STRING})   # PHP
+    ";(?:s:5:"value";|i:\d;(?=s:))?+s:\d++:({_PHP_STRING}|{_LINE})   # PHP
   | ";[id]:([^;]++) | ";([aOC]:.*+)
   | ["']?\np\d++\n({_LINE})   # a text pickle
   | ["']{_GAP},{_GAP}{_VALUE_KEY}{_GAP}:{_GAP}({_QUOTED}|{_NESTED}|{_LINE})   # a name as data
   | ["']{_GAP},{_GAP}({_QUOTED}|\d++)(?!{_GAP}:)
   | ["'](?:[\s+]++value=|\r?\n\r?\n)({_QUOTED}|{_LINE})
   | (?:</[\w:]{{1,32}}+>{_GAP}<(?:value|string)   # XML
-      | (?:[\s+]++[\w:]++=["'][^"'<>]{{0,200}}+["']){{0,8}}+
+      | ["']?+\]?+(?:[\s+]++[\w:]++=["'][^"'<>]{{0,200}}+["']){{0,8}}+
     )>{_GAP}(<(?!/).*+|[^<]++)
   | ["']{{1,4}}+{_GAP}:{_GAP}([\w.-]++)(?=[,}}])   # a number or constant in JSON
   | (?!":\d++:\{{)["']{{0,4}}+\]?+{_GAP}(?:=>|:){_GAP}({_QUOTED}|{_NESTED}|{_LINE})
-  | ["']{{0,4}}+\]?+{_GAP}=(?!=(?:["'\s,]|\Z)){_GAP}(   # not the padding of base64
+  | ["']{{0,4}}+\]?+{_GAP}=++{_GAP}(
         {_QUOTED} | {_NESTED} | (?:[^\r\n<&]++|<(?!/)|&(?![\w.%;\[\]-]{{1,64}}+=))++
     )
 ) | ":\d++:(\{{.*+)   # a PHP object whose class is named for a secret

@@ -154,6 +154,9 @@ def test_symfonys_body_at_any_depth_of_escaping(depth):
     [
         json.dumps({jwt("hunter2"): 1, jwt("hunter2b"): 2}).encode(),
         b"Bearer hunter2 was refused",
+        b'<field name="password">hunter2</field>',
+        b'<field name="password" type="text">hunter2</field>',
+        b"assert password == 'hunter2'",
         b"%70%61ssword=hunter2",
         b"&#112;assword&#x3d;hunter2",
         b'"{""password"":""hunter2""}"',
