@@ -1,82 +1,70 @@
-"""After a job: did a consumer really finish with its messages?"""
+"""After a job: how long to go on observing, and what to tell people."""
 
-import threading
 import time
-from collections.abc import Iterator
 
-from dashboard.actions.bounces import BounceGuard
-from dashboard.brokers.base import Operation, Uptake
-from dashboard.model.errors import Problem
+from dashboard.actions.evidence import Evidence
 from dashboard.model.jobs import FollowUp, Job
-from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Remedy
-from dashboard.model.wording import counted, duration
+from dashboard.model.wording import duration
 
-_MAX_SECONDS = 60
-_MAX_SECONDS_WHILE_MOVING = 600
+_MAX_SECONDS = 3600
+_LATE_NEWS_SECONDS = 3  # to wait once no message is left in the queue
+_CONFIRM_SECONDS = 0.5  # a message that looks finished may yet turn up as a failure
+_MAX_IDS = 10_000  # in one plan
 _PAST = {"claim": "claimed", "publish": "published", "restore": "restored"}
 
 
-def follow_up(
-    job: Job,
-    operation: Operation,
-    bounces: BounceGuard,
-    settings: Settings,
-    closing: threading.Event,
-) -> Iterator[FollowUp]:
-    address = job.address
-    window = settings.window_for(address.broker, address.scope, address.name)
-    seconds = max(min(_MAX_SECONDS, window), 3 * settings.interval)
-    started, uptake, was_complete = time.monotonic(), Uptake(0, job.done), False
-    deadline = started + seconds
-    did = f"{job.done:,} {_PAST.get(job.action, 'requeued')}"
-    while operation.uptake and not closing.wait(min(1, settings.interval)):
-        finished = uptake.finished
-        try:
-            uptake, back = operation.uptake(), bounces.bounced(job.done)
-        except Problem:
-            back = 0
-        if back:
-            text = f"{did}, but {counted(back, 'message')} bounced back. The consumer still fails."
-            yield FollowUp(state="bounced", text=text)
-            return
-        # A message that was taken may yet come back, so success must hold for one more look.
-        complete = uptake.finished >= uptake.followed
-        if complete and (was_complete or not operation.bounced):
-            yield FollowUp(state="worked", text=f"{did}; {_progress(job, uptake)}.")
-            return
-        was_complete = complete
-        if uptake.finished > finished:
-            deadline = min(time.monotonic() + seconds, started + _MAX_SECONDS_WHILE_MOVING)
-        if time.monotonic() >= deadline and not complete:
-            break
-        yield FollowUp(state="watching", text=f"{did}; {_progress(job, uptake)} so far.")
-    yield _unconfirmed(job, uptake, did, duration(time.monotonic() - started))
+class FollowUps:
+    def __init__(self, job: Job, evidence: Evidence, window: float) -> None:
+        self._job, self._evidence, self._window = job, evidence, window
+        self._started = time.monotonic()
+        self._complete_since: float | None = None
 
+    def latest(self) -> FollowUp:
+        evidence, seen, job = self._evidence, self._evidence.seen, self._job
+        final, consumer = self._is_over(), job.request.get("to_consumer")
+        state = evidence.verdict(final=final)
+        text = f"{job.done:,} {_PAST.get(job.action, 'requeued')}; {evidence.account(consumer)}"
+        remedy = self._remedy(consumer) if final and consumer and seen.held_ids else None
+        if final and seen.pending:
+            text += f" after {duration(time.monotonic() - self._started)}"
+        if remedy and not (seen.finished or seen.failed):
+            text += f": {consumer} probably reads only new entries"
+        doubt = f" {seen.doubt}" if seen.doubt and (evidence.unknown or seen.taken) else ""
+        return FollowUp(
+            state=state,
+            text=f"{text}.{doubt}",
+            remedy=remedy,
+            final=final,
+            finished=seen.finished,
+            failed=seen.failed,
+            expired=seen.expired,
+            taken=seen.taken,
+            waiting=seen.waiting,
+            held=seen.held,
+            unknown=evidence.unknown + seen.checking,
+            went_to=seen.went_to,
+        )
 
-def _progress(job: Job, uptake: Uptake) -> str:
-    sample = f" of the {uptake.followed:,} that were followed" if uptake.followed < job.done else ""
-    if who := job.request.get("to_consumer"):
-        return f"{who} has {uptake.verb} {uptake.finished:,}{sample}"
-    return f"{uptake.finished:,}{sample} {uptake.verb}"
+    def _is_over(self) -> bool:
+        evidence, seen, now = self._evidence, self._evidence.seen, time.monotonic()
+        if evidence.is_complete:
+            self._complete_since = self._complete_since or now
+            return evidence.is_cut_off or now - self._complete_since >= _CONFIRM_SECONDS
+        self._complete_since = None
+        patience = self._window if seen.pending else min(self._window, _LATE_NEWS_SECONDS)
+        return evidence.is_quiet_for(patience) or now - self._started > _MAX_SECONDS
 
-
-def _unconfirmed(job: Job, uptake: Uptake, did: str, waited: str) -> FollowUp:
-    who = job.request.get("to_consumer")
-    if uptake.finished or not who:
-        seen = _progress(job, uptake) if uptake.finished else f"none seen to be {uptake.verb}"
-        return FollowUp(state="unconfirmed", text=f"{did}; {seen} after {waited}.")
-    group = {"group": job.request["group"]} if "group" in job.request else {}
-    idle_ms = int((time.time() - (job.ended_at or 0)) * 1000)
-    request = {
-        "action": "requeue",
-        "queue": job.queue,
-        **group,
-        "consumer": who,
-        "min_idle_ms": idle_ms,
-    }
-    return FollowUp(
-        state="unconfirmed",
-        text=f"{did}; none acknowledged after {waited}: {who} probably reads only new entries.",
-        remedy=Remedy(label="Requeue them", request=request),
-    )
+    def _remedy(self, consumer: str) -> Remedy:
+        """Requeue the claimed entries that are still held, and none that the consumer had."""
+        job, held = self._job, self._evidence.seen.held_ids
+        group = {"group": job.request["group"]} if "group" in job.request else {}
+        request: dict[str, str | int | list[str]] = {
+            "action": "requeue",
+            "queue": job.queue,
+            **group,
+            "consumer": consumer,
+            "ids": list(held[:_MAX_IDS]),
+        }
+        label = "Requeue them" if len(held) <= _MAX_IDS else f"Requeue {_MAX_IDS:,} of them"
+        return Remedy(label=label, request=request)

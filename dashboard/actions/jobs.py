@@ -7,14 +7,15 @@ import weakref
 from msgspec.structs import replace
 
 from dashboard.actions.access import Access
-from dashboard.actions.runner import Runner
-from dashboard.brokers.base import Operation
+from dashboard.actions.runner import Runner, Work
 from dashboard.model.errors import NotFound, Refused
-from dashboard.model.jobs import Act, FollowUp, Job
+from dashboard.model.jobs import Act, Job
 from dashboard.model.user import User
 from dashboard.store.trash import Trash
 
 _MAX_RUNNING = 32
+_MAX_FOLLOWED = 32
+_REMOVING = ("requeue", "discard", "rotate", "move-group")
 _KEPT_IN_MEMORY = 20  # ended jobs, for what a rotation found
 
 
@@ -26,9 +27,7 @@ class Jobs:
         for job in access.activity.unsettled_jobs():
             access.activity.save(_after_restart(job))
 
-    def start(
-        self, job: Job, operation: Operation, rate: float | None, restores: str | None
-    ) -> None:
+    def start(self, job: Job, work: Work) -> None:
         """Called by one thread at a time."""
         if sum(each.job.state == "running" for each in self._runners.values()) >= _MAX_RUNNING:
             raise Refused("too-many-jobs", f"{_MAX_RUNNING} jobs are running. Wait for one to end.")
@@ -42,7 +41,10 @@ class Jobs:
         turn = self._turns.setdefault(
             job.id if job.action == "publish" else job.queue, threading.Lock()
         )
-        runner = Runner(job, operation, rate, restores or job.id, turn, self._access, self._trash)
+        runner = Runner(job, work, turn, self._access, self._trash, self._warn_observers)
+        following = [each for each in self._runners.values() if each.ended.is_set()]
+        for evidence in [e for each in following if (e := each.evidence)][:-_MAX_FOLLOWED]:
+            evidence.cut_off("The check was ended to make room for later jobs.")
         ended = [i for i, each in self._runners.items() if not each.is_alive()]
         forgotten = {i for i in ended if not self._runners[i].job.found}.union(
             ended[:-_KEPT_IN_MEMORY]
@@ -80,9 +82,18 @@ class Jobs:
     def shut_down(self) -> None:
         runners = list(self._runners.values())
         for runner in runners:
-            runner.stop("Stopped because Queuedeck was shutting down.", for_good=True)
+            runner.stop("Stopped because Queuedeck was shutting down.")
+            if evidence := runner.evidence:
+                evidence.cut_off("Queuedeck was shut down.")
         for runner in runners:
             runner.join(5)
+
+    def _warn_observers(self, job: Job) -> None:
+        """What we remove from a queue would look to an earlier job like a consumer's work."""
+        for other in self._runners.values() if job.action in _REMOVING else ():
+            evidence = other.evidence if other.job.id != job.id and other.job.done else None
+            if evidence and evidence.observer.follows(job.queue):
+                evidence.cut_off(f"Another job then took messages from {job.address.name}.")
 
     def _for(self, user: User, job: Job) -> Job:
         job = replace(job, kept=self._trash.amount(job.id)[0] if job.state != "running" else 0)
@@ -93,12 +104,13 @@ class Jobs:
 
 
 def _after_restart(job: Job) -> Job:
-    if job.state != "running":
-        text = "Queuedeck was restarted before it could tell whether this worked."
-        return replace(job, follow_up=FollowUp(state="unconfirmed", text=text))
+    if news := job.follow_up:
+        state = "unconfirmed" if news.state == "watching" else news.state
+        text = f"{news.text} Queuedeck was restarted before it could tell more."
+        return replace(job, follow_up=replace(news, state=state, text=text, final=True))
     detail = (
         f"Queuedeck died during this job. At least {job.done:,} of {job.total:,} were done; after "
         "those the outcome is unknown. Nothing is removed before it is safe elsewhere, so "
         "none is lost. Plan again for the rest."
     )
-    return replace(job, state="interrupted", detail=detail)
+    return replace(job, state="interrupted", detail=detail, waiting_for=None)

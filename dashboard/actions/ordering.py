@@ -13,9 +13,11 @@ from dashboard.messages.lines import from_lines
 from dashboard.messages.view import as_text
 from dashboard.model import orders, requests
 from dashboard.model.errors import BadRequest, NotFound, Refused
+from dashboard.model.jobs import Job
 from dashboard.model.message import Message
-from dashboard.model.orders import Address, Selection
+from dashboard.model.orders import Address, KeptState, Selection
 from dashboard.model.queue import Capability, Queue, Side
+from dashboard.model.wording import counted
 from dashboard.store.trash import Trash
 
 T = TypeVar("T")
@@ -164,9 +166,28 @@ class Ordering:
             raise Refused("nothing-kept", "The trash holds nothing from that job.")
         sample = [kept.message for kept in self._trash.read(job.id, 0, SAMPLE_SIZE)]
         order = orders.Restore(
-            to=job.address, count=count, size_bytes=size, sample=sample, push=job.push
+            to=job.address,
+            count=count,
+            size_bytes=size,
+            sample=sample,
+            push=job.push,
+            repeats=self._repeats(job),
+            unsure=self._trash.count_in(job.id, KeptState.UNSURE),
         )
         return Ordered(order, job.address, job.push, job.id)
+
+    def _repeats(self, job: Job) -> str | None:
+        if job.action == "requeue" and job.request.keys() & {"body", "reset"}:
+            return (
+                "These are the originals. The edited copies stay where they were sent, so each "
+                "message may be handled twice."
+            )
+        if sent := self._trash.count_in(job.id, KeptState.DUPLICATE):
+            return (
+                f"{counted(sent, 'message')} may also be in a queue, or have been finished by a "
+                "consumer, and would then be handled twice."
+            )
+        return None
 
     def _address(self, place: str | Address) -> Address:
         if isinstance(place, str):

@@ -1,99 +1,133 @@
-"""One job's thread: it paces the operation, guards against bounces, and keeps the record."""
+"""One job's thread: it paces the operation, acts on the evidence, and keeps the record."""
 
 import logging
-import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dashboard.actions.access import Access
-from dashboard.actions.bounces import TRIAL_SIZE, BounceGuard
-from dashboard.actions.follow_up import follow_up
+from dashboard.actions.copies import Copies
+from dashboard.actions.evidence import Evidence
+from dashboard.actions.follow_up import FollowUps
+from dashboard.actions.trial import Trial
 from dashboard.brokers.base import Operation, Step
 from dashboard.messages.view import show
-from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
-from dashboard.model.jobs import FollowUp, Job, JobState
-from dashboard.model.message import Message
-from dashboard.model.orders import Kept, KeptState
-from dashboard.model.wording import counted
+from dashboard.model.errors import OutcomeUnknown, Problem, Unavailable
+from dashboard.model.jobs import Job, JobState
+from dashboard.model.orders import Address
 from dashboard.store.trash import Trash
 
 log = logging.getLogger(__name__)
-_CHECK_SECONDS = 0.2
+_SAVE_SECONDS = 0.2
 _MAX_FOUND = 200
+_UNTRIED_WINDOW_SECONDS = 60  # a job with no trial is followed through no longer a silence
 
 
-class Runner(threading.Thread):
+class Work(Struct, frozen=True, kw_only=True):
+    """What a plan hands to its job."""
+
+    operation: Operation
+    rate: float | None = None
+    restores: str | None = None  # the job whose copies it puts back
+    has_trial: bool = False
+
+
+class Runner(Copies, threading.Thread):
     """Also the `Control` that its operation is given."""
 
     def __init__(
         self,
         job: Job,
-        operation: Operation,
-        rate: float | None,
-        trash_id: str,
+        work: Work,
         turn: threading.Lock,
         access: Access,
         trash: Trash,
+        on_turn: Callable[[Job], None],
     ) -> None:
-        super().__init__(name=f"job {job.id[:6]}", daemon=True)
-        self.job, self.trash_id = job, trash_id
+        threading.Thread.__init__(self, name=f"job {job.id[:6]}", daemon=True)
+        room = access.settings.trash_mb * 1e6
+        Copies.__init__(self, trash, work.restores or job.id, room, "no-copy" in job.accepted)
+        operation = work.operation
+        self.job = job
         self.ended = threading.Event()
-        self._operation, self._rate, self._turn = operation, rate, turn
-        self._access, self._trash = access, trash
+        self.evidence = Evidence(operation.observer) if operation.observer else None
+        self._operation, self._rate, self._turn = operation, work.rate, turn
+        self._access, self._on_turn = access, on_turn
         self._poller = access.monitor.poller(job.address.broker)
-        self._stopping, self._closing = threading.Event(), threading.Event()
+        self._stopping = threading.Event()
         self._why_stopped = ""
-        self._bounced = False
-        self._bounces = BounceGuard(operation)
-        self._may_go_at = self._checked_at = 0.0
-        self._last_kept = 0
+        self._window = max(map(self._window_of, operation.targets or [job.address]))
+        self._trial: Trial | None = None
+        if self.evidence and work.has_trial:
+            self._trial = Trial(self.evidence, operation.consumer_sign, self._window)
+        self._may_go_at = self._saved_at = 0.0
 
-    def stop(self, why: str, *, for_good: bool = False) -> None:
+    def stop(self, why: str) -> None:
         self._why_stopped = self._why_stopped or why
         self._stopping.set()
-        if for_good:
-            self._closing.set()
 
     def skip_trial(self) -> None:
-        self._bounces.on_trial = False
+        if trial := self._trial:
+            trial.is_open = False
+
+    @property
+    def on_trial(self) -> bool:
+        return self._trial is not None and self._trial.is_open
+
+    def allowance(self, most: int) -> int:
+        if (trial := self._trial) and trial.is_open:
+            if trial.room(self.job.done) <= 0:
+                self._await_trial(trial)
+            most = min(most, max(1, trial.room(self.job.done))) if trial.is_open else most
+        if self._rate:
+            most = min(most, max(1, int(self._rate / 10)))
+            self._stopping.wait(max(0, self._may_go_at - time.monotonic()))
+            self._may_go_at = max(self._may_go_at, time.monotonic() - 0.05) + most / self._rate
+        return 0 if self._stopping.is_set() else most
 
     def run(self) -> None:
+        try:
+            self._run_and_follow()
+        finally:
+            if self.evidence:
+                self.evidence.observer.close()
+            self.evidence = self._trial = None
+            del self._operation  # and with it the selection
+
+    def _run_and_follow(self) -> None:
         try:
             state, detail = self._carry_out()
         except Exception as error:
             log.exception("Job %s failed", self.job.id)
             detail = f"Outcome unknown: an error in Queuedeck ({type(error).__name__})."
             state = "interrupted"
-        job, operation = self.job, self._operation
-        self.job = replace(job, state=state, detail=detail, ended_at=time.time())
-        watching = bool(
-            operation.uptake and job.done and not self._bounced and state != "interrupted"
-        )
-        if watching or self._bounced:
-            text = (
-                "Checking whether it worked." if watching else "The consumer is still failing them."
-            )
-            self.job = replace(
-                self.job, follow_up=FollowUp(state="watching" if watching else "bounced", text=text)
-            )
-        self._access.activity.save(self.job, durable=True)
-        for changed in (job.queue, *(target.id for target in operation.targets)):
+        job = replace(self.job, state=state, detail=detail, waiting_for=None, ended_at=time.time())
+        evidence, follow_ups = self.evidence, None
+        if evidence and job.done and state != "interrupted":
+            tried = self._trial and self._trial.has_consumer
+            window = self._window if tried else min(self._window, _UNTRIED_WINDOW_SECONDS)
+            follow_ups = FollowUps(job, evidence, window)
+            evidence.assume_waiting(job.done)
+            job = replace(job, follow_up=follow_ups.latest())
+        self.job = job
+        self._access.activity.save(job, durable=True)
+        for changed in (job.queue, *(target.id for target in self._operation.targets)):
             self._poller.note_change(changed, ended=True)
         self.ended.set()
-        if watching:
-            for news in follow_up(
-                self.job, operation, self._bounces, self._access.settings, self._closing
-            ):
-                if news != self.job.follow_up:
-                    self.job = replace(self.job, follow_up=news)
-                    self._access.activity.save(self.job)
-        del self._operation  # and with it the selection
+        while evidence and follow_ups and not self.job.is_settled:
+            time.sleep(evidence.rest_seconds)
+            evidence.update(self.job.done)
+            if (news := follow_ups.latest()) != self.job.follow_up:
+                if news.state == "worked":
+                    self.forget_proven()
+                self.job = replace(self.job, follow_up=news)
+                self._access.activity.save(self.job)
 
     def _carry_out(self) -> tuple[JobState, str]:
         while not self._turn.acquire(timeout=0.1):
@@ -103,10 +137,13 @@ class Runner(threading.Thread):
         self.job = replace(self.job, detail="")
         try:
             if self.job.total:
+                self._on_turn(self.job)
+                if self.evidence:
+                    self.evidence.observer.start()
                 with closing(cast(Generator[Step], self._operation.run(self))) as steps:
                     for step in steps:
                         self._count(step)
-                        self._guard()
+                        self._between_steps()
         except (OutcomeUnknown, Unavailable) as problem:
             cut_off = isinstance(problem, OutcomeUnknown) or self.job.handled
             return ("interrupted" if cut_off else "failed"), f"{problem.detail} {self._tally()}"
@@ -114,7 +151,7 @@ class Runner(threading.Thread):
             return "failed", f"{problem.detail} {self._tally()}"
         finally:
             self._turn.release()
-        if self._bounced or (self._stopping.is_set() and self.job.handled < self.job.total):
+        if self._stopping.is_set() and self.job.handled < self.job.total:
             return "stopped", f"{self._why_stopped} {self._tally()}"
         if self.job.detail and self.job.done == self.job.total:
             return "done", self.job.detail
@@ -144,54 +181,34 @@ class Runner(threading.Thread):
             + [show(each, masks) for each in step.found[: _MAX_FOUND - len(job.found)]],
         )
 
-    def _guard(self) -> None:
-        job, guard, back = self.job, self._bounces, 0
-        if guard.on_trial and job.done and (job.done >= TRIAL_SIZE or job.handled >= job.total):
-            self._access.activity.save(job)
-            back = guard.try_out(job.done, self._stopping)
-        elif time.monotonic() - self._checked_at >= _CHECK_SECONDS:
-            self._checked_at = time.monotonic()
-            self._access.activity.save(job)
-            self._poller.note_change(job.queue, ended=False)
-            back = 0 if guard.on_trial else guard.bounced(job.done)
-        if back and not self._bounced:
-            self._bounced = True
-            self.stop(
-                f"Stopped because they bounced: {counted(back, 'message')} came back to "
-                f"{job.address.name}. Fix the consumer, then plan again."
-            )
+    def _between_steps(self) -> None:
+        if time.monotonic() - self._saved_at < _SAVE_SECONDS:
+            return
+        self._saved_at = time.monotonic()
+        self._access.activity.save(self.job)
+        self._poller.note_change(self.job.queue, ended=False)
+        if self.evidence and self.job.done and not self.evidence.rest_seconds:
+            self.evidence.update(self.job.done)
+            if self._trial and (why := self._trial.reason_to_stop()):
+                self.stop(why)
 
-    def allowance(self, most: int) -> int:
-        if self._bounces.on_trial:
-            most = min(most, max(1, TRIAL_SIZE - self.job.done))
-        if self._rate:
-            most = min(most, max(1, int(self._rate / 10)))
-            self._stopping.wait(max(0, self._may_go_at - time.monotonic()))
-            self._may_go_at = max(self._may_go_at, time.monotonic() - 0.05) + most / self._rate
-        return 0 if self._stopping.is_set() else most
+    def _await_trial(self, trial: Trial) -> None:
+        evidence = cast(Evidence, self.evidence)
+        self._access.activity.save(self.job)
+        while trial.is_open and not self._stopping.is_set():
+            evidence.update(self.job.done)
+            if why := trial.review():
+                self.stop(why)
+            elif trial.room(self.job.done) > 0:
+                break
+            elif trial.is_open:
+                if (waiting_for := trial.waiting_for()) != self.job.waiting_for:
+                    self.job = replace(self.job, waiting_for=waiting_for)
+                    self._access.activity.save(self.job)
+                self._stopping.wait(evidence.rest_seconds)
+        self.job = replace(self.job, waiting_for=None)
+        if evidence.seen.finished == self.job.done:
+            self.forget_proven()
 
-    def keep(self, messages: Sequence[Message]) -> list[int]:
-        # A plan's estimate may be short. A copy that is held only for a moment is always allowed.
-        cap = self._access.settings.trash_mb * 1e6
-        if (
-            self._operation.trash_bytes
-            and self._trash.used_bytes + sum(m.size for m in messages) > cap
-        ):
-            raise Refused("trash-full", "The trash is full, so the rest were left where they are.")
-        try:
-            return self._trash.keep(self.trash_id, messages)
-        except sqlite3.Error as error:
-            raise Refused("trash-failed", f"The trash could not store them: {error}.") from None
-
-    def mark_kept(self, keys: Sequence[int], state: KeptState) -> None:
-        self._trash.mark(keys, state)
-
-    def forget_kept(self, keys: Sequence[int]) -> None:
-        self._trash.forget(keys)
-
-    def take_kept(self, most: int) -> list[Kept]:
-        kept = self._trash.read(self.trash_id, self._last_kept, most)
-        alone = [each.key for each in kept if each.state is KeptState.REMOVED]
-        self._trash.mark(alone, KeptState.UNSURE)
-        self._last_kept = kept[-1].key if kept else self._last_kept
-        return kept
+    def _window_of(self, place: Address) -> float:
+        return self._access.settings.window_for(place.broker, place.scope, place.name)

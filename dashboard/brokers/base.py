@@ -1,10 +1,11 @@
 """What every broker offers. Library errors stop here: callers see only `model.errors`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from dashboard.model.evidence import Observation
 from dashboard.model.message import Message, Page, Query
 from dashboard.model.orders import Address, Kept, KeptState, Order, Risk
 from dashboard.model.queue import Queue, Reading
@@ -16,6 +17,8 @@ TOO_MANY_QUEUES = (
     "Choose some with this broker's `include` or `exclude` patterns."
 )
 BROWSE_SECONDS = 0.7
+# possible: none was seen, but the broker would not show one that is waiting for work.
+ConsumerSign = Literal["seen", "possible", "none"]
 
 
 class Memory(Protocol):
@@ -34,11 +37,27 @@ class Control(Protocol):
     def trash_id(self) -> str:
         """The job under which its messages are kept: for a restore, the job being undone."""
 
-    def allowance(self, most: int) -> int:
-        """Wait for the rate cap, then say how many the next step may handle. 0: settle and end."""
+    @property
+    def on_trial(self) -> bool:
+        """Whether the job may wait for minutes after this step, which must then be settled."""
 
-    def keep(self, messages: Sequence[Message]) -> list[int]:
-        """Store copies durably, marked unsure, before they leave the broker."""
+    def allowance(self, most: int) -> int:
+        """Wait for the trial and the rate cap, then say how many the next step may handle.
+
+        0: settle and end.
+        """
+
+    def keep(self, messages: Sequence[Message], *, briefly: bool = False) -> list[int]:
+        """Store copies durably, marked unsure, before they leave the broker.
+
+        Refuses if the trash is full, unless they are only held while they change hands.
+        """
+
+    def wants_copies(self, size_bytes: int) -> bool:
+        """Whether to keep copies of these, which are going to a queue that could destroy them."""
+
+    def keep_until_proven(self, keys: Sequence[int]) -> None:
+        """These were sent to such a queue. Their copies go once consumers have finished them."""
 
     def mark_kept(self, keys: Sequence[int], state: KeptState) -> None:
         """Record where else these may now be."""
@@ -64,12 +83,26 @@ class Step(Struct, frozen=True, kw_only=True):
     found: tuple[Message, ...] = ()  # a rotation's matches
 
 
-class Uptake(Struct, frozen=True):
-    """How many of a job's messages consumers have certainly finished with."""
+class Observer(Protocol):
+    """Sees what becomes of the messages that an operation sends, and touches none of them.
 
-    finished: int
-    followed: int  # of a large job, a sample
-    verb: str = "acknowledged"
+    The operation tells it of each one. The job's thread calls these methods, between steps and
+    after the last.
+    """
+
+    sees_acknowledgements: bool
+    interval: float  # seconds between observations
+    lag: float  # seconds by which the broker's word may be late
+
+    def start(self) -> None:
+        """Note how things stand before anything is sent."""
+
+    def observe(self) -> Observation: ...
+
+    def follows(self, queue_id: str) -> bool:
+        """Whether it would take a message that we remove from this queue for a consumed one."""
+
+    def close(self) -> None: ...
 
 
 class Operation(Struct, frozen=True, kw_only=True):
@@ -88,10 +121,9 @@ class Operation(Struct, frozen=True, kw_only=True):
     risks: Sequence[Risk] = ()
     trash_bytes: int = 0  # about how much it will leave in the trash
     targets: Sequence[Address] = ()  # where messages go
-    # Called from the job's thread, between steps and after the last. None: nobody could bounce any.
-    bounced: Callable[[], int | None] | None = None  # how many of those sent are back in the source
-    bounces_are_arrivals: bool = False  # it cannot tell them from new failures
-    uptake: Callable[[], Uptake] | None = None
+    copy_bytes: int = 0  # the same, for copies of what a target could destroy
+    observer: Observer | None = None  # None: nothing can be seen of what becomes of them
+    consumer_sign: ConsumerSign = "none"  # on the targets
 
 
 class Broker(Protocol):

@@ -10,6 +10,7 @@ from dashboard.model.queue import Side
 from dashboard.model.snapshot import Remedy
 
 JobState = Literal["running", "done", "stopped", "failed", "interrupted"]
+FollowUpState = Literal["watching", "worked", "taken", "unconfirmed", "bounced", "expired"]
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -26,9 +27,20 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 class FollowUp(Struct, frozen=True, kw_only=True):
-    state: Literal["watching", "worked", "unconfirmed", "bounced"]
+    """What became of the messages that a job sent. The counts add up to its `done`."""
+
+    state: FollowUpState
     text: str
     remedy: Remedy | None = None
+    final: bool = True  # a failure is reported at once, while the other counts may still change
+    finished: int = 0
+    failed: int = 0
+    expired: int = 0
+    taken: int = 0  # with no sign of failure, and no proof of success
+    waiting: int = 0
+    held: int = 0
+    unknown: int = 0
+    went_to: tuple[str, ...] = ()  # names of the queues that failed and expired ones went to
 
 
 class Job(Struct, frozen=True, kw_only=True, tag="job"):
@@ -62,7 +74,8 @@ class Job(Struct, frozen=True, kw_only=True, tag="job"):
 
     @property
     def is_settled(self) -> bool:
-        watching = self.follow_up is not None and self.follow_up.state == "watching"
+        news = self.follow_up
+        watching = news is not None and (news.state == "watching" or not news.final)
         return self.state != "running" and not watching
 
 

@@ -99,6 +99,8 @@ class Restore(Struct, frozen=True, kw_only=True):
     count: int
     size_bytes: int
     sample: Sequence[Message]
+    repeats: str | None = None  # why some may be handled twice, as a sentence
+    unsure: int = 0  # how many were changing hands when their job ended
     push: Side | None = None
 
 

@@ -27,6 +27,10 @@ class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
     dead_end: str | None = None  # why they certainly reach none, as a clause
 
     @property
+    def is_limited(self) -> bool:
+        return (self.max_length, self.max_bytes) != (None, None) and self.type != "stream"
+
+    @property
     def delays_what_is_handed_back(self) -> bool:
         return self.delayed_retry in ("all", "returned")
 

@@ -45,6 +45,10 @@ class Assessor:
         """A list that we shorten ourselves has not been seen to drain."""
         self._own_changes[queue_id] = now
 
+    def has_drained(self, queue_id: str) -> bool:
+        """Whether something other than Queuedeck has been seen to shorten this list."""
+        return queue_id in self._drains
+
     def assess(self, reading: Reading, now: float) -> None:
         self.watched_since = self.watched_since or now
         trends, tracks, queues = dict(self.trends), self._tracks, reading.queues
@@ -165,7 +169,8 @@ class Assessor:
 
     def _remembering_drains(self, track: _Track, window: Window, now: float) -> Window:
         queue = track.queue
-        if queue.role is not None or queue.kind == "stream":
+        is_work_list = queue.role == "work" and queue.kind == "list"
+        if (queue.role is not None and not is_work_list) or queue.kind == "stream":
             return window
         if queue.id in self._drains:
             return window if window.drains else replace(window, drains=True)

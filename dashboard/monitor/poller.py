@@ -84,6 +84,9 @@ class Poller(threading.Thread):
             self.broker.refresh(queue_id)
             self._woken.set()
 
+    def has_drained(self, queue_id: str) -> bool:
+        return self._assessor.has_drained(queue_id)
+
     def silence(self, finding: Finding, silence: Silence | None) -> None:
         with self._lock:
             self._casebook.silence(finding, silence)

@@ -13,6 +13,7 @@ from markupsafe import Markup
 from dashboard.model import wording
 from dashboard.model.names import stable_id
 from dashboard.model.queue import Queue
+from dashboard.web.job_status import job_status
 
 _SPARK_WIDTH, _SPARK_HEIGHT, _SPARK_POINTS = 96, 20, 48
 _ROLE_LINES = {
@@ -107,6 +108,6 @@ def here(**changes: object) -> str:
 
 def add_filters(site: Flask) -> None:
     own = (figure, rate, age, label, explanation, sparkline, one_line, laid_out, as_json)
-    shared = (wording.counted, wording.duration, wording.byte_size)
+    shared = (wording.counted, wording.duration, wording.byte_size, job_status)
     site.jinja_env.filters.update({each.__name__: each for each in (*own, *shared)})
     site.jinja_env.globals.update(here=here, stable_id=stable_id)

@@ -93,9 +93,7 @@ class Api:
 
     def followed_up(self, job):
         self.ended(job)
-        return wait_for(
-            lambda: (news := self.job(job)["follow_up"])["state"] != "watching" and news
-        )
+        return wait_for(lambda: (news := self.job(job)["follow_up"])["final"] and news, 90)
 
     def run(self, plan):
         return self.ended(self.start(plan))

@@ -10,9 +10,10 @@ from dashboard.brokers.base import Memory, Operation
 from dashboard.brokers.rabbitmq.change.connections import prepare_close
 from dashboard.brokers.rabbitmq.change.moves import Moves
 from dashboard.brokers.rabbitmq.change.publish import Publishing
+from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Targets
-from dashboard.brokers.rabbitmq.change.uptake import Aftermath
 from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
+from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import inspect
 from dashboard.brokers.rabbitmq.read.looks import Looks
@@ -103,9 +104,7 @@ class RabbitBroker:
             raise BadRequest("bad-scope", f"Broker {self.name} does not cover that virtual host.")
         self._refuse_under_alarm()
         targets = self._targets(to.scope) if self._managed else None
-        return Publishing(
-            to, self._endpoint, targets, Aftermath(self._watcher, self.name, to.scope)
-        )
+        return Publishing(to, self._endpoint, targets, self._observer(to.scope))
 
     def _moves(self, order: orders.Requeue | orders.Discard | orders.Rotate) -> Moves:
         vhost = order.source.scope
@@ -115,9 +114,13 @@ class RabbitBroker:
         source = self._source(order.source)
         if not isinstance(order, orders.Discard) or source.policy.delivery_limit is not None:
             self._refuse_under_alarm()
+        return Moves(order, source, self._targets(vhost), self._overlap, self._observer(vhost))
 
-        aftermath = Aftermath(self._watcher, self.name, vhost)
-        return Moves(order, source, self._targets(vhost), self._overlap, aftermath)
+    def _observer(self, vhost: str) -> QueueObserver:
+        def surroundings() -> Surroundings:
+            return Surroundings(self._management, vhost, self._watcher.queues)
+
+        return QueueObserver(self._endpoint, self._management, vhost, surroundings)
 
     def _refuse_under_alarm(self) -> None:
         alarms = self._watcher.statistics.read_alarms() if self._managed else None

@@ -23,7 +23,9 @@ _FIXED_SIZES = {
 # CC and BCC route copies. An old x-death makes the broker drop the message as a cycle.
 RENAMED = {b"CC": b"x-queuedeck-cc", b"BCC": b"x-queuedeck-bcc", b"x-death": b"x-queuedeck-death"}
 _PER_DELIVERY = (b"x-delivery-count", b"x-acquired-count")
-_PRIORITY, _USER_ID = 0x0800, 0x0010
+_DELIVERY_MODE, _PRIORITY, _USER_ID = 0x1000, 0x0800, 0x0010
+_CORRELATION_ID, _REPLY_TO, _EXPIRATION, _MESSAGE_ID = 0x0400, 0x0200, 0x0100, 0x0080
+_BROKER_HEADERS = (b"x-death", b"x-first-death-", b"x-last-death-", *_PER_DELIVERY)
 _READABLE = frozenset((str, bool, int, type(None)))
 _MAX_BYTES = 131_000  # they must fit in one frame
 
@@ -96,6 +98,35 @@ def fingerprint(wire: bytes, routing_key: object, body: bytes) -> str:
     flags, before, headers, rest = _split(wire)
     lasting = sorted(_travelling(headers, counted=True))
     return fingerprint_of(_join(flags, before, lasting, rest) + ascii(routing_key).encode() + body)
+
+
+def identity(wire: bytes, body: bytes) -> tuple[int, int]:
+    """Of the body and ids, and of the headers as well. Dead-lettering changes neither."""
+    flags, _, headers, rest = _split(wire)
+    texts = _short_texts(flags, rest)
+    alike = hash((body, texts.get(_CORRELATION_ID), texts.get(_MESSAGE_ID)))
+    # The broker may encode a header again with another type, or a table in another order.
+    values = ((name, value[0] in b"AF" or value[1:]) for name, value in headers)
+    return alike, hash(
+        (alike, frozenset(v for v in values if not v[0].startswith(_BROKER_HEADERS)))
+    )
+
+
+def ttl_ms(wire: bytes) -> int | None:
+    """The message's own."""
+    if not wire[0] & _EXPIRATION >> 8:
+        return None
+    flags, _, _, rest = _split(wire)
+    given = _short_texts(flags, rest)[_EXPIRATION]
+    return int(given) if given.isdigit() else None
+
+
+def _short_texts(flags: int, rest: bytes) -> dict[int, bytes]:
+    texts, at = {}, bool(flags & _DELIVERY_MODE) + bool(flags & _PRIORITY)
+    for flag in (_CORRELATION_ID, _REPLY_TO, _EXPIRATION, _MESSAGE_ID):
+        if flags & flag:
+            texts[flag], at = rest[at + 1 : at + 1 + rest[at]], at + 1 + rest[at]
+    return texts
 
 
 def user_id(wire: bytes) -> str | None:

@@ -11,6 +11,7 @@ from dashboard.brokers.redis.change.keeping import prepare_restore
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget, refuse_if_owned
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.endpoint import parse_endpoint
+from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.read.lists import ListReader, browse_schedule
 from dashboard.brokers.redis.read.streams import StreamReader
@@ -38,6 +39,7 @@ class RedisBroker:
         self._tails = Tails()
         self._overlap = Overlap()
         self._watcher = Watcher(name, self._deployment, settings, memory, self._tails.is_tailed)
+        self._observers = Observers(lambda: self._watcher.queues, self._window)
 
     def poll(self) -> Reading:
         return self._watcher.poll()
@@ -83,12 +85,14 @@ class RedisBroker:
         source = Address.of(order.source)
         match order.source.kind, order:
             case "stream", orders.Claim():
-                return entries.prepare_claim(order, self._stream(source), self._window(source))
+                return entries.prepare_claim(
+                    order, self._stream(source), self._window(source), self._observers
+                )
             case "stream", orders.Requeue():
                 to = self._destination(order)
                 target = StreamTarget(to, self._stream(to))
                 return entries.prepare_requeue(
-                    order, self._stream(source), target, self._window(source)
+                    order, self._stream(source), target, self._window(source), self._observers
                 )
             case "stream", orders.Discard():
                 return entries.prepare_discard(order, self._stream(source), self._window(source))
@@ -98,7 +102,9 @@ class RedisBroker:
                 return groups.prepare_move(order, self._stream(source))
             case "list", orders.Requeue():
                 into = self._list_target(self._destination(order), order.push)
-                return elements.prepare_requeue(order, self._elements(order, into.push), into)
+                return elements.prepare_requeue(
+                    order, self._elements(order, into.push), into, self._observers
+                )
             case "list", orders.Discard():
                 return elements.prepare_discard(order, self._elements(order, None))
         raise Refused("not-possible", f"That cannot be done to a Redis {source.kind}.")
@@ -108,9 +114,11 @@ class RedisBroker:
         match to.kind:
             case "stream":
                 refuse_if_owned(self._owner(to))
-                return publish.to_stream(order, StreamTarget(to, self._stream(to)))
+                return publish.to_stream(order, StreamTarget(to, self._stream(to)), self._observers)
             case "list":
-                return publish.to_list(order, keyspace, self._list_target(to, order.push))
+                return publish.to_list(
+                    order, keyspace, self._list_target(to, order.push), self._observers
+                )
             case "channel":
                 return publish.to_channel(order, keyspace, self._tails.is_tailed)
         raise BadRequest("bad-kind", "On Redis, publish to a stream, a list or a channel.")

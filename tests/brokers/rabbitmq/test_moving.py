@@ -306,4 +306,6 @@ def test_a_test_message_is_followed_until_it_is_taken(vhost, rabbit_deck):
     vhost.declare("work")
     job = rabbit_deck.do("publish", rabbit_deck.queue("work"), body="x")
     assert bodies(vhost, "work") == [b"x"]
-    assert rabbit_deck.followed_up(job)["text"] == "1 published; 1 taken."
+    assert rabbit_deck.followed_up(job)["text"] == (
+        "1 published; 1 taken. A consumer of work does not acknowledge."
+    )

@@ -138,8 +138,8 @@ def test_a_failure_list_is_reset_and_sent_back_to_its_origin(client, redis_serve
     assert list(map(json.loads, client.lrange("uploadOss", 0, -1))) == [
         {"id": n, "retry": 0} for n in range(3)
     ]
-    client.delete("uploadOss")
-    assert deck.followed_up(job)["state"] == "worked"
+    client.lpop("uploadOss", 3)
+    assert deck.followed_up(job)["state"] == "taken"
 
 
 def test_a_replay_that_bounces_stops_after_a_few(client, deck):

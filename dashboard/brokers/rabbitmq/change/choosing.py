@@ -15,10 +15,18 @@ from dashboard.model.orders import Risk, Selection
 from dashboard.model.wording import counted
 
 _PREVIEW_SECONDS = 120
+_ORIGINS = 1000  # how far to look for a message that says where it came from
 
 
 class Choice:
-    def __init__(self, source: Source, channel: Channel, selection: Selection, overlap: Overlap):
+    def __init__(
+        self,
+        source: Source,
+        channel: Channel,
+        selection: Selection,
+        overlap: Overlap,
+        to_origin: bool,
+    ):
         self.removed = overlap.follow(source.queue.id)
         self.depth, consumers = channel.depth(source.name)
         self.count = min(self.depth, selection.limit or self.depth)
@@ -50,7 +58,7 @@ class Choice:
             )
             self.risks.append(Risk("reorders", text))
         elif self.selective or not source.is_reordered_by_looks:
-            self._look(source, channel)
+            self._look(source, channel, _ORIGINS if to_origin else SAMPLE_SIZE)
         else:
             self.notes.append("There is no sample, since a look would change this queue's order.")
         self.counts_all = self.count == self.depth  # so one that is not wanted counts as skipped
@@ -73,19 +81,24 @@ class Choice:
         self.left -= wanted
         return wanted
 
-    def _look(self, source: Source, channel: Channel) -> None:
+    def _look(self, source: Source, channel: Channel, most: int) -> None:
         deadline = time.monotonic() + _PREVIEW_SECONDS
-        depth = MAX_DEPTH if self.selective else min(self.count, SAMPLE_SIZE)
+        depth = MAX_DEPTH if self.selective else min(self.count, most)
         taker, _ = source.looker(channel, depth)
-        ids, size = [], 0
-        for message in self._sieve.sift(taker, lambda: time.monotonic() < deadline):
+        ids, size = list[str](), 0
+
+        def goes_on() -> bool:
+            has_enough = not self.selective and len(ids) >= SAMPLE_SIZE and any(self.origins)
+            return time.monotonic() < deadline and not has_enough
+
+        for message in self._sieve.sift(taker, goes_on):
             self.sample += [message] * (len(self.sample) < SAMPLE_SIZE)
             self.origins[message.origin.queue if message.origin else None] += 1
             ids.append(message.id)
             size += message.size
         taker.finish()
         if not self.selective:
-            self.size_bytes = max(self.size_bytes, size * self.count // max(1, len(self.sample)))
+            self.size_bytes = max(self.size_bytes, size * self.count // max(1, len(ids)))
             return
         if self._sieve.left and (time.monotonic() >= deadline or self.depth > MAX_DEPTH):
             detail = f"Only {taker.taken:,} of {self.depth:,} could be searched. Give a `limit`."

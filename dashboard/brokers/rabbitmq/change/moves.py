@@ -1,6 +1,7 @@
 """Previews of requeue, discard and search by rotation."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,9 +9,9 @@ from dashboard.brokers.base import Operation
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.choosing import Choice
 from dashboard.brokers.rabbitmq.change.sending import require_right_to_publish
-from dashboard.brokers.rabbitmq.change.targets import Targets
+from dashboard.brokers.rabbitmq.change.targets import Target, Targets
 from dashboard.brokers.rabbitmq.change.transfer import Fate, Transfer
-from dashboard.brokers.rabbitmq.change.uptake import Aftermath
+from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Session
 from dashboard.brokers.rabbitmq.source import Source
@@ -20,6 +21,10 @@ from dashboard.model.orders import Address, Discard, Requeue, Risk, Rotate
 from dashboard.model.wording import counted, listed
 
 _RENAMED = "x-death and CC headers would change the route, so they travel as x-queuedeck-…."
+_UNKNOWN_TARGETS = (
+    "Where a queue could destroy one, the trash keeps a copy until a consumer is proven to have "
+    "finished it."
+)
 
 
 class Moves:
@@ -31,10 +36,10 @@ class Moves:
         source: Source,
         targets: Targets,
         overlap: Overlap,
-        aftermath: Aftermath,
+        observer: QueueObserver,
     ) -> None:
         self._order, self._source, self._targets = order, source, targets
-        self._overlap, self._aftermath = overlap, aftermath
+        self._overlap, self._observer = overlap, observer
 
     def prepare(self) -> Operation:
         order, source = self._order, self._source
@@ -43,7 +48,8 @@ class Moves:
                 "not-possible", "A stream queue keeps its messages; they cannot be moved."
             )
         with source.opened() as channel:
-            choice = Choice(source, channel, order.selection, self._overlap)
+            to_origin = isinstance(order, Requeue) and order.to == "origin"
+            choice = Choice(source, channel, order.selection, self._overlap, to_origin)
             if choice.careful and (choice.selective or not isinstance(order, Discard)):
                 require_right_to_publish(channel.session)
                 choice.notes.append(_RENAMED)
@@ -71,6 +77,8 @@ class Moves:
             counts = {name: count for name, count in choice.origins.items() if name}
             found = [self._targets.find(session, name) for name in counts]
             targets = [target for target in found if target]
+            if choice.origins and not targets:
+                raise _no_origin(source.name, choice, list(counts))
             notes.append(
                 "Each goes to the queue where it failed. One with no such queue stays here."
             )
@@ -87,7 +95,13 @@ class Moves:
         for target in targets:
             if target.name != source.name:
                 target.require_room(counts[target.name], counts[target.name] * each_bytes)
-        transfer = self._transfer(choice, lambda session, each: self._route(order, session, each))
+        # Our own acknowledgements would spoil the source's counts, and a stream has none.
+        followed = [
+            t for t in targets if t.name != source.name and t.inspection.policy.type != "stream"
+        ]
+        observer = self._observer if followed or not targets else None
+        transfer = self._transfer(choice, partial(self._route, order), observer)
+        self._observer.watch_source(source.queue, transfer.taken_from_source)
         operation = self._operation(choice, f"Requeue {self._phrase(choice)} to {where}", transfer)
         whole = len(choice.sample) == choice.count and order.to != "origin"
         keys = {message.routing_key for message in choice.sample} if whole else None
@@ -98,16 +112,32 @@ class Moves:
         }
         if any("x-death" in each.headers or "CC" in each.headers for each in choice.sample):
             notes.append(_RENAMED)
+        warnings = self._warnings(order, choice, followed) if observer else []
         return replace(
             operation,
-            notes=[*choice.notes, *notes, *(note for target in targets for note in target.notes())],
+            notes=[
+                *choice.notes,
+                *notes,
+                *warnings,
+                *(note for target in targets for note in target.notes()),
+            ],
             risks=list(risks.values()),
             trash_bytes=choice.size_bytes + 1 if order.rewrite else 0,
             targets=[replace(Address.of(source.queue), name=target.name) for target in targets],
-            bounced=lambda: self._bounced(transfer),
-            bounces_are_arrivals=True,
-            uptake=lambda: self._aftermath.uptake(self._elsewhere(transfer)),
+            copy_bytes=choice.size_bytes + 1 if warnings and not order.rewrite else 0,
+            observer=observer,
+            consumer_sign=self._observer.consumer_sign(followed) if targets else "possible",
         )
+
+    def _warnings(self, order: Requeue, choice: Choice, targets: list[Target]) -> list[str]:
+        if not targets:
+            return [_UNKNOWN_TARGETS]
+        origins = self._source.origins
+        to_origin = order.to == "origin"
+        keys = {(to_origin and origins.of(m.headers)[1]) or m.routing_key for m in choice.sample}
+        has_ttl = any("expiration" in message.properties for message in choice.sample)
+        warnings = (self._observer.paths.warning(each, keys, has_ttl) for each in targets)
+        return [each for each in warnings if each]
 
     def _route(self, order: Requeue, session: Session, delivery: Delivery) -> Fate:
         if (user := wire.user_id(delivery.wire)) and not self._targets.may_send_as(user):
@@ -118,35 +148,31 @@ class Moves:
             if not (origin and origin.queue) or len((key or "").encode()) > 255:
                 return Fate(stays="Nothing says where it came from.")
             name = origin.queue
-        fate = Fate(target=self._targets.require(session, name), routing_key=key)
+        target = self._targets.require(session, name)
+        fate = Fate(target=target, routing_key=key)
+        if name != self._source.name:
+            key = delivery.routing_key if key is None else key
+            fate.at_risk = self._observer.paths.can_destroy(target, key, delivery.wire)
         if order.rewrite:
             if (rewritten := order.rewrite(delivery.message(self._source.origins))) is None:
                 return Fate(stays="It does not have the field to reset.")
             fate.body, fate.keep = rewritten.body, True
         return fate
 
-    def _elsewhere(self, transfer: Transfer) -> dict[str, int]:
-        return {name: n for name, n in transfer.sent.items() if name not in ("", self._source.name)}
-
-    def _bounced(self, transfer: Transfer) -> int | None:
-        used = (self._targets.used.get(name) for name in self._elsewhere(transfer))
-        if not any(target and target.consumers for target in used):
-            return None
-        if transfer.is_running:
-            return transfer.arrivals()
-        length = self._aftermath.length(self._source.name)
-        grown = 0 if length is None else length - transfer.expected_depth
-        return max(grown, transfer.arrivals())
-
     def _phrase(self, choice: Choice) -> str:
         bound = "up to " if choice.careful and choice.selective else ""
         return f"{bound}{counted(choice.count, 'message')} from {self._source.name}"
 
-    def _transfer(self, choice: Choice, decide: Callable[[Session, Delivery], Fate]) -> Transfer:
+    def _transfer(
+        self,
+        choice: Choice,
+        decide: Callable[[Session, Delivery], Fate],
+        observer: QueueObserver | None = None,
+    ) -> Transfer:
         def tell(deliveries: list[Delivery]) -> None:
             self._overlap.tell(choice.removed, map(Delivery.fingerprint, deliveries))
 
-        return Transfer(self._source, choice, self._targets, decide, tell)
+        return Transfer(self._source, choice, self._targets, decide, tell, observer)
 
     def _operation(self, choice: Choice, summary: str, transfer: Transfer) -> Operation:
         return Operation(
@@ -157,3 +183,12 @@ class Moves:
             notes=choice.notes,
             risks=choice.risks,
         )
+
+
+def _no_origin(name: str, choice: Choice, missing: list[str]) -> Refused:
+    seen = choice.origins.total()
+    which = "these messages" if seen == choice.count else f"the first {seen:,} messages in {name}"
+    why = f"None of {which} says where it came from."
+    if missing:
+        why = f"There is no longer a queue called {listed(missing)}, where {which} came from."
+    return Refused("no-origin", f"{why} Choose a queue to send them to.")

@@ -8,14 +8,14 @@ from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.sending import WINDOW, Parcel, Sender
 from dashboard.brokers.rabbitmq.change.targets import Target, Targets
-from dashboard.brokers.rabbitmq.change.uptake import Aftermath
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
+from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.session import Channel, Session, amqp_name
 from dashboard.brokers.selection import paced
 from dashboard.messages.lines import blamed
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
 from dashboard.model.message import Message
-from dashboard.model.orders import Address, Kept, KeptState, Publish, Restore
+from dashboard.model.orders import Address, Kept, KeptState, Publish, Restore, Risk
 from dashboard.model.wording import counted
 
 
@@ -23,9 +23,9 @@ class Publishing:
     """`targets` is None where a queue's settings cannot be read."""
 
     def __init__(
-        self, to: Address, endpoint: Endpoint, targets: Targets | None, aftermath: Aftermath
+        self, to: Address, endpoint: Endpoint, targets: Targets | None, observer: QueueObserver
     ) -> None:
-        self._to, self._endpoint, self._targets, self._aftermath = to, endpoint, targets, aftermath
+        self._to, self._endpoint, self._targets, self._observer = to, endpoint, targets, observer
         self._target: Target | None = None
         self._sent = 0
 
@@ -52,14 +52,31 @@ class Publishing:
 
         def run(control: Control) -> Iterator[Step]:
             def settle(arrived: list[Kept], refused: list[Kept]) -> None:
-                control.forget_kept([kept.key for kept in arrived])
+                unproven = {kept.key for kept in arrived if self._is_at_risk(kept.message)}
+                control.keep_until_proven(list(unproven))
+                control.forget_kept([kept.key for kept in arrived if kept.key not in unproven])
                 alone = [kept.key for kept in refused if kept.state is KeptState.REMOVED]
                 control.mark_kept(alone, KeptState.REMOVED)
 
             return self._run(batches(control), settle)
 
         summary = f"Restore {counted(order.count, 'message')} to {self._to.name}"
-        return self._operation(order.count, order.size_bytes, summary, order.sample, run)
+        operation = self._operation(order.count, order.size_bytes, summary, order.sample, run)
+        keys = {message.routing_key for message in order.sample}
+        warning = self._target and self._observer.paths.warning(self._target, keys)
+        text = (
+            f"{counted(order.unsure, 'message')} were changing hands when the job ended. Any that "
+            "RabbitMQ has as well would be handled twice."
+        )
+        return replace(
+            operation,
+            notes=[*operation.notes, *([warning] if warning else [])],
+            risks=[*operation.risks, *([Risk("duplicates", text)] if order.unsure else [])],
+        )
+
+    def _is_at_risk(self, message: Message) -> bool:
+        target, key = self._target, amqp_name(message.routing_key or self._to.name)
+        return target is not None and self._observer.paths.can_destroy(target, key, message.wire)
 
     def _operation(
         self,
@@ -92,7 +109,7 @@ class Publishing:
             operation,
             notes=target.notes(),
             risks=target.risks({message.routing_key or to.name for message in messages}),
-            uptake=(lambda: self._aftermath.uptake({to.name: self._sent})) if followed else None,
+            observer=self._observer if followed else None,
         )
 
     def _run(
@@ -113,6 +130,7 @@ class Publishing:
                     settle(arrived, [parcel.ticket for parcel in refused])
                     settled.clear()
                     self._sent += len(arrived)
+                    self._observer.note_sent(self._to.name, len(arrived))
                     detail = "RabbitMQ confirmed and routed it." if len(batch) == 1 else None
                     yield Step(done=len(arrived), failed=len(refused), detail=detail)
                     if trouble or refused:
@@ -128,17 +146,17 @@ class Publishing:
                 target.require_room(len(batch), sum(kept.message.size for kept in batch))
             for kept in batch:
                 message = kept.message
+                key = amqp_name(to.routing_key or message.routing_key)
+                properties = wire.for_travel(message.wire, counted=True)
                 if target:
                     target.note_sent(message.size)
-                key = amqp_name(to.routing_key or message.routing_key)
+                    self._observer.expect(target, key or to.name, properties, message.body)
                 route = (amqp_name(to.name), key)
                 if to.kind != "exchange":
                     route = sender.route_to(
                         to.name, key, bool(key and target and target.keeps_keys)
                     )
-                sender.send(
-                    Parcel(kept, *route, message.body), wire.for_travel(message.wire, counted=True)
-                )
+                sender.send(Parcel(kept, *route, message.body), properties)
             sender.drain()
         except Unavailable as error:
             if not sender.unconfirmed:

@@ -92,9 +92,10 @@ class Sender:
         self._channel.require(lambda: len(self.unconfirmed) <= leave)
 
     def remove_exchanges(self) -> None:
+        exchanges, self._exchanges = self._exchanges, {}
         with suppress(Problem):
             channel: Channel | None = None
-            for exchange in self._exchanges.values():
+            for exchange in exchanges.values():
                 channel = channel or self._session.channel()
                 channel.call("exchange_delete", exchange=exchange)
 

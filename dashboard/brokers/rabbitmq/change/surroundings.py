@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import Inspection, inspect
-from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, read_topology, text
+from dashboard.brokers.rabbitmq.watch.topology import Binding, Reach, Topology, read_topology, text
 from dashboard.model.queue import Queue
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.wording import listed
@@ -31,6 +31,12 @@ class Surroundings:
 
     def reach(self, exchange: str, key: str | None) -> Reach:
         return self._topology.reach(exchange, key, set() if exchange else self._names)
+
+    def bindings_from(self, exchange: str, key: str | None) -> list[Binding]:
+        return self._topology.bindings_from(exchange, key)
+
+    def bindings_to(self, queue: str) -> list[Binding]:
+        return self._topology.bindings_to(queue)
 
     def dead_lettering(self, policy: QueuePolicy, key: str | None = None) -> DeadLettering:
         """`key`: the message's own routing key, where that is known."""

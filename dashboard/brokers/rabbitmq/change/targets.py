@@ -31,9 +31,7 @@ class Target(Struct):
 
     @property
     def is_capped(self) -> bool:
-        policy = self.inspection.policy
-        limited = policy.max_length is not None or policy.max_bytes is not None
-        return limited and policy.type != "stream"
+        return self.inspection.policy.is_limited
 
     @property
     def may_drop(self) -> bool:

@@ -11,6 +11,7 @@ from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.choosing import Choice
 from dashboard.brokers.rabbitmq.change.sending import WINDOW, Parcel, Sender
 from dashboard.brokers.rabbitmq.change.targets import Target, Targets
+from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.read.taking import Delivery, Taker
 from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.brokers.rabbitmq.source import Source
@@ -30,6 +31,7 @@ class Fate(Struct, kw_only=True, gc=False):
     routing_key: str | None = None  # None: its own
     body: bytes | None = None  # None: its own
     keep: bool = False  # leave the original in the trash
+    at_risk: bool = False  # the target could destroy it, so a copy is kept until there is proof
     stays: str | None = None  # why it is skipped
     found: bool = False
 
@@ -49,16 +51,16 @@ class Transfer:
         targets: Targets,
         decide: Callable[[Session, Delivery], Fate],
         tell: Callable[[list[Delivery]], None],
+        observer: QueueObserver | None,
     ) -> None:
-        self.sent: Counter[str] = Counter()  # by target
         self._source, self._choice, self._targets = source, choice, targets
-        self._decide, self._tell = decide, tell
+        self._decide, self._tell, self._observer = decide, tell, observer
         self._counted = source.policy.type == "quorum"
         self._settled: list[_Ticket] = []
         self._in_hand: dict[int, _Ticket] = {}  # by tag: copied to the trash, and not acknowledged
         self._parked: list[_Ticket] = []
         self._refused: list[Parcel] = []
-        self._reported = self._start_depth = self._arrivals = 0
+        self._reported = self._rotated = self._taken = 0
         self._live: tuple[Taker, Sender] | None = None
 
     def run(self, control: Control) -> Iterator[Step]:
@@ -67,11 +69,11 @@ class Transfer:
             source.inspect_again()
             self._targets.forget()
             choice.discount_other_jobs()
-            self._start_depth, consumers = channel.depth(source.name)
-            if not choice.careful and (harm := source.harm_of_handing_back(self._start_depth)):
+            depth, consumers = channel.depth(source.name)
+            if not choice.careful and (harm := source.harm_of_handing_back(depth)):
                 raise Refused("changed", f"Since the preview: {harm}")
             window = 0 if choice.careful else source.window(WINDOW)
-            taker = source.taker(channel, min(choice.depth, self._start_depth), consumers, window)
+            taker = source.taker(channel, min(choice.depth, depth), consumers, window)
             sender = Sender(channel.session, self._confirmed, self._targets.may_send_as)
             self._live = taker, sender
             try:
@@ -80,25 +82,16 @@ class Transfer:
                 yield from self._break_off(control, taker, sender, problem)
             finally:
                 sender.remove_exchanges()
-                self._live = None
+                self._live, self._taken = None, taker.received - self._rotated
 
-    @property
-    def is_running(self) -> bool:
-        return self._live is not None
-
-    def arrivals(self) -> int:
-        """How many messages have come into the source while the job has been running."""
-        if self._live:
-            taker = self._live[0]
-            received = taker.received  # first, or one delivered meanwhile would be counted twice
-            ready, _ = taker.channel.depth(self._source.name)
-            rotated = self.sent[self._source.name]
-            self._arrivals = max(0, ready + received - rotated - self._start_depth)
-        return self._arrivals
-
-    @property
-    def expected_depth(self) -> int:
-        return self._start_depth - (self.sent.total() - self.sent[self._source.name])
+    def taken_from_source(self) -> int | None:
+        """None while more may be on their way. Asking keeps the job's connections alive."""
+        if not self._live:
+            return self._taken
+        taker = self._live[0]
+        taker.channel.session.wait(lambda: False, 0)
+        self._source.touch()
+        return None if taker.is_receiving else taker.received - self._rotated
 
     def _steps(self, control: Control, taker: Taker, sender: Sender, most: int) -> Iterator[Step]:
         choice, ended = self._choice, False
@@ -107,10 +100,14 @@ class Transfer:
             if not (room := control.allowance(most)):
                 break
             self._source.touch()
-            tickets, ended = self._take(taker, room)
+            on_trial = control.on_trial
+            tickets, ended = self._take(taker, room, on_trial)
             self._dispatch(control, taker, sender, tickets)
-            if room < most or most == 1 or ended or not choice.left:
+            if on_trial or room < most or most == 1 or ended or not choice.left:
                 sender.drain()
+            if on_trial:
+                taker.pause()
+                sender.remove_exchanges()
             yield self._account(control, taker.channel)
             self._stop_if_refused(taker, sender)
         self._send_parked_home(taker, sender)
@@ -121,10 +118,13 @@ class Transfer:
         if ended or not choice.left:
             yield Step(skipped={_GONE: max(0, choice.count - self._reported)})
 
-    def _take(self, taker: Taker, room: int) -> tuple[list[_Ticket], bool]:
+    def _take(self, taker: Taker, room: int, on_trial: bool) -> tuple[list[_Ticket], bool]:
         choice, tickets = self._choice, list[_Ticket]()
+        # A trial that fails must leave the rest untouched, so nothing is taken ahead.
+        policy = self._source.policy
+        by_get = on_trial and not (choice.selective or policy.single_active_consumer)
         for _ in range(1000):
-            if (delivery := taker.next()) is None:
+            if (delivery := taker.next(by_get=by_get)) is None:
                 return tickets, True
             if choice.left and choice.wants(delivery):
                 tickets.append(_Ticket(delivery, self._fate(taker.channel.session, delivery)))
@@ -148,9 +148,14 @@ class Transfer:
         self, control: Control, taker: Taker, sender: Sender, tickets: list[_Ticket]
     ) -> None:
         source, careful = self._source, self._choice.careful
-        kept = [each for each in tickets if careful or (each.fate and each.fate.keep)]
-        if kept:
-            keys = control.keep([each.delivery.message(source.origins, "") for each in kept])
+        at_risk = [(t.fate, t.delivery) for t in tickets if t.fate and t.fate.at_risk]
+        if at_risk and not control.wants_copies(sum(len(d.body) + len(d.wire) for _, d in at_risk)):
+            for unprotected, _ in at_risk:
+                unprotected.at_risk = False
+        lasting = [t for t in tickets if t.fate and (t.fate.keep or t.fate.at_risk)]
+        if kept := tickets if careful else lasting:
+            messages = [each.delivery.message(source.origins, "") for each in kept]
+            keys = control.keep(messages, briefly=not lasting)
             for ticket, key in zip(kept, keys, strict=True):
                 ticket.kept, self._in_hand[ticket.delivery.tag] = key, ticket
         self._require_room(taker, sender, tickets)
@@ -185,9 +190,11 @@ class Transfer:
         delivery = ticket.delivery
         key = delivery.routing_key if fate.routing_key is None else fate.routing_key
         body = delivery.body if fate.body is None else fate.body
+        properties = wire.for_travel(delivery.wire, counted=self._counted)
+        if self._observer and not ticket.homeward:
+            self._observer.expect(target, key, properties, body)
         exchange, key = sender.route_to(target.name, key, target.keeps_keys)
         target.note_sent(len(body))
-        properties = wire.for_travel(delivery.wire, counted=self._counted)
         sender.send(Parcel(ticket, exchange, key, body), properties)
 
     def _send_home(self, taker: Taker, sender: Sender, ticket: _Ticket) -> None:
@@ -223,11 +230,16 @@ class Transfer:
         if trashed and channel:
             channel.depth(self._source.name)  # its answer proves that the acknowledgements arrived
             control.mark_kept(list(trashed), KeptState.REMOVED)
-        if safe := [t.kept for t in tickets if t.kept is not None and t.kept not in trashed]:
-            control.forget_kept(safe)
+        unproven = {t.kept for t in left if t.fate and t.fate.at_risk and t.kept is not None}
+        control.keep_until_proven(list(unproven - trashed))
+        kept = {ticket.kept for ticket in tickets if ticket.kept is not None}
+        control.forget_kept(list(kept - trashed - unproven))
         self._tell([ticket.delivery for ticket in left])
-        self.sent.update(t.fate.target.name if t.fate and t.fate.target else "" for t in left)
-        self.sent[self._source.name] += sum(ticket.homeward for ticket in tickets)
+        sent = Counter(t.fate.target.name for t in left if t.fate and t.fate.target)
+        self._rotated += sent[self._source.name] + sum(ticket.homeward for ticket in tickets)
+        if self._observer:
+            for name, count in sent.items():
+                self._observer.note_sent(name, count)
         skipped = Counter(t.fate.stays for t in tickets if t.fate and t.fate.stays)
         skipped[_UNMATCHED] = self._choice.counts_all * sum(not t.fate for t in tickets)
         found = tuple(self._found(t.delivery) for t in tickets if t.fate and t.fate.found)

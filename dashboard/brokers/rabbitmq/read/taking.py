@@ -71,19 +71,24 @@ class Taker:
         self._credited: set[int] = set()  # what the present consumer has outstanding
         self._held = 0  # of those, how many will not be acknowledged
         self._got: bool | None = None
-        if method == "get":
-            channel.raw.add_callback(self._empty, [spec.Basic.GetEmpty], one_shot=False)
+        channel.raw.add_callback(self._empty, [spec.Basic.GetEmpty], one_shot=False)
 
     @property
     def received(self) -> int:
         """And not handed back."""
         return self.taken + len(self._arrived) - self._handed_back
 
-    def next(self) -> Delivery | None:
+    @property
+    def is_receiving(self) -> bool:
+        """Whether deliveries may be on their way."""
+        return self._consumer is not None
+
+    def next(self, *, by_get: bool = False) -> Delivery | None:
+        """`by_get`: take no more than this one, where the queue allows it."""
         if self.taken >= self._depth:
             return None
         if not self._arrived:
-            self._get() if self._method == "get" else self._await_delivery()
+            self._get() if by_get or self._method == "get" else self._await_delivery()
         if not self._arrived:
             self._depth = self.taken
             return None
@@ -104,6 +109,10 @@ class Taker:
         self._credited.difference_update(tags)
         for tag in tags:
             del self._unsettled[tag]
+
+    def pause(self) -> None:
+        """Receive no more until the next is asked for."""
+        self._cancel()
 
     def finish(self) -> None:
         """Hand back all the rest at once, which keeps a classic queue's order."""

@@ -15,6 +15,7 @@ BINDING_COLUMNS = ("vhost", "source", "destination", "destination_type", "routin
 OWN_EXCHANGES = "queuedeck.move."
 OWN_QUEUES = "queuedeck.watch."
 _BY_KEY = {"direct", "topic", "fanout"}  # exchanges that route on nothing but the key
+Binding = tuple[str, str]  # an exchange and a key
 
 
 def text(name: str) -> str:
@@ -80,6 +81,20 @@ class Topology:
         unmatched = key is not None and self._bindings.get(exchange)
         why = f"no binding of {exchange} matches {text(key or '')!r}" if unmatched else None
         return Reach((), True, why or f"no queue is bound to {exchange}")
+
+    def bindings_from(self, exchange: str, key: str | None) -> list[Binding]:
+        """Those that may take a message from this exchange into a queue."""
+        visited: set[str] = set()
+        self._walk(exchange, key, {}, visited)
+        by_key = (each for each in sorted(visited) if self._types.get(each) in _BY_KEY)
+        found = ((each, b[0]) for each in by_key for b in self._matching(each, key) if b[2])
+        return list(dict.fromkeys(found))
+
+    def bindings_to(self, queue: str) -> list[Binding]:
+        by_key = (each for each in self._bindings if self._types.get(each) in _BY_KEY)
+        return [
+            (each, b[0]) for each in by_key for b in self._bindings[each] if b[1:] == (queue, True)
+        ]
 
     def _walk(
         self, exchange: str, key: str | None, found: dict[str, None], visited: set[str]

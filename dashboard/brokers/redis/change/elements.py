@@ -11,7 +11,7 @@ from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.keeping import kept_while
 from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
 from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, ListTarget
-from dashboard.brokers.redis.change.uptake import ElementUptake, Returns
+from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.node import checked
 from dashboard.brokers.redis.read.lists import ListReader, parse_element_id
 from dashboard.brokers.selection import Overlap, Spool, paced
@@ -153,25 +153,26 @@ def part_of(message: Message) -> int:
 
 
 class _Move:
-    def __init__(self, order: Requeue, elements: Elements, target: ListTarget) -> None:
+    def __init__(
+        self, order: Requeue, elements: Elements, target: ListTarget, observers: Observers
+    ) -> None:
         reader = elements.reader
         self._rewrite, self._elements, self._target = order.rewrite, elements, target
         self._keyspace = reader.keyspace
         self.atomic = self._keyspace.together(*reader.lists, *target.lists)
-        self.uptake = ElementUptake(self._keyspace, target.push)
-        self.returns = Returns(self._keyspace, reader.lists[0], reader.head)
+        self.observer = observers.of_list(target.address, self._keyspace, target.push, order.source)
 
     def run(self, control: Control) -> Iterator[Step]:
-        self.returns.start()
-        yield from self._elements.run(control, self._handle)
+        return self._elements.run(control, self._handle)
 
     def _handle(self, control: Control, part: int, batch: list[Message]) -> Outcomes:
         elements, target = self._elements, self._target
-        bodies = [each.body for each in batch]
+        sent = batch
         if self._rewrite:
-            bodies = [each.body for each in takewhile(bool, map(self._rewrite, batch)) if each]
-            if not (batch := batch[: len(bodies)]):
+            sent = [each for each in takewhile(bool, map(self._rewrite, batch)) if each]
+            if not (batch := batch[: len(sent)]):
                 return Outcomes(b"s", b"", 0)
+        bodies = [each.body for each in sent]
         target.require_fit(bodies)
         if not self.atomic:
             outcomes = self._across_slots(part, batch)
@@ -179,9 +180,8 @@ class _Move:
             outcomes = elements.kept_and_taken(control, part, batch, target, bodies)
         else:
             outcomes = elements.take(part, batch, target)
-        sent = [body for index, body in enumerate(bodies) if outcomes.is_done(index)]
-        self.uptake.follow(target.key_for(part), sent)
-        self.returns.follow(sent if part == 0 else [])
+        self.observer.note_removed(elements.reader.lists[part], outcomes.done(batch))
+        self.observer.note_pushed(target.key_for(part), outcomes.done(sent))
         return outcomes
 
     def _across_slots(self, part: int, batch: list[Message]) -> Outcomes:
@@ -195,8 +195,10 @@ class _Move:
         return Outcomes(b"d", self._elements.take(part, batch[:1]).error, 0)
 
 
-def prepare_requeue(order: Requeue, elements: Elements, target: ListTarget) -> Operation:
-    move = _Move(order, elements, target)
+def prepare_requeue(
+    order: Requeue, elements: Elements, target: ListTarget, observers: Observers
+) -> Operation:
+    move = _Move(order, elements, target, observers)
     if order.rewrite and not move.atomic:
         raise Refused("other-slot", "In a cluster a changed element must stay in its own slot.")
     target.require_fit(each.body for each in elements.sample)
@@ -212,8 +214,8 @@ def prepare_requeue(order: Requeue, elements: Elements, target: ListTarget) -> O
         risks=target.risks(elements.spool.count),
         trash_bytes=elements.size_bytes if order.rewrite else 0,
         targets=[target.address],
-        bounced=None if own_tail else move.returns,
-        uptake=move.uptake,
+        observer=move.observer,
+        consumer_sign="possible",
     )
 
 

@@ -12,14 +12,14 @@ from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.keeping import kept_while
 from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
 from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, StreamTarget
-from dashboard.brokers.redis.change.uptake import Arrivals, EntryUptake
+from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.node import as_dict
 from dashboard.brokers.redis.read.streams import Pending, StreamReader
 from dashboard.brokers.selection import Spool, paced
 from dashboard.model.errors import BadRequest, Refused
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes, to_text
-from dashboard.model.orders import Claim, Discard, Requeue, Risk, Selection
+from dashboard.model.orders import Address, Claim, Discard, Requeue, Risk, Selection
 from dashboard.model.wording import counted, duration, listed
 
 
@@ -171,18 +171,20 @@ def require_consumer(stream: StreamReader, group: str, consumer: str) -> None:
         )
 
 
-def prepare_claim(order: Claim, stream: StreamReader, stale_after: float) -> Operation:
+def prepare_claim(
+    order: Claim, stream: StreamReader, stale_after: float, observers: Observers
+) -> Operation:
     group, _ = stream.group(order.selection.group)
     new_owner = order.to_consumer
     require_consumer(stream, group, new_owner)
     entries = Entries(stream, order.selection, stale_after, spare=new_owner)
     entries.take("claim", [], new_owner).check()
-    uptake = EntryUptake(stream, [group])
+    observer = observers.of_stream(Address.of(order.source), stream, [group])
 
     def run(control: Control) -> Iterator[Step]:
         for batch in entries.batches(control, 1000):
             outcomes = entries.take("claim", batch, new_owner)
-            uptake.follow(entry[0] for n, entry in enumerate(batch) if outcomes.is_done(n))
+            observer.note_claimed(outcomes.done(batch), new_owner)
             yield from outcomes.steps()
 
     note = (
@@ -196,12 +198,16 @@ def prepare_claim(order: Claim, stream: StreamReader, stale_after: float) -> Ope
         sample=entries.sample,
         notes=[*entries.notes, note],
         risks=entries.risks,
-        uptake=uptake,
+        observer=observer,
     )
 
 
 def prepare_requeue(
-    order: Requeue, stream: StreamReader, target: StreamTarget, stale_after: float
+    order: Requeue,
+    stream: StreamReader,
+    target: StreamTarget,
+    stale_after: float,
+    observers: Observers,
 ) -> Operation:
     target.require_own_ids()
     own_tail, key = target.key == stream.key, target.key
@@ -214,31 +220,31 @@ def prepare_requeue(
     if order.rewrite and not atomic:
         raise Refused("other-slot", "In a cluster an edited entry must stay in its own slot.")
     entries.take("add", [], target=key if atomic else None).check()
-    uptake = EntryUptake(target.stream, [entries.group or ""] if own_tail else target.groups)
-
-    replays = entries.group is None and bool(target.groups)
-    arrivals = Arrivals(stream)
+    groups = [entries.group or ""] if own_tail else target.groups
+    observer = observers.of_stream(target.address, target.stream, groups, order.source)
 
     def move(control: Control, batch: list[Pending]) -> Outcomes:
+        read = entries.messages(batch) if order.rewrite or observer.wants_bodies else []
+        sent = [each for each in read if not each.gone]
         if order.rewrite:
-            present = [each for each in entries.messages(batch) if not each.gone]
-            if present and (rewritten := order.rewrite(present[0])):
-                return entries.kept_and_taken(control, batch, key, rewritten)
-            return Outcomes(b"s", b"", [])
-        return (
-            entries.take("add", batch, target=key)
-            if atomic
-            else _across_slots(entries, batch, target)
-        )
+            if not (sent := [each for each in map(order.rewrite, sent) if each]):
+                return Outcomes(b"s", b"", [])
+            outcomes = entries.kept_and_taken(control, batch, key, sent[0])
+        elif atomic:
+            outcomes = entries.take("add", batch, target=key)
+        else:
+            outcomes = _across_slots(entries, batch, target)
+        if sent and not order.rewrite:
+            moved = {entry[0].decode() for entry in outcomes.done(batch)}
+            sent = [each for each in sent if each.id in moved]
+        copies = outcomes.extra or ()
+        observer.note_added(copies, sent[: len(copies)], together=atomic)
+        return outcomes
 
     def run(control: Control) -> Iterator[Step]:
         most = 1 if order.rewrite else batch_size(entries.typical_bytes, 250)
-        arrivals.start()
         for batch in entries.batches(control, most):
-            outcomes = move(control, batch)
-            arrivals.removed += outcomes.letters.count(b"d")
-            uptake.follow(outcomes.extra or ())
-            yield from outcomes.steps()
+            yield from move(control, batch).steps()
 
     others = [name for name in target.groups if own_tail and name != entries.group]
     text = f"{listed(others)} will receive the copies too, and may handle them a second time."
@@ -257,9 +263,8 @@ def prepare_requeue(
         risks=entries.risks + ([Risk("other-groups", text)] if others else []),
         trash_bytes=entries.typical_bytes * entries.spool.count if order.rewrite else 0,
         targets=[target.address],
-        bounced=arrivals if replays else None,
-        bounces_are_arrivals=True,
-        uptake=uptake if target.groups else None,
+        observer=observer if groups else None,
+        consumer_sign=observer.consumer_sign,
     )
 
 

@@ -1,13 +1,14 @@
 """What a script says that it did."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from dashboard.brokers.base import Step
 from dashboard.brokers.redis.node import refusal
 
+T = TypeVar("T")
 _BATCH_BYTES = 2_000_000
 _CANNOT_ADD = "Some cannot be added: they have over 3,950 fields, or the producer chooses the ids."
 _CHANGED = "It was acknowledged, removed or delivered again after the preview."
@@ -33,6 +34,9 @@ class Outcomes(Struct, frozen=True):
 
     def is_done(self, index: int) -> bool:
         return self.letters[index : index + 1] == b"d"
+
+    def done(self, batch: Sequence[T]) -> list[T]:
+        return [each for each, letter in zip(batch, self.letters, strict=False) if letter in b"d"]
 
 
 def batch_size(largest_bytes: int, most: int = 500) -> int:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
 from dashboard.brokers.redis.change.outcomes import batch_size
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget
-from dashboard.brokers.redis.change.uptake import ElementUptake, EntryUptake
 from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.ids import typed_id
 from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.selection import paced
@@ -21,43 +21,45 @@ from dashboard.model.orders import Publish
 from dashboard.model.wording import counted
 
 
-def to_stream(order: Publish, target: StreamTarget) -> Operation:
+def to_stream(order: Publish, target: StreamTarget, observers: Observers) -> Operation:
     if order.entry_id is None:
         target.require_own_ids()
     elif len(order.messages) > 1:
         raise BadRequest("bad-id", "An entry id can be given only for one message.")
     entry_id = typed_id(order.entry_id) if order.entry_id else b"*"
-    uptake = EntryUptake(target.stream, target.groups)
+    observer = observers.of_stream(target.address, target.stream, target.groups)
 
     def send(batch: list[Message]) -> Iterator[Step]:
-        fields = (chain(*message.fields or [(b"body", message.body)]) for message in batch)
-        commands: list[Command] = [("XADD", target.key, entry_id, *each) for each in fields]
+        batch = [each if each.fields else Message(fields=((b"body", each.body),)) for each in batch]
+        commands: list[Command] = [("XADD", target.key, entry_id, *chain(*m.fields)) for m in batch]
         replies = target.stream.keyspace.ask(commands, writing=True)
         ids = [reply for reply in replies if not failed(reply)]
-        uptake.follow(ids)
+        observer.note_added(ids, batch[: len(ids)])
         start = "Added as" if len(order.messages) == 1 else "The last was added as"
         detail = f"{start} {ids[-1].decode()}." if ids else None
         yield Step(done=len(ids), failed=len(batch) - len(ids), detail=detail)
         checked(next(filter(failed, replies), None))
 
     operation = _operation(order, send)
-    return replace(operation, notes=target.notes, uptake=uptake if target.groups else None)
+    return replace(operation, notes=target.notes, observer=observer if target.groups else None)
 
 
-def to_list(order: Publish, keyspace: Keyspace, target: ListTarget) -> Operation:
+def to_list(
+    order: Publish, keyspace: Keyspace, target: ListTarget, observers: Observers
+) -> Operation:
     target.require_fit(message.body for message in order.messages)
-    uptake = ElementUptake(keyspace, target.push)
+    observer = observers.of_list(target.address, keyspace, target.push)
 
     def send(batch: list[Message]) -> Iterator[Step]:
         bodies = [message.body for message in batch]
         length = keyspace.write(target.verb, target.lists[0], *bodies)
-        uptake.follow(target.lists[0], bodies)
+        observer.note_pushed(target.lists[0], batch)
         yield Step(
             done=len(batch), detail=f"Pushed on the {target.push}; the list holds {length:,}."
         )
 
     risks = target.risks(len(order.messages))
-    return replace(_operation(order, send), notes=target.notes, risks=risks, uptake=uptake)
+    return replace(_operation(order, send), notes=target.notes, risks=risks, observer=observer)
 
 
 def to_channel(order: Publish, keyspace: Keyspace, is_tailed: Callable[[bytes], bool]) -> Operation:

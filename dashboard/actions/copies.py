@@ -1,0 +1,58 @@
+"""One job's share of the trash."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from dashboard.model.errors import Refused
+from dashboard.model.message import Message
+from dashboard.model.orders import Kept, KeptState
+from dashboard.store.trash import Trash
+
+KEPT_OVERHEAD = 100  # about how many bytes the trash adds to a message
+
+
+class Copies:
+    """The half of an operation's `Control` that concerns the trash."""
+
+    def __init__(self, trash: Trash, trash_id: str, limit_bytes: float, optional: bool) -> None:
+        """`optional`: the risk was accepted that there is no room for copies of what is sent."""
+        self.trash_id = trash_id
+        self._trash, self._limit_bytes, self._optional = trash, limit_bytes, optional
+        self._unproven: list[int] = []
+        self._last_taken = 0
+
+    def keep(self, messages: Sequence[Message], *, briefly: bool = False) -> list[int]:
+        if not (briefly or self._has_room(sum(each.size + len(each.wire) for each in messages))):
+            raise Refused("trash-full", "The trash is full, so the rest were left where they are.")
+        try:
+            return self._trash.keep(self.trash_id, messages)
+        except sqlite3.Error as error:
+            raise Refused("trash-failed", f"The trash could not store them: {error}.") from None
+
+    def wants_copies(self, size_bytes: int) -> bool:
+        return not self._optional or self._has_room(size_bytes)
+
+    def mark_kept(self, keys: Sequence[int], state: KeptState) -> None:
+        self._trash.mark(keys, state)
+
+    def forget_kept(self, keys: Sequence[int]) -> None:
+        self._trash.forget(keys)
+
+    def keep_until_proven(self, keys: Sequence[int]) -> None:
+        self._trash.mark(keys, KeptState.DUPLICATE)
+        self._unproven += keys
+
+    def forget_proven(self) -> None:
+        """Call only when all that was sent is finished, as evidence may not say which ones are."""
+        self._trash.forget(self._unproven)
+        self._unproven = []
+
+    def take_kept(self, most: int) -> list[Kept]:
+        kept = self._trash.read(self.trash_id, self._last_taken, most)
+        alone = [each.key for each in kept if each.state is KeptState.REMOVED]
+        self._trash.mark(alone, KeptState.UNSURE)
+        self._last_taken = kept[-1].key if kept else self._last_taken
+        return kept
+
+    def _has_room(self, size_bytes: int) -> bool:
+        return self._trash.used_bytes + size_bytes <= self._limit_bytes

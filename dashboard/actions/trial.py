@@ -1,0 +1,92 @@
+"""Trying a few messages before the rest, and stopping a requeue whose messages fail again."""
+
+import time
+
+from dashboard.actions.evidence import Evidence
+from dashboard.brokers.base import ConsumerSign
+from dashboard.model.wording import duration
+
+TRIAL_SIZE = 5
+# Redis does not show a consumer that is blocked on an empty queue, but one takes at once.
+_HIDDEN_CONSUMER_SECONDS = 0.5
+
+
+def trial_note(sign: ConsumerSign, target: str) -> str:
+    """What a preview says."""
+    if sign == "seen":
+        return (
+            "Five go first, and the rest once a consumer has dealt with those. "
+            "The job stops if any fails again."
+        )
+    unless = " If one takes the first five after all, they are the trial." * (sign == "possible")
+    return (
+        f"There is no sign of a consumer on {target}, so there is nothing to try, and all are "
+        f"sent.{unless}"
+    )
+
+
+class Trial:
+    """Decides from the evidence whether a requeue waits, goes on, or stops."""
+
+    def __init__(self, evidence: Evidence, sign: ConsumerSign, window: float) -> None:
+        self.is_open = sign != "none"  # no more than the first few may be sent
+        self.has_consumer = self._is_attended = sign == "seen"
+        self._evidence, self._window = evidence, window
+        self._waiting_since: float | None = None
+
+    def room(self, sent: int) -> int:
+        """How many more to send before waiting. One that nobody will read tries nothing."""
+        return TRIAL_SIZE - sent + self._unattended
+
+    @property
+    def _unattended(self) -> int:
+        return self._evidence.seen.unattended if self._is_attended else 0
+
+    def reason_to_stop(self) -> str | None:
+        evidence, seen = self._evidence, self._evidence.seen
+        if seen.failed:
+            return (
+                f"Stopped because they bounced: {evidence.account()}. "
+                "Fix the consumer, then plan again."
+            )
+        if seen.expired and self.has_consumer:  # with no consumer, expiry may be a delay's purpose
+            return f"Stopped because they expire before they are read: {evidence.account()}."
+        is_decided = seen.suspected >= TRIAL_SIZE or not seen.pending
+        if is_decided and seen.suspected > seen.finished + seen.taken:
+            return f"Stopped because they may be failing: {evidence.account()}. {seen.doubt}"
+        return None
+
+    def review(self) -> str | None:
+        """Called while the job waits. Closes a trial that has passed, or gives a reason to stop."""
+        evidence, seen, now = self._evidence, self._evidence.seen, time.monotonic()
+        self._waiting_since = self._waiting_since or now
+        self.has_consumer |= seen.waiting < evidence.sent or seen.backlog_moves > 0
+        if why := self.reason_to_stop():
+            return why
+        if self.room(evidence.sent) > 0:
+            return None
+        tried, pending = evidence.sent - self._unattended, seen.pending - self._unattended
+        if not self.has_consumer:
+            self.is_open &= now - self._waiting_since < _HIDDEN_CONSUMER_SECONDS
+        elif not pending and 2 * (seen.finished + seen.taken) > tried:
+            self.is_open = False
+        elif evidence.is_quiet_for(self._window):
+            quiet = "" if evidence.is_cut_off else f" in {duration(self._window)}"
+            said = f"Stopped because the trial proved nothing{quiet}: {evidence.account()}."
+            return " ".join(filter(None, (said, seen.doubt, "The rest were not touched.")))
+        return None
+
+    def waiting_for(self) -> str | None:
+        evidence, seen = self._evidence, self._evidence.seen
+        if not self.has_consumer:
+            return None
+        if seen.waiting:
+            what = "a consumer to reach"
+        elif seen.held:
+            what = "a consumer to finish"
+        elif evidence.observer.sees_acknowledgements:
+            what = "evidence of what became of"
+        else:
+            what = "time to show that there is no return of"
+        doubt = f" {seen.doubt}" if seen.doubt and evidence.unknown else ""
+        return f"Waiting for {what} the first {evidence.sent}: {evidence.account()}.{doubt}"

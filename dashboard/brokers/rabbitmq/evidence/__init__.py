@@ -1,0 +1,1 @@
+"""Seeing what becomes of the messages that a job sends."""

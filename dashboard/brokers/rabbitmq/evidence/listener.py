@@ -1,0 +1,142 @@
+"""A private queue that gets a copy of each dead letter, in which ours can be recognised.
+
+It repeats bindings that real queues have and makes no others, so whatever reaches it reaches a
+real queue too. No alternate exchange loses a message to it, and no dead end looks mended. It is
+exclusive, so it goes with our connection.
+"""
+
+import time
+import uuid
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.management import Management
+from dashboard.brokers.rabbitmq.session import Session, amqp_name
+from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Binding, text
+
+_MAX_LENGTH, _MAX_BYTES = 20_000, 64_000_000
+_MAX_REMEMBERED = 100_000
+_LOOK_SECONDS = 1
+_CHECK_SECONDS = 2  # between checks that the real bindings are still there
+_EXPIRY = ("expired", "maxlen")
+
+
+class Heard(Struct):
+    """Of the messages that were sent to one queue."""
+
+    failed: int = 0
+    expired: int = 0
+    unsure: int = 0  # dead letters that may be ours
+    republished: int = 0  # the failed ones that a consumer published itself
+    keys: dict[str, None] = {}  # the routing keys that the dead-lettered ones left with
+
+
+class Listener:
+    def __init__(self, session: Session, management: Management, vhost: str) -> None:
+        self.heard: dict[str, Heard] = {}
+        self.arrivals = Counter[Binding]()  # of anyone's messages, by exchange and routing key
+        self.is_complete = True  # it has been listening throughout, and has dropped nothing
+        self._management, self._vhost = management, vhost
+        self._name = f"{OWN_QUEUES}{uuid.uuid4().hex}"
+        self._channel = session.channel()
+        self._bindings: set[Binding] = set()
+        self._checked_at = time.monotonic()
+        self._exact = Counter[tuple[str, int]]()  # those that have not been heard of
+        self._alike: dict[int, tuple[str, int]] = {}  # by body and ids: where to, and how many
+        self._forgotten = Counter[str]()
+        self._received = self._received_bytes = 0
+        arguments = {
+            "x-queue-type": "classic",
+            "x-max-length": _MAX_LENGTH,
+            "x-max-length-bytes": _MAX_BYTES,
+            # Arguments beat a policy, which might have it refuse publishes or pass copies on.
+            "x-overflow": "drop-head",
+            "x-dead-letter-exchange": f"{OWN_EXCHANGES}nowhere",
+        }
+        call = self._channel.call
+        call("queue_declare", queue=self._name, exclusive=True, arguments=arguments)
+        call("basic_qos", prefetch_count=100)
+        call("basic_consume", queue=self._name, on_message_callback=self._receive)
+        self._session = session
+
+    def repeat(self, bindings: list[Binding]) -> None:
+        """On a channel of their own, as a binding that is refused closes it."""
+        if new := [each for each in bindings if each not in self._bindings]:
+            channel = self._session.channel()
+            for exchange, key in new:
+                names = {"queue": self._name, "exchange": amqp_name(exchange)}
+                channel.call("queue_bind", **names, routing_key=key)
+                self._bindings.add((exchange, key))
+
+    def expect(self, target: str, properties: bytes, body: bytes) -> None:
+        self.heard.setdefault(target, Heard())
+        if len(self._exact) >= _MAX_REMEMBERED:
+            self._forgotten[target] += 1
+            return
+        alike, exact = wire.identity(properties, body)
+        self._exact[target, exact] += 1
+        self._alike[alike] = target, self._alike.get(alike, (target, 0))[1] + 1
+
+    def listen(self) -> None:
+        """Read what has come since the last call."""
+        if not self._channel.raw.is_open and not self.is_complete:
+            return
+        self._received = self._received_bytes = 0
+        deadline = time.monotonic() + _LOOK_SECONDS
+        was_complete, self.is_complete = self.is_complete, False  # until this call has succeeded
+        waiting = most = self._channel.depth(self._name)[0]
+        while waiting and time.monotonic() < deadline:
+            waiting = self._channel.depth(self._name)[0]
+            most = max(most, waiting)
+        each_bytes = self._received_bytes / max(1, self._received)
+        is_roomy = most < 0.9 * _MAX_LENGTH and most * each_bytes < 0.5 * _MAX_BYTES
+        self.is_complete = was_complete and is_roomy and not waiting
+        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+            self._drop_stale_bindings()
+
+    def _drop_stale_bindings(self) -> None:
+        self._checked_at, real = time.monotonic(), set[Binding]()
+        for exchange in {exchange for exchange, _ in self._bindings}:
+            rows = self._management.get("exchanges", self._vhost, exchange, "bindings", "source")
+            for row in rows or ():
+                if row["destination_type"] == "queue" and not row["destination"].startswith(
+                    OWN_QUEUES
+                ):
+                    real.add((exchange, row["routing_key"]))
+        for exchange, key in self._bindings - real:
+            self.is_complete = False
+            self._bindings.remove((exchange, key))
+            names = {"queue": self._name, "exchange": amqp_name(exchange)}
+            self._channel.call("queue_unbind", **names, routing_key=key)
+
+    def _receive(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:
+        channel.basic_ack(method.delivery_tag)
+        self._received, self._received_bytes = self._received + 1, self._received_bytes + len(body)
+        if len(self.arrivals) < _MAX_LENGTH:
+            self.arrivals[text(str(method.exchange)), method.routing_key] += 1
+        alike, exact = wire.identity(properties.wire, body)
+        target, count = self._alike.get(alike, ("", 0))
+        if not (count or self._forgotten):
+            return
+        match wire.decode(properties.wire)[0].get("x-death"):
+            case [{"queue": str(queue), "reason": reason}, *_]:
+                is_only_one = (target, count) == (text(queue), 1)
+                self._note_death(text(queue), reason, exact, is_only_one, method.routing_key)
+            case _ if count:
+                self._alike[alike] = target, count - 1
+                self.heard[target].failed += 1
+                self.heard[target].republished += 1
+
+    def _note_death(self, queue: str, reason: object, exact: int, alike: bool, key: str) -> None:
+        if (heard := self.heard.get(queue)) is None:
+            return
+        if self._exact[queue, exact]:
+            self._exact[queue, exact] -= 1
+            heard.expired += reason in _EXPIRY
+            heard.failed += reason not in _EXPIRY
+            heard.keys |= {key: None} if len(heard.keys) < 20 else {}
+        elif (queue, exact) not in self._exact:  # otherwise ours, once more round a retry loop
+            heard.unsure += alike or heard.unsure < self._forgotten[queue]

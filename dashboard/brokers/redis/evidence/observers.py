@@ -1,0 +1,29 @@
+"""Makes the observer for a job's target."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.evidence.lists import ListObserver
+from dashboard.brokers.redis.evidence.nearby import Nearby
+from dashboard.brokers.redis.evidence.streams import StreamObserver
+from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.model.orders import Address
+from dashboard.model.queue import Queue, Side
+
+
+class Observers:
+    def __init__(
+        self, polled: Callable[[], Mapping[str, Queue]], window: Callable[[Address], float]
+    ) -> None:
+        self._polled, self._window = polled, window
+
+    def of_stream(
+        self, to: Address, stream: StreamReader, groups: Iterable[str], source: Queue | None = None
+    ) -> StreamObserver:
+        nearby = Nearby(to, source, self._polled)
+        return StreamObserver(stream, to.id, groups, nearby, self._window(to))
+
+    def of_list(
+        self, to: Address, keyspace: Keyspace, push: Side, source: Queue | None = None
+    ) -> ListObserver:
+        return ListObserver(keyspace, to, push, Nearby(to, source, self._polled))

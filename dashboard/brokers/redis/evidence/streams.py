@@ -1,0 +1,162 @@
+"""What became of entries: each group's position and pending list say it, id by id."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from dashboard.brokers.base import ConsumerSign
+from dashboard.brokers.redis.evidence.arrivals import StreamArrivals
+from dashboard.brokers.redis.evidence.groups import GroupProgress, consumer_sign
+from dashboard.brokers.redis.evidence.nearby import Nearby
+from dashboard.brokers.redis.evidence.sightings import Sightings
+from dashboard.brokers.redis.ids import parse_id
+from dashboard.brokers.redis.node import as_dict, checked, failed
+from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.brokers.timeline import Timeline
+from dashboard.model.evidence import Observation
+from dashboard.model.message import Message
+from dashboard.model.names import to_bytes, to_text
+
+_SETTLE_SECONDS = 0.5  # a consumer may acknowledge first, and then record the failure
+_READ_AHEAD = 1000  # so many are read before they are sent, as a consumer may delete them
+_READ_LATER = 5000
+
+
+class StreamObserver:
+    sees_acknowledgements = True
+    interval, lag = 0.1, 0.0
+
+    def __init__(
+        self,
+        stream: StreamReader,
+        queue_id: str,
+        groups: Iterable[str],
+        nearby: Nearby,
+        window: float,
+    ) -> None:
+        self._stream, self._queue_id = stream, queue_id
+        self._signs = {name: consumer_sign(stream, name, window) for name in groups}
+        self._sightings = Sightings(stream.keyspace, nearby)
+        self._groups: dict[str, GroupProgress] = {}
+        self._ids: list[bytes] = []
+        self._bodies_known = 0  # of the first so many
+        self._acknowledged = Timeline()
+
+    @property
+    def consumer_sign(self) -> ConsumerSign:
+        return "seen" if "seen" in self._signs.values() else "possible" if self._signs else "none"
+
+    @property
+    def wants_bodies(self) -> bool:
+        return bool(self._signs) and len(self._ids) < _READ_AHEAD
+
+    def start(self) -> None:
+        self._groups = {
+            name: GroupProgress(self._stream, name, self._ids, info)
+            for name, info in self._stream.groups().items()
+            if name in self._signs
+        }
+        self._sightings.start()
+
+    def note_added(
+        self, ids: Sequence[bytes], messages: Sequence[Message], *, together: bool = False
+    ) -> None:
+        """`messages`: as many as are at hand. `together`: no other entry lies between them."""
+        if not self._signs:  # with no group there is nothing to observe
+            return
+        self._sightings.sent.add(messages)
+        self._bodies_known += len(messages)
+        self._ids += ids
+        arrivals = self._sightings.readers.get(self._stream.key)
+        if ids and together and isinstance(arrivals, StreamArrivals):
+            arrivals.pass_over(ids[0], ids[-1])
+
+    def note_claimed(self, entries: list[list[Any]], owner: str) -> None:
+        self._ids += [entry[0] for entry in entries]
+        for group in self._groups.values():
+            group.note_claimed(to_bytes(owner), [entry[3] for entry in entries])
+
+    def observe(self) -> Observation:
+        self._update_groups()
+        # A group that nobody reads would keep us waiting for ever.
+        read = [
+            g for n, g in self._groups.items() if self._signs[n] == "seen" or g.passed or g.moves
+        ]
+        groups, sent = read or list(self._groups.values()), len(self._ids)
+        if not groups:
+            return Observation(doubt=f"{self._stream.name} no longer has the group.")
+        passed = min(group.passed for group in groups)
+        failing = set[int]().union(*(group.failing for group in groups))
+        trimmed = set[int]().union(*(group.trimmed for group in groups)) - failing
+        unknown = set[int]().union(*(group.unknown for group in groups)) - failing - trimmed
+        held = set[int]().union(*(group.held for group in groups)) - failing - trimmed - unknown
+        unfinished = failing | trimmed | unknown | held
+        acknowledged = passed - sum(index < passed for index in unfinished)
+        self._acknowledged.note(acknowledged)
+        settled = self._acknowledged.ago(_SETTLE_SECONDS)
+        self._look_for_failures(max(group.passed for group in groups))
+        sighted = self._sightings.observe(sent, acknowledged)
+        finished = max(0, sighted.finished - (acknowledged - settled))
+        return replace(sighted, finished=finished) + Observation(
+            failed=len(failing),
+            expired=len(trimmed),
+            waiting=sent - acknowledged - len(unfinished),
+            held=len(held),
+            checking=sighted.finished - finished,
+            doubt=next((group.doubt for group in groups if group.doubt), None),
+            backlog_moves=sum(group.moves for group in groups if group.passed == passed),
+            held_ids=tuple(self._ids[index].decode() for index in sorted(held | failing)),
+        )
+
+    def follows(self, queue_id: str) -> bool:
+        return queue_id == self._queue_id
+
+    def close(self) -> None:
+        """Nothing was opened."""
+
+    def _update_groups(self) -> None:
+        stream, ids, at = self._stream, self._ids, time.monotonic()
+        asked = [("XINFO", "STREAM", stream.key), ("XINFO", "GROUPS", stream.key)]
+        raw, listed = stream.keyspace.ask(asked)
+        is_gone = failed(raw) and stream.keyspace.read("TYPE", stream.key) != b"stream"
+        info = {} if is_gone else as_dict(checked(raw))
+        if is_gone or parse_id(info[b"last-generated-id"]) < parse_id(ids[-1]):
+            for group in self._groups.values():
+                group.give_up(f"{stream.name} was deleted, or has gone back to an earlier state.")
+            return
+        first = info[b"first-entry"]
+        kept_from = bisect_left(ids, parse_id(first[0]), key=parse_id) if first else len(ids)
+        deleted = parse_id(info.get(b"max-deleted-entry-id", b"0-0"))
+        deleted_to = bisect_right(ids, deleted, key=parse_id)
+        infos = {to_text(each[b"name"]): each for each in map(as_dict, checked(listed))}
+        for name, group in self._groups.items():
+            if name in infos:
+                group.update(infos[name], kept_from, deleted_to, at)
+            else:
+                group.give_up(f"The group {name} was deleted.")
+
+    def _look_for_failures(self, delivered: int) -> None:
+        sightings, stream = self._sightings, self._stream
+        arrived = [
+            (name, purpose, message)
+            for name, purpose, message in sightings.read()
+            if not (purpose == "target" and self._is_ours(message.id.encode()))
+        ]
+        if arrived and delivered > self._bodies_known:
+            start = max(self._bodies_known, delivered - _READ_LATER)
+            for chunk in stream.with_bodies([[each] for each in self._ids[start:delivered]]):
+                sightings.sent.add(map(chunk.message, range(len(chunk.items))))
+            self._bodies_known = delivered
+        for name, purpose, message in arrived:
+            names_ours = any(self._is_ours(value) for _, value in message.fields)
+            sightings.note(name, purpose, message, names_ours or self._is_ours(message.body))
+
+    def _is_ours(self, text: bytes) -> bool:
+        ids, (ms, _, sequence) = self._ids, text[:41].partition(b"-")
+        if not (ms.isdigit() and sequence.isdigit()):
+            return False
+        at = bisect_left(ids, parse_id(text[:41]), key=parse_id)
+        return ids[at : at + 1] == [text]

@@ -1,0 +1,33 @@
+"""A count over time, for setting evidence that comes late against how things stood then."""
+
+import time
+from collections import deque
+
+_KEPT_SECONDS = 3600
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._counts: deque[tuple[float, int]] = deque([(-float("inf"), 0)])
+
+    @property
+    def now(self) -> int:
+        return self._counts[-1][1]
+
+    def note(self, count: int) -> None:
+        counts, now = self._counts, time.monotonic()
+        if count != self.now:
+            counts.append((now, count))
+        while len(counts) > 1 and counts[1][0] < now - _KEPT_SECONDS:
+            counts.popleft()
+
+    def raise_to(self, count: int) -> None:
+        self.note(max(count, self.now))
+
+    def at(self, moment: float) -> int:
+        """`moment`: by the monotonic clock."""
+        return next((count for then, count in reversed(self._counts) if then <= moment), 0)
+
+    def ago(self, seconds: float) -> int:
+        """Or the present count, if that is lower."""
+        return min(self.now, self.at(time.monotonic() - seconds))
