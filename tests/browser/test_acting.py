@@ -158,5 +158,5 @@ def test_thirty_of_fifty_thousand_dead_letters_are_found_and_replayed(vhost, rab
     broken.clear()
     replay()
     done(page)
-    expect(page.locator("#follow-up")).to_contain_text("30 requeued; 30 taken.", timeout=30_000)
+    expect(page.locator("#follow-up")).to_have_text("30 requeued; 30 acknowledged.", timeout=30_000)
     assert (handled, vhost.depth("dead")) == ([b'{"order": {"id": 4711}}'] * 30, 49_970)

@@ -84,14 +84,17 @@ class Transfer:
                 sender.remove_exchanges()
                 self._live, self._taken = None, taker.received - self._rotated
 
-    def taken_from_source(self) -> int | None:
-        """None while more may be on their way. Asking keeps the job's connections alive."""
+    def taken_from_source(self) -> int:
+        """Asking also keeps the job's connections alive while it waits."""
         if not self._live:
             return self._taken
-        taker = self._live[0]
+        taker, sender = self._live
         taker.channel.session.wait(lambda: False, 0)
         self._source.touch()
-        return None if taker.is_receiving else taker.received - self._rotated
+        sender.drain()
+        taker.await_prefetch()
+        homeward = sum(ticket.homeward for ticket in self._settled)
+        return taker.received - self._rotated - homeward
 
     def _steps(self, control: Control, taker: Taker, sender: Sender, most: int) -> Iterator[Step]:
         choice, ended = self._choice, False
@@ -106,7 +109,6 @@ class Transfer:
             if on_trial or room < most or most == 1 or ended or not choice.left:
                 sender.drain()
             if on_trial:
-                taker.pause()
                 sender.remove_exchanges()
             yield self._account(control, taker.channel)
             self._stop_if_refused(taker, sender)

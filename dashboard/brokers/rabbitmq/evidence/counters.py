@@ -13,6 +13,7 @@ from dashboard.model.errors import Refused
 
 LAG_SECONDS = 5.5  # RabbitMQ gathers its statistics, and a quorum queue's totals, every five
 _GATHERING_SECONDS = 0.3
+_COUNTERS = ("name", "message_stats", "messages_unacknowledged")
 _TOTALS = ("name", "messages", "messages_ready", "messages_unacknowledged")
 
 
@@ -66,12 +67,11 @@ class Counters:
         self.earlier_holds = 0  # how far `since.unacked` may be too low
         self._start, self._read_at = Counts(), time.monotonic()
         if self.exist:
-            stats = self._read(msg_rates_age="10", msg_rates_incr="5")
-            self._start = Counts.of(stats)
-            self.earlier_holds = max(0, self._start.unacked - _fewest_unacked(stats, self._start))
+            row = self._read(msg_rates_age="10", msg_rates_incr="5")
+            self._start, self.earlier_holds = _counts(row), _held_at_gathering(row)
 
     def update(self) -> None:
-        asked_at, since = time.monotonic(), Counts.of(self._read()) - self._start
+        asked_at, since = time.monotonic(), _counts(self._read()) - self._start
         gathered_at = self._read_at - _GATHERING_SECONDS if since != self.since else -float("inf")
         self.as_of = max(self.as_of, gathered_at, asked_at - LAG_SECONDS)
         self.since, self._read_at = since, asked_at
@@ -89,20 +89,25 @@ class Counters:
 
     def _read(self, **options: str) -> Row:
         path = ("queues", self._vhost, self._name)
-        row = self._management.get(*path, columns=("name", "message_stats"), **options)
+        row: Row | None = self._management.get(*path, columns=_COUNTERS, **options)
         if row is None:
             raise Refused("gone", f"{self._name} no longer exists.")
-        stats: Row = row.get("message_stats") or {}
-        return stats
+        return row
 
 
-def _fewest_unacked(stats: Row, now: Counts) -> int:
-    """Among the last gatherings. What consumers held at the latest one was no failure."""
-    samples = {
-        name: [each["sample"] for each in stats.get(f"{name}_details", {}).get("samples", ())]
-        for name in ("deliver", "get", "ack")
-    }
-    earlier = (
-        dict(zip(samples, each, strict=True)) for each in zip(*samples.values(), strict=False)
-    )
-    return min([now.unacked, *(Counts.of(each).unacked for each in earlier)])
+def _counts(row: Row) -> Counts:
+    return Counts.of(row.get("message_stats") or {})
+
+
+def _held_at_gathering(row: Row) -> int:
+    """At most so many of the unacknowledged deliveries that were last counted were no failures."""
+    stats = row.get("message_stats") or {}
+    names = ("deliver", "get", "ack")
+    series = [stats.get(f"{name}_details", {}).get("samples", ()) for name in names]
+    earlier = [
+        Counts.of({name: each["sample"] for name, each in zip(names, samples, strict=True)})
+        for samples in zip(*series, strict=False)
+    ]
+    rises = [Counts.of(stats) - each for each in earlier] or [Counts()]
+    is_working = row.get("messages_unacknowledged") or any(rise.acked for rise in rises)
+    return max(0, *(rise.unacked for rise in rises)) if is_working else 0

@@ -45,7 +45,7 @@ class QueueObserver:
         self._targets: dict[str, TargetEvidence | None] = {}
         self._doubt: str | None = None
         self._source: Queue | None = None
-        self._taken_from_source: Callable[[], int | None] = lambda: 0
+        self._taken_from_source: Callable[[], int] = lambda: 0
         self._returns: tuple[int, Surplus] | None = None
 
     def consumer_sign(self, targets: list[Target]) -> ConsumerSign:
@@ -54,8 +54,8 @@ class QueueObserver:
             return "seen"
         return "possible" if any(queue and queue.out_rate for queue in polled) else "none"
 
-    def watch_source(self, source: Queue, taken: Callable[[], int | None]) -> None:
-        """`taken`: how many the job has out of the source, or None while some are on their way."""
+    def watch_source(self, source: Queue, taken: Callable[[], int]) -> None:
+        """`taken`: how many the job has out of the source."""
         self._source, self._taken_from_source = source, taken
 
     def start(self) -> None:
@@ -146,8 +146,8 @@ class QueueObserver:
     def _length(self, name: str) -> int | None:
         is_source = self._source and name == self._source.name
         taken = self._taken_from_source() if is_source else 0
-        ready = None if taken is None else self._depth(name)[0]
-        return None if ready is None or taken is None else ready + taken
+        ready, _ = self._depth(name)
+        return None if ready is None else ready + taken
 
     def _depth(self, name: str) -> tuple[int | None, int]:
         """Ready messages and consumers. Asking would keep a queue with `x-expires` alive."""

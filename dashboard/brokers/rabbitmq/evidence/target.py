@@ -22,7 +22,7 @@ _MAX_BINDINGS = 100
 _MAX_KEYS = 1000
 _ARRIVAL_SECONDS = 0.3  # for a failure to show in another queue's length
 
-# A queue's ready count, with what our own job took from it added back. None: not known just now.
+# A queue's ready count, with what our own job took from it added back. None: it cannot be asked.
 Length = Callable[[str], int | None]
 
 

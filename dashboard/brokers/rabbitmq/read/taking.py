@@ -21,6 +21,7 @@ from dashboard.model.names import to_text
 # consume: fastest. get: one at a time, and leaves an auto-delete queue alone.
 # single: one at a time, where basic.get is refused.
 Method = Literal["consume", "get", "single"]
+_PREFETCH_SECONDS = 0.1  # after which the queue has no more to give
 
 
 class Delivery(Struct, gc=False):
@@ -78,11 +79,6 @@ class Taker:
         """And not handed back."""
         return self.taken + len(self._arrived) - self._handed_back
 
-    @property
-    def is_receiving(self) -> bool:
-        """Whether deliveries may be on their way."""
-        return self._consumer is not None
-
     def next(self, *, by_get: bool = False) -> Delivery | None:
         """`by_get`: take no more than this one, where the queue allows it."""
         if self.taken >= self._depth:
@@ -110,9 +106,11 @@ class Taker:
         for tag in tags:
             del self._unsettled[tag]
 
-    def pause(self) -> None:
-        """Receive no more until the next is asked for."""
-        self._cancel()
+    def await_prefetch(self) -> None:
+        """Until no delivery is on its way, so that `received` agrees with the queue's length."""
+        self.channel.session.wait(
+            lambda: not self._consumer or len(self._credited) >= self._window, _PREFETCH_SECONDS
+        )
 
     def finish(self) -> None:
         """Hand back all the rest at once, which keeps a classic queue's order."""
