@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.read.origin import Origins
-from dashboard.brokers.rabbitmq.read.taking import Method, Taker
+from dashboard.brokers.rabbitmq.read.taking import Delivery, Method, Taker
 from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.model.errors import Refused
 from dashboard.model.queue import Queue
@@ -74,6 +74,15 @@ class Source:
             )
         return self._danger_of_dropping(ready)
 
+    def survives_return(self, delivery: Delivery) -> bool:
+        """Whether handing this one back is sure to leave it, and all others, in the queue."""
+        policy = self.policy
+        if policy.is_limited and policy.overflow == "drop-head":
+            return False
+        if policy.delivery_limit is None or self.inspection.version >= (4, 3):
+            return True  # from 4.3 a nack uses up no delivery
+        return (delivery.message(self.origins).deliveries or 0) < policy.delivery_limit
+
     def harm_of_rotating(self, ready: int) -> str | None:
         """Why a message that is taken might not fit in again at the tail."""
         policy = self.policy
@@ -127,14 +136,26 @@ class Source:
     def taker(self, channel: Channel, depth: int, consumers: int, window: int) -> Taker:
         """A window of 0 takes a message only when it is asked for."""
         policy = self.policy
-        method: Method = "consume" if window and not policy.auto_delete else "get"
-        if policy.single_active_consumer and policy.type == "quorum":
-            if consumers:
-                raise Refused(
-                    "single-active-consumer",
-                    f"{self.name} gives messages only to its active consumer. Stop that one first.",
-                )
-            method = "consume" if window else "single"
-        elif policy.single_active_consumer:
-            method = "get"
-        return Taker(channel, self.name, method, window, depth)
+        is_quorum, is_timed = policy.type == "quorum", policy.consumer_timeout_ms is not None
+        if policy.single_active_consumer and is_quorum and consumers:
+            raise Refused(
+                "single-active-consumer",
+                f"{self.name} gives messages only to its active consumer. Stop that one first.",
+            )
+        # Only a consumer can lift a timeout. Where none can, nothing is fetched ahead.
+        lifts_timeout = is_quorum and self.inspection.version >= (4, 3)
+        must_consume = is_quorum and (policy.single_active_consumer or (is_timed and lifts_timeout))
+        must_get = not must_consume and (
+            policy.auto_delete or policy.single_active_consumer or is_timed
+        )
+        single: Method = "single" if must_consume else "get"
+        method: Method = "consume" if window and not must_get else single
+        return Taker(
+            channel,
+            self.name,
+            method,
+            window,
+            depth,
+            single_method=single,
+            lifts_timeout=lifts_timeout,
+        )

@@ -25,7 +25,9 @@ class Choice:
         channel: Channel,
         selection: Selection,
         overlap: Overlap,
+        *,
         to_origin: bool,
+        to_tail: bool,
     ):
         self.removed = overlap.follow(source.queue.id)
         self.depth, consumers = channel.depth(source.name)
@@ -37,12 +39,14 @@ class Choice:
         self.risks: list[Risk] = []
         self.notes: list[str] = []
         self.left = 0  # how many the job has still to find
+        self._taken_by_other_jobs = 0
         self._found: Wanted | None = None  # by the preview's look
         self._sieve = Sieve(source, selection.ids, selection.matcher, selection.limit)
         harm = source.harm_of_handing_back(self.depth)
         # Careful: no message is ever handed back. One that is not wanted goes to the tail.
         self.careful = harm is not None
-        if harm and self.selective and (no_room := source.harm_of_rotating(self.depth)):
+        self._rotates = self.careful and (self.selective or to_tail)
+        if self._rotates and (no_room := source.harm_of_rotating(self.depth)):
             raise Refused("look-would-harm", no_room)
         if withheld := source.inspection.withheld:
             self.notes.append(
@@ -63,15 +67,32 @@ class Choice:
             self.notes.append("There is no sample, since a look would change this queue's order.")
         self.counts_all = self.count == self.depth  # so one that is not wanted counts as skipped
 
+    def harm_now(self, source: Source, ready: int) -> str | None:
+        """Why the way of taking messages that the preview chose is no longer safe."""
+        if not self.careful:
+            return source.harm_of_handing_back(ready)
+        return source.harm_of_rotating(ready) if self._rotates else None
+
     def discount_other_jobs(self) -> None:
         """Called when the job starts."""
         gone = self.removed.fingerprints
         self.depth = max(0, self.depth - gone.total())
+        self._taken_by_other_jobs = gone.total()
         if wanted := self._found or self._sieve.wanted:
+            before = wanted.count
             wanted.forget_places(gone, of_all=self.careful)
+            self._taken_by_other_jobs = before - wanted.count
         self.left = self._found.count if self._found else self.count
         if not self.selective:
             self.left = self.depth = max(0, self.count - gone.total())
+
+    def reasons_for_missing(self, count: int) -> dict[str, int]:
+        """Why a job that reached the end of the queue did not meet this many of its messages."""
+        if self.careful and self._sieve.wanted is None and self.selective and not self.counts_all:
+            return {"Fewer messages match than the limit.": count}
+        taken = min(count, self._taken_by_other_jobs)
+        gone = "It was consumed or expired after the preview, or a consumer now holds it."
+        return {"Another job took it after the preview.": taken, gone: count - taken}
 
     def wants(self, delivery: Delivery) -> bool:
         if self._found:

@@ -49,7 +49,19 @@ class Moves:
             )
         with source.opened() as channel:
             to_origin = isinstance(order, Requeue) and order.to == "origin"
-            choice = Choice(source, channel, order.selection, self._overlap, to_origin)
+            to_tail = (
+                isinstance(order, Requeue)
+                and order.to != "origin"
+                and (order.to is None or order.to.name == source.name)
+            )
+            choice = Choice(
+                source,
+                channel,
+                order.selection,
+                self._overlap,
+                to_origin=to_origin,
+                to_tail=to_tail,
+            )
             if choice.careful and (choice.selective or not isinstance(order, Discard)):
                 require_right_to_publish(channel.session)
                 choice.notes.append(_RENAMED)
@@ -145,8 +157,10 @@ class Moves:
         key, name = None, order.to.name if isinstance(order.to, Address) else self._source.name
         if order.to == "origin":
             origin, key = self._source.origins.of(wire.decode(delivery.wire)[0])
-            if not (origin and origin.queue) or len((key or "").encode()) > 255:
+            if not (origin and origin.queue):
                 return Fate(stays="Nothing says where it came from.")
+            if len((key or "").encode()) > 255:
+                return Fate(stays="Its original routing key is longer than AMQP allows.")
             name = origin.queue
         target = self._targets.require(session, name)
         fate = Fate(target=target, routing_key=key)

@@ -20,7 +20,6 @@ from dashboard.model.message import Message
 from dashboard.model.orders import KeptState
 
 _TURN_SECONDS = 130  # a search in progress ends within this
-_GONE = "It has left the queue since the preview."
 _UNMATCHED = "It does not match."
 
 
@@ -70,7 +69,7 @@ class Transfer:
             self._targets.forget()
             choice.discount_other_jobs()
             depth, consumers = channel.depth(source.name)
-            if not choice.careful and (harm := source.harm_of_handing_back(depth)):
+            if harm := choice.harm_now(source, depth):
                 raise Refused("changed", f"Since the preview: {harm}")
             window = 0 if choice.careful else source.window(WINDOW)
             taker = source.taker(channel, min(choice.depth, depth), consumers, window)
@@ -118,15 +117,15 @@ class Transfer:
         taker.finish()
         yield self._account(control, taker.channel)
         if ended or not choice.left:
-            yield Step(skipped={_GONE: max(0, choice.count - self._reported)})
+            yield Step(skipped=choice.reasons_for_missing(max(0, choice.count - self._reported)))
 
     def _take(self, taker: Taker, room: int, on_trial: bool) -> tuple[list[_Ticket], bool]:
         choice, tickets = self._choice, list[_Ticket]()
         # A trial that fails must leave the rest untouched, so nothing is taken ahead.
         policy = self._source.policy
-        by_get = on_trial and not (choice.selective or policy.single_active_consumer)
+        singly = on_trial and not (choice.selective or policy.single_active_consumer)
         for _ in range(1000):
-            if (delivery := taker.next(by_get=by_get)) is None:
+            if (delivery := taker.next(singly=singly)) is None:
                 return tickets, True
             if choice.left and choice.wants(delivery):
                 tickets.append(_Ticket(delivery, self._fate(taker.channel.session, delivery)))
@@ -273,18 +272,19 @@ class Transfer:
                 self._send_parked_home(taker, sender)
                 sender.drain()
             with suppress(Refused):
-                # Handing one back could destroy it, while its copy in the trash is safe.
-                stranded = list(self._in_hand.values()) if self._choice.careful else []
+                # One that a return could destroy is left in the trash.
+                in_hand = self._in_hand.values() if self._choice.careful else ()
+                stranded = [t for t in in_hand if not self._source.survives_return(t.delivery)]
                 taker.ack([ticket.delivery.tag for ticket in stranded])
                 taker.finish()
                 clean = True
         yield self._account(control, taker.channel if clean else None)
         if clean:
-            in_hand = [each.kept for each in self._in_hand.values() if each.kept is not None]
-            if stranded:
-                control.mark_kept(in_hand, KeptState.REMOVED)
-            else:
-                control.forget_kept(in_hand)
+            removed = {each.kept for each in stranded if each.kept is not None}
+            copies = {each.kept for each in self._in_hand.values() if each.kept is not None}
+            control.mark_kept(sorted(removed), KeptState.REMOVED)
+            control.forget_kept(sorted(copies - removed))
+            self._in_hand = {each.delivery.tag: each for each in stranded}
         said = [problem.detail, f"The rest stay in {self._source.name}, if it still exists."]
         if self._choice.careful and self._in_hand:
             said.append(

@@ -22,6 +22,9 @@ from dashboard.model.names import to_text
 # single: one at a time, where basic.get is refused.
 Method = Literal["consume", "get", "single"]
 _PREFETCH_SECONDS = 0.1  # after which the queue has no more to give
+# From 4.3 a quorum queue takes back what is held past its timeout, and then ignores the
+# acknowledgement without a word. A consumer's own timeout replaces the queue's.
+_NO_TIMEOUT = {"x-consumer-timeout": 7 * 86_400_000}
 
 
 class Delivery(Struct, gc=False):
@@ -60,12 +63,22 @@ class Taker:
     """Gives out at most `depth` messages. Each must then be held, or acknowledged."""
 
     def __init__(
-        self, channel: Channel, queue: str, method: Method, window: int, depth: int
+        self,
+        channel: Channel,
+        queue: str,
+        method: Method,
+        window: int,
+        depth: int,
+        *,
+        single_method: Method,
+        lifts_timeout: bool,
     ) -> None:
         self.channel = channel
         self.taken = self._handed_back = 0
         self._queue, self._method, self._depth = queue, method, depth
-        self._window = 1 if method == "single" else max(1, min(window, depth))
+        self._window = self._full_window = max(1, min(window, depth))
+        self._single_method = single_method
+        self._arguments = _NO_TIMEOUT if lifts_timeout else None
         self._arrived: deque[Delivery] = deque()
         self._unsettled: dict[int, None] = {}
         self._consumer: str | None = None
@@ -79,12 +92,13 @@ class Taker:
         """And not handed back."""
         return self.taken + len(self._arrived) - self._handed_back
 
-    def next(self, *, by_get: bool = False) -> Delivery | None:
-        """`by_get`: take no more than this one, where the queue allows it."""
+    def next(self, *, singly: bool = False) -> Delivery | None:
+        """`singly`: take no more than this one, where the queue allows it."""
         if self.taken >= self._depth:
             return None
         if not self._arrived:
-            self._get() if by_get or self._method == "get" else self._await_delivery()
+            method = self._single_method if singly else self._method
+            self._get() if method == "get" else self._await_delivery(method)
         if not self._arrived:
             self._depth = self.taken
             return None
@@ -148,7 +162,8 @@ class Taker:
         self._credited.add(tag)
         self._got = True
 
-    def _await_delivery(self) -> None:
+    def _await_delivery(self, method: Method) -> None:
+        self._window = 1 if method == "single" else self._full_window
         quiet_since, empty_since = time.monotonic(), None
         while not self._arrived:
             self._give_credit()
@@ -163,7 +178,7 @@ class Taker:
             if now - quiet_since > REPLY_SECONDS:
                 detail = f"RabbitMQ hands out no messages from {self._queue}, though it has some."
                 raise Refused("no-deliveries", detail)
-        if self._method == "single":
+        if method == "single":
             self._cancel()
 
     def _is_starved(self) -> bool:
@@ -182,6 +197,7 @@ class Taker:
                 queue=amqp_name(self._queue),
                 on_message_callback=self._receive,
                 consumer_tag=self._consumer,
+                arguments=self._arguments,
             )
 
     def _cancel(self) -> None:
