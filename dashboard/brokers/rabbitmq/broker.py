@@ -86,8 +86,10 @@ class RabbitBroker:
 
     def prepare(self, order: orders.Order) -> Operation:
         match order:
-            case orders.Publish():
-                return self._publishing(order.to).prepare_publish(order)
+            case orders.Publish(to=to):
+                return self._publishing(order.to).prepare_publish(
+                    order, partial(self._surroundings, to.scope)
+                )
             case orders.Restore():
                 return self._publishing(order.to).prepare_restore(order)
             case orders.Requeue() | orders.Discard() | orders.Rotate():
@@ -117,10 +119,11 @@ class RabbitBroker:
         return Moves(order, source, self._targets(vhost), self._overlap, self._observer(vhost))
 
     def _observer(self, vhost: str) -> QueueObserver:
-        def surroundings() -> Surroundings:
-            return Surroundings(self._management, vhost, self._watcher.queues)
-
+        surroundings = partial(self._surroundings, vhost)
         return QueueObserver(self._endpoint, self._management, vhost, surroundings)
+
+    def _surroundings(self, vhost: str) -> Surroundings:
+        return Surroundings(self._management, vhost, self._watcher.queues)
 
     def _refuse_under_alarm(self) -> None:
         alarms = self._watcher.statistics.read_alarms() if self._managed else None

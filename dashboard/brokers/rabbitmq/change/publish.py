@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
 from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.forecast import Forecast, forecast
 from dashboard.brokers.rabbitmq.change.sending import WINDOW, Parcel, Sender
+from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Target, Targets
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
@@ -27,20 +29,37 @@ class Publishing:
     ) -> None:
         self._to, self._endpoint, self._targets, self._observer = to, endpoint, targets, observer
         self._target: Target | None = None
+        self._forecast_notes: list[str] = []
         self._sent = 0
 
-    def prepare_publish(self, order: Publish) -> Operation:
+    def prepare_publish(self, order: Publish, look_around: Callable[[], Surroundings]) -> Operation:
         outgoing = [
             Kept(0, replace(each, wire=_wire_of(each)), KeptState.REMOVED)
             for each in order.messages
         ]
 
+        def foresee() -> Forecast:
+            if self._targets is None:
+                return Forecast([], [])
+            messages = [each.message for each in outgoing]
+            return forecast(look_around(), self._to, messages, self._target)
+
+        def batches(control: Control) -> Iterator[list[Kept]]:
+            now = foresee()
+            if now.risks and not foreseen.risks:
+                raise Refused("changed", f"Since the preview: {now.risks[0].text}")
+            self._forecast_notes = now.notes
+            yield from paced(control, outgoing, len(outgoing), WINDOW)
+
         def run(control: Control) -> Iterator[Step]:
-            return self._run(paced(control, outgoing, len(outgoing), WINDOW), lambda *_: None)
+            return self._run(batches(control), lambda *_: None)
 
         count, size = len(outgoing), sum(message.size for message in order.messages)
         summary = f"Publish {counted(count, 'message')} to {self._to.name}"
-        return self._operation(count, size, summary, order.messages, run)
+        operation = self._operation(count, size, summary, order.messages, run)
+        foreseen = foresee()
+        notes, risks = [*foreseen.notes, *operation.notes], [*foreseen.risks, *operation.risks]
+        return replace(operation, notes=notes, risks=risks)
 
     def prepare_restore(self, order: Restore) -> Operation:
         def batches(control: Control) -> Iterator[list[Kept]]:
@@ -131,7 +150,7 @@ class Publishing:
                     settled.clear()
                     self._sent += len(arrived)
                     self._observer.note_sent(self._to.name, len(arrived))
-                    detail = "RabbitMQ confirmed and routed it." if len(batch) == 1 else None
+                    detail = self._confirmation() if arrived else None
                     yield Step(done=len(arrived), failed=len(refused), detail=detail)
                     if trouble or refused:
                         raise trouble or self._refusal(refused[0])
@@ -168,6 +187,12 @@ class Publishing:
         except Refused as refusal:
             return refusal
         return None
+
+    def _confirmation(self) -> str | None:
+        if self._sent > 1 and not self._forecast_notes:
+            return None
+        confirmed = f"RabbitMQ confirmed {'it' if self._sent == 1 else f'{self._sent:,}'}."
+        return " ".join((confirmed, *self._forecast_notes))
 
     def _refusal(self, parcel: Parcel) -> Refused:
         name = self._to.name
