@@ -37,6 +37,8 @@ def set_policy(vhost, kind, pattern, definition):
 def test_looks_and_moves_work(vhost, rabbit_deck):
     source = filled(vhost, rabbit_deck, "source", 3)
     target = filled(vhost, rabbit_deck, "target", 0, {"x-max-length-bytes": 3000})
+    broker = rabbit_deck.broker()
+    assert (broker["state"], "statistics are off" in str(broker)) == ("degraded", True)
     assert len(rabbit_deck.browse(source)) == 3
     assert rabbit_deck.do("requeue", source, to=target["id"])["done"] == 3
     assert (vhost.depth("source"), vhost.depth("target")) == (0, 3)

@@ -1,14 +1,12 @@
 """All that the management API knows beyond counts. It is slow and late, so is read less often."""
 
 import time
-from collections import defaultdict
 
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS
-from dashboard.brokers.rabbitmq.watch import consumers, topology
+from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
-from dashboard.brokers.rabbitmq.watch.topology import Topology, text
-from dashboard.model.errors import Unavailable
+from dashboard.brokers.rabbitmq.watch.topology import Topology, read_topologies, text
 from dashboard.model.queue import BrokerFacts
 
 TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
@@ -56,7 +54,7 @@ class Statistics:
         new = (row for key, row in rows.items() if "consumers" not in self.rows.get(key, ()))
         period = 2 if len(rows) <= _SMALL_FLEET else 5
         if time.monotonic() >= self.topology_due or any("dead-letter" in str(row) for row in new):
-            self._read_topology()
+            self.topologies = read_topologies(self._management, self._broker, vhost)
             self.topology_due = time.monotonic() + 3 * period - 0.5
         self.rows, self.facts = rows, self._read_facts()
         self.due = time.monotonic() + period - 0.5
@@ -70,34 +68,18 @@ class Statistics:
     def read_alarms(self) -> list[str]:
         return [
             alarm
-            for node in self._optional("nodes", _NODE_COLUMNS) or ()
+            for node in self._management.optional("nodes", None, _NODE_COLUMNS) or ()
             for alarm in _alarms(node)
         ]
-
-    def _read_topology(self) -> None:
-        listing, vhost = self._management.listing, self._vhost
-        exchanges = listing("exchanges", vhost, topology.EXCHANGE_COLUMNS, disable_stats="true")
-        policies: dict[str, dict[str, Row]] = defaultdict(dict)
-        for row in (
-            self._optional("policies") or [] if any(e.get("policy") for e in exchanges) else []
-        ):
-            policies[row["vhost"]][row["name"]] = row["definition"]
-        found = {
-            name: Topology(self._broker, text(name)) for name in {e["vhost"] for e in exchanges}
-        }
-        for row in exchanges:
-            found[row["vhost"]].add_exchange(row, policies[row["vhost"]])
-        for row in listing("bindings", vhost, topology.BINDING_COLUMNS):
-            if row["vhost"] in found:
-                found[row["vhost"]].add_binding(row)
-        self.topologies = {text(name): each for name, each in found.items()}
 
     def _read_facts(self) -> BrokerFacts:
         version = self.facts.version or (
             self._management.get("overview", columns=["rabbitmq_version"]) or {}
         ).get("rabbitmq_version")
-        nodes = self._optional("nodes", _NODE_COLUMNS)
+        nodes = self._management.optional("nodes", None, _NODE_COLUMNS)
         gaps = {
+            "This broker's statistics are off (management_agent.disable_metrics_collector), so "
+            "consumers, rates and sizes are unknown.": not self._management.about().has_statistics,
             "Without the monitoring tag, alarms and other users' consumers are unknown.": nodes
             is None,
             "This user has no permission on any virtual host, so sees no queue. An empty "
@@ -114,14 +96,6 @@ class Statistics:
             evidence_seconds=12,
             gaps=tuple(gap for gap, applies in gaps.items() if applies),
         )
-
-    def _optional(self, what: str, columns: tuple[str, ...] = ()) -> list[Row] | None:
-        try:
-            return self._management.listing(what, None, columns)
-        except Unavailable as error:
-            if error.state == "denied":
-                return None
-            raise
 
 
 def _alarms(node: Row) -> list[str]:
