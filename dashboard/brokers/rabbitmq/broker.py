@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from dashboard.brokers.base import Memory, Operation
 from dashboard.brokers.rabbitmq.change.connections import prepare_close
 from dashboard.brokers.rabbitmq.change.moves import Moves
+from dashboard.brokers.rabbitmq.change.private_exchanges import Leftovers
 from dashboard.brokers.rabbitmq.change.publish import Publishing
 from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Targets
@@ -41,6 +42,7 @@ class RabbitBroker:
         self._endpoint = endpoint = parse_endpoint(settings.brokers[name].url, f"broker {name}")
         self._management = Management(endpoint)
         self._watcher = Watcher(name, self._management, endpoint.vhost, settings, memory)
+        self._leftovers = Leftovers(self._management)
         self._passive = PassiveWatcher(name, endpoint, settings)
         self._managed = endpoint.management is not None  # as of the last poll
         self._looks, self._overlap = Looks(), Overlap()
@@ -57,6 +59,8 @@ class RabbitBroker:
             return self._fall_back(error)
         self._managed = True
         self._passive.close()
+        if not self._settings.is_read_only(self.name):
+            self._leftovers.remove(self._watcher.statistics.topologies)
         return reading
 
     def _fall_back(self, error: Unavailable) -> Reading:

@@ -1,18 +1,15 @@
 """Publishing with confirms, so that we know of each message whether it arrived."""
 
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
 from pika import spec
 
-from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session, amqp_name
-from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES
+from dashboard.brokers.rabbitmq.change.private_exchanges import PrivateExchanges, private_name
+from dashboard.brokers.rabbitmq.session import ChannelClosed, Session, amqp_name
 from dashboard.brokers.rabbitmq.wire import WireProperties, encode, user_id, user_id_as_header
-from dashboard.model.errors import Problem
 
 WINDOW = 200  # the most that a crash can repeat
 
@@ -27,7 +24,7 @@ class Parcel(Struct, gc=False):
 
 def may_keep_routing_keys(session: Session, queue: str) -> bool:
     """Whether this user may make and bind an exchange. Undoing what is not there needs as much."""
-    channel, exchange = session.channel(), f"{OWN_EXCHANGES}{uuid.uuid4().hex}"
+    channel, exchange = session.channel(), private_name()
     try:
         channel.call("exchange_delete", exchange=exchange)
         channel.call("exchange_unbind", destination=exchange, source=exchange)
@@ -40,7 +37,7 @@ def may_keep_routing_keys(session: Session, queue: str) -> bool:
 def require_right_to_publish(session: Session) -> None:
     """An empty message to a queue that does not exist goes nowhere, and is refused without it."""
     sender = Sender(session, lambda _: None, lambda _: True)
-    sender.send(Parcel(None, "", f"{OWN_EXCHANGES}{uuid.uuid4().hex}", b""), encode({}, {}))
+    sender.send(Parcel(None, "", private_name(), b""), encode({}, {}))
     sender.drain()
 
 
@@ -52,11 +49,11 @@ class Sender:
         may_send_as: Callable[[str], bool],
     ) -> None:
         self.unconfirmed: dict[int, Parcel] = {}
-        self._session, self._settled = session, settled
+        self._settled = settled
         self._may_send_as = may_send_as
         self._number = 0
-        self._exchanges: dict[str, str] = {}
         self._channel = session.channel("publishing")
+        self._exchanges = PrivateExchanges(self._channel)
         self._channel.raw.add_on_return_callback(self._returned)
         self._channel.call("confirm_delivery", ack_nack_callback=self._confirmed)
 
@@ -65,14 +62,7 @@ class Sender:
         name = amqp_name(queue)
         if routing_key == name or not keep_key:
             return "", name
-        if queue not in self._exchanges:
-            exchange = self._exchanges[queue] = f"{OWN_EXCHANGES}{uuid.uuid4().hex}"
-            # An argument beats a policy, whose alternate exchange would hide returned messages.
-            nowhere = {"alternate-exchange": f"{OWN_EXCHANGES}nowhere"}
-            call = self._channel.call
-            call("exchange_declare", exchange=exchange, exchange_type="fanout", arguments=nowhere)
-            call("queue_bind", queue=name, exchange=exchange, routing_key="")
-        return self._exchanges[queue], routing_key
+        return self._exchanges.to(queue), routing_key
 
     def send(self, parcel: Parcel, wire: bytes) -> None:
         if len(self.unconfirmed) >= WINDOW:
@@ -92,12 +82,7 @@ class Sender:
         self._channel.require(lambda: len(self.unconfirmed) <= leave)
 
     def remove_exchanges(self) -> None:
-        exchanges, self._exchanges = self._exchanges, {}
-        with suppress(Problem):
-            channel: Channel | None = None
-            for exchange in exchanges.values():
-                channel = channel or self._session.channel()
-                channel.call("exchange_delete", exchange=exchange)
+        self._exchanges.remove()
 
     def _returned(self, _: object, method: Any, __: object, body: bytes) -> None:
         """A return carries no number, but comes before its confirm."""

@@ -1,7 +1,7 @@
 """Exchanges and bindings: where a message sent with a given key ends up."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from msgspec import Struct
 
@@ -39,6 +39,10 @@ class Topology:
             str, str | None
         ] = {}  # None: a policy that we cannot see may set one
         self._bindings: dict[str, list[tuple[str, str, bool]]] = defaultdict(list)
+
+    @property
+    def exchanges(self) -> Set[str]:
+        return self._types.keys()
 
     def add_exchange(self, row: Row, policies: dict[str, Row]) -> None:
         name = text(row["name"])

@@ -11,7 +11,7 @@ from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withhe
 from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
 from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
-from dashboard.brokers.rabbitmq.watch.topology import OWN_QUEUES, Topology, text
+from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Topology, text
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Capability, Framework, Queue, Reading
 from dashboard.model.routing import QueuePolicy, Route
@@ -78,7 +78,8 @@ class Watcher:
         return Reading(facts=facts, queues=queues, routes=self._routes)
 
     def _watches(self, name: str) -> bool:
-        return not name.startswith(OWN_QUEUES) and self._settings.brokers[self._name].watches(name)
+        is_private = name.startswith((OWN_QUEUES, OWN_EXCHANGES))
+        return not is_private and self._settings.brokers[self._name].watches(name)
 
     def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
