@@ -64,3 +64,8 @@ def test_a_delivery_limit_set_by_policy_is_respected(vhost, rabbit_deck):
     assert rabbit_deck.call("POST", f"/queues/{queue['id']}/browse")[1]["code"] == "look-would-harm"
     assert len(rabbit_deck.do("rotate", queue, match="x")["found"]) == 3
     assert vhost.depth("limited") == 3
+
+
+def test_an_empty_quorum_queue_is_not_unknown_for_ever(vhost, rabbit_deck):
+    vhost.declare("idle", {"x-queue-type": "quorum"})
+    rabbit_deck.queue("idle", length=0, error=None)

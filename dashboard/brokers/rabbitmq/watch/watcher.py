@@ -27,6 +27,7 @@ _MOVE: frozenset[Capability] = PUBLISH | {
 _TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unacknowledged")
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
 _OWN_HOLD_SECONDS = 6
+_FIRST_REPORT_SECONDS = 6
 _CELERY = Framework(name="Celery", holds_scheduled=True)
 
 
@@ -46,6 +47,7 @@ class Watcher:
         self._settings, self._memory = settings, memory
         self._described: dict[QueueKey, Queue] = {}
         self._progress: dict[QueueKey, Progress] = {}
+        self._first_seen: dict[QueueKey, float] = {}
         self._routes: tuple[Route, ...] = ()
         self._consumed = memory.load("consumed")  # queue id to "yes", or "us" if only we did
         self._touched: dict[str, float] = {}
@@ -84,7 +86,7 @@ class Watcher:
     def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
         statistics = self.statistics.rows.get(key, {})
-        is_new = "messages" not in statistics
+        is_new = "messages" not in statistics and not self._has_had_time_to_report(key, now)
         is_false_zero = totals.get("type") == "quorum" and is_new and not totals.get("messages")
         if totals.get("type") == "stream":
             queue = replace(described, length=statistics.get("messages"))
@@ -112,6 +114,12 @@ class Watcher:
             )
         before = self.queues.get(queue.id)
         return before if before == queue else queue
+
+    def _has_had_time_to_report(self, key: QueueKey, now: float) -> bool:
+        """With statistics off, nothing but time tells a quorum queue's true 0 from a false one."""
+        if self._management.about().has_statistics:
+            return False
+        return now - self._first_seen.setdefault(key, now) > _FIRST_REPORT_SECONDS
 
     def _blank(self, key: QueueKey) -> Queue:
         vhost, name = key
@@ -146,6 +154,7 @@ class Watcher:
             routes += topology.routes(described)
         self._routes = tuple(routes)
         self._progress = {key: each for key, each in self._progress.items() if key in blanks}
+        self._first_seen = {key: at for key, at in self._first_seen.items() if key in blanks}
 
     def _was_consumed(
         self, key: QueueKey, own_id: str, row: Row, learnt: dict[str, str | None]
