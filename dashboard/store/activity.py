@@ -20,7 +20,9 @@ class ActivityStore:
     def save(self, record: Job | Act, *, durable: bool = False) -> None:
         is_open = isinstance(record, Job) and not record.is_settled
         record = replace(record, found=[]) if isinstance(record, Job) else record
-        with self._database.transaction(durable=durable) as sql:
+        # A lost file is a reason not to begin something, but a job must still be able to end.
+        has_ended = isinstance(record, Job) and record.state != "running"
+        with self._database.transaction(durable=durable, must_last=not has_ended) as sql:
             sql.execute(
                 "INSERT INTO activity (id, at, queue, is_open, record) VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT (id) DO UPDATE"

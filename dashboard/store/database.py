@@ -30,16 +30,19 @@ class Database:
             raise StartupError(f"Cannot use the data folder {folder}: {reason}.") from None
 
     @contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(
+        self, *, durable: bool = False, must_last: bool = True
+    ) -> Iterator[sqlite3.Connection]:
         """Every commit survives a killed process; a durable one also survives a power cut.
 
-        A durable one raises `sqlite3.OperationalError` if a restart would not find it.
+        A durable one raises `sqlite3.OperationalError` if it `must_last` and a restart would not
+        find it.
         """
         with self._lock:
             self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._connection:
                 yield self._connection
-                if durable and self._files:
+                if durable and must_last and self._files:
                     self._files.require_in_place()
 
     @contextmanager

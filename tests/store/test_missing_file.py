@@ -43,3 +43,13 @@ def test_a_discard_is_refused_once_the_file_is_deleted_and_watching_goes_on(clie
     assert (status, "deleted or replaced" in problem["detail"]) == (409, True)
     client.rpush("jobs", "more")
     deck.queue("jobs", length=101)
+
+
+def test_a_discard_removes_no_more_once_the_file_is_deleted(client, deck, tmp_path):
+    client.rpush("jobs", *range(1000))
+    job = deck.start(deck.plan("discard", deck.queue("jobs", length=1000), rate=50))
+    (tmp_path / "data" / FILE_NAME).unlink()
+    left = client.llen("jobs")
+    job = deck.ended(job)
+    assert (job["state"], "deleted or replaced" in job["detail"]) == ("failed", True)
+    assert client.llen("jobs") >= left - 5
