@@ -1,46 +1,22 @@
 """TLS, ACLs, Sentinel and Cluster, each the real thing."""
 
-import re
-from contextlib import ExitStack
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-import redis
 
-from dashboard.demo.processes import Child, free_port, is_listening
-from dashboard.demo.servers import RabbitServer, RedisServer, redis_program
+from dashboard.demo.processes import free_port
+from dashboard.demo.servers import RabbitServer
 from tests.support.deck import address, counts
+from tests.support.deployments import Cluster, Sentinel, Servers, documented_user, replicated
 from tests.support.rabbit import Vhost
 from tests.support.streams import add, strand
 from tests.support.tls import write_certificates
-from tests.support.waiting import wait_for
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture
-def start(tmp_path):
-    with ExitStack() as stack:
-
-        def started(*options):
-            server = stack.enter_context(
-                RedisServer(tmp_path / str(free_port()), *map(str, options))
-            )
-            server.client = stack.enter_context(redis.Redis("127.0.0.1", server.port, protocol=2))
-            return server
-
-        started.stack = stack
+def servers(tmp_path):
+    with Servers(tmp_path) as started:
         yield started
-
-
-def documented_user(client, name):
-    """Creates the user with exactly the ACL that the docs give."""
-    rules = re.search(rf"ACL SETUSER {name} on >\S+ (.*)", (DOCS / "deployment.md").read_text())[1]
-    known = "eval_ro" in client.acl_cat("scripting")
-    client.execute_command(
-        "ACL", "SETUSER", name, "on", ">pw", *(r for r in rules.split() if known or r != "+eval_ro")
-    )
 
 
 def test_the_documented_acl_for_watching_is_enough_and_changes_nothing(
@@ -91,10 +67,10 @@ def test_read_rights_alone_give_exact_lag_and_say_what_is_missing(client, redis_
     assert (deck.broker()["state"], "Without INFO" in deck.broker()["error"]) == ("degraded", True)
 
 
-def test_redis_with_a_private_ca_and_a_client_certificate(start, tmp_path, open_deck):
+def test_redis_with_a_private_ca_and_a_client_certificate(servers, tmp_path, open_deck):
     ca, cert, key = write_certificates(tmp_path)
     port = free_port()
-    server = start(
+    server = servers.start(
         "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", ca
     )
     server.client.rpush("jobs", "a")
@@ -129,40 +105,24 @@ def test_rabbitmq_with_tls(tmp_path, open_deck):
         deck.close()
 
 
-def test_sentinel_is_followed_through_a_failover(start, tmp_path, open_deck):
-    master = start("--repl-diskless-sync-delay", 0)
-    replica = start("--replicaof", "127.0.0.1", master.port)
+def test_sentinel_is_followed_through_a_failover(servers, open_deck):
+    sentinel = Sentinel(servers)
+    master = sentinel.master
     strand(master.client, 3)
-    wait_for(lambda: replica.client.exists("orders"))
-    port, config = free_port(), tmp_path / "sentinel.conf"
-    config.write_text(
-        f"port {port}\nbind 127.0.0.1\nsentinel monitor shop 127.0.0.1 {master.port} 1\n"
-        "sentinel down-after-milliseconds shop 1000\nsentinel failover-timeout shop 3000\n"
-    )
-    sentinel = Child([redis_program(), str(config), "--sentinel"], tmp_path / "sentinel.log")
-    start.stack.callback(sentinel.kill)
-    sentinel.wait_until(lambda: is_listening(port) and "known-" in config.read_text())
-    deck = open_deck(f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{port}/shop")
+    replicated(master)
+    deck = open_deck(f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/shop")
     deck.queue("orders", in_flight=3)
     master.stop()
-    wait_for(lambda: replica.client.info("replication")["role"] == "master")
-    add(replica.client, 2)
+    add(sentinel.successor(master).client, 2)
     assert deck.do("requeue", deck.queue("orders", ready=2, stale=False))["done"] == 3
     assert "lost" not in dict(deck.warnings())
 
 
-def test_a_cluster_is_followed_through_a_resharding(start, open_deck):
-    nodes = [start("--cluster-enabled", "yes") for _ in range(3)]
-    for number, node in enumerate(nodes):
-        node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384)[number * 5462 :][:5462])
-        node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port)
-    wait_for(
-        lambda: all(
-            b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes
-        )
-    )
-    slot = nodes[0].client.execute_command("CLUSTER", "KEYSLOT", "orders")
-    old, new = nodes[slot // 5462], nodes[(slot // 5462 + 1) % 3]
+def test_a_cluster_is_followed_through_a_resharding(servers, open_deck):
+    nodes = (cluster := Cluster(servers)).nodes
+    old = cluster.owner("orders")
+    new = next(node for node in nodes if node is not old)
+    slot = old.client.execute_command("CLUSTER", "KEYSLOT", "orders")
     strand(old.client, 4)
     deck = open_deck(nodes[0].url)
     for name in "abc":
