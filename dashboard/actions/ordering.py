@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.actions.access import Access
 from dashboard.brokers.base import SAMPLE_SIZE
+from dashboard.brokers.selection import is_in_list_order
 from dashboard.messages import edit
 from dashboard.messages.lines import from_lines
 from dashboard.messages.view import as_text
@@ -15,7 +16,7 @@ from dashboard.model import orders, requests
 from dashboard.model.errors import BadRequest, NotFound, Refused
 from dashboard.model.jobs import Job
 from dashboard.model.message import Message
-from dashboard.model.orders import Address, KeptState, Selection
+from dashboard.model.orders import Address, KeptState, Risk, Selection
 from dashboard.model.queue import Capability, Queue, Side
 from dashboard.model.wording import counted
 from dashboard.store.trash import Trash
@@ -35,6 +36,7 @@ class Ordered(Struct, frozen=True):
     address: Address  # of the source, or of the target where there is no source
     push: Side | None = None  # of the same
     restores: str | None = None  # a job
+    risks: tuple[Risk, ...] = ()
 
 
 class Ordering:
@@ -149,7 +151,21 @@ class Ordering:
         order = orders.Publish(
             to=to, messages=messages, push=request.push, entry_id=request.entry_id
         )
+        if to.kind == "list" and len(messages) > 1 and is_in_list_order(request.lines or ""):
+            return self._import_like_target(order)
         return Ordered(order, to)
+
+    def _import_like_target(self, order: orders.Publish) -> Ordered:
+        """The file's list is taken to have had the same direction as the target."""
+        listed = self._access.monitor.poller(order.to.broker).snapshot.queues.get(order.to.id)
+        push = order.push or (listed and listed.push) or "right"
+        if push == "left":
+            order = replace(order, messages=order.messages[::-1])
+        text = (
+            "The file is from a list whose direction was not known. Its producers are taken to "
+            f"push on the {push}, as for {order.to.name}; if they do not, the newest go first."
+        )
+        return Ordered(order, order.to, risks=(Risk("reorders", text),))
 
     def _restore(self, request: requests.Restore) -> Ordered:
         job = self._access.activity.job(request.job)

@@ -68,6 +68,8 @@ class Plans:
         self._access.require_change(user, address.broker)
         operation = self._access.broker(address.broker).prepare(order)
         self._require_field(order, operation)
+        risks = {risk.code: risk for risk in (*ordered.risks, *operation.risks)}
+        operation = replace(operation, risks=list(risks.values()))
         operation = self._with_copy_risks(self._with_consumer_sign(operation), order)
         has_trial = isinstance(request, requests.Requeue) and request.trial
         has_trial &= operation.count > TRIAL_SIZE

@@ -1,5 +1,6 @@
 """Holding on to what a plan selected, until its job runs."""
 
+import re
 import tempfile
 import threading
 import weakref
@@ -34,6 +35,12 @@ class Spool:
         for size in self._chunk_sizes:
             yield from msgspec.msgpack.decode(self._file.read(size))
 
+    def __reversed__(self) -> Iterator[Any]:
+        end = sum(self._chunk_sizes)
+        for size in reversed(self._chunk_sizes):
+            end = self._file.seek(end - size)
+            yield from reversed(msgspec.msgpack.decode(self._file.read(size)))
+
 
 def paced(control: Control, items: Iterable[T], count: int, most: int) -> Iterator[list[T]]:
     """The items in batches of the size that the job allows, until it stops."""
@@ -41,6 +48,11 @@ def paced(control: Control, items: Iterable[T], count: int, most: int) -> Iterat
     while count > 0 and (room := control.allowance(most)):
         count -= room
         yield list(islice(remaining, room))
+
+
+def is_in_list_order(export: str) -> bool:
+    """Whether it runs from left to right through a Redis list whose direction was not known."""
+    return bool(re.search(r'"id": ?"[0-9a-f]{20}-[0-9]-[0-9]+l"', export[:200]))
 
 
 class Overlap:

@@ -1,7 +1,7 @@
 """Copies of messages that a job removed, kept for a week."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -10,6 +10,7 @@ from dashboard.model.orders import Kept, KeptState
 from dashboard.store.database import Database
 
 KEPT_SECONDS = 7 * 86_400
+_KEYS_AT_ONCE = 2000
 _message = msgspec.msgpack.Decoder(Message)
 
 
@@ -29,18 +30,16 @@ class Trash:
         return list(range(last - len(encoded) + 1, last + 1))
 
     def mark(self, keys: Sequence[int], state: KeptState) -> None:
-        if keys:
+        for part in _listed(keys):
             with self._database.transaction() as sql:
-                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_AMONG}", (state, _listed(keys)))
+                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_AMONG}", (state, part))
 
     def forget(self, keys: Sequence[int]) -> None:
-        if keys:
+        for part in _listed(keys):
             with self._database.transaction() as sql:
-                sizes = sql.execute(
-                    f"SELECT total(size) FROM trash WHERE {_AMONG}", (_listed(keys),)
-                )
+                sizes = sql.execute(f"SELECT total(size) FROM trash WHERE {_AMONG}", (part,))
                 self.used_bytes -= int(sizes.fetchone()[0])
-                sql.execute(f"DELETE FROM trash WHERE {_AMONG}", (_listed(keys),))
+                sql.execute(f"DELETE FROM trash WHERE {_AMONG}", (part,))
 
     def read(self, job: str, after: int, most: int) -> list[Kept]:
         query = (
@@ -71,5 +70,7 @@ class Trash:
 _AMONG = "key IN (SELECT value FROM json_each(?))"
 
 
-def _listed(keys: Sequence[int]) -> str:
-    return msgspec.json.encode(keys).decode()
+def _listed(keys: Sequence[int]) -> Iterator[str]:
+    """In parts, so that a large job does not keep the database from everyone else."""
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        yield msgspec.json.encode(keys[start : start + _KEYS_AT_ONCE]).decode()

@@ -1,7 +1,9 @@
 """Redis with replicas, Sentinel or Cluster, and the faults that can undo an accepted write."""
 
+import os
 import re
-from contextlib import ExitStack, suppress
+import signal
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import redis
@@ -62,6 +64,23 @@ def replicated(master, count=1):
         return sum(r["state"] == "online" and r["offset"] >= written for r in replicas) >= count
 
     wait_for(have_it)
+
+
+def cut_off(replica):
+    """From now on it gets none of its master's writes."""
+    replica.client.config_set("masterauth", "wrong")
+    replica.client.client_kill_filter(_type="master")
+
+
+@contextmanager
+def frozen(server):
+    """It stays connected, and neither reads nor answers."""
+    pid = server.client.info("server")["process_id"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def _replication(server):

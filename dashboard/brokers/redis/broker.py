@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import Control, Memory, Operation, Step
 from dashboard.brokers.redis.change import elements, entries, groups, publish
-from dashboard.brokers.redis.change.keeping import prepare_restore
+from dashboard.brokers.redis.change.restore import prepare_restore
+from dashboard.brokers.redis.change.selected_elements import Elements
+from dashboard.brokers.redis.change.survival import Survival
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget, refuse_if_owned
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.endpoint import parse_endpoint
 from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.frameworks import JobQueue
-from dashboard.brokers.redis.read.lists import ListReader, browse_schedule
+from dashboard.brokers.redis.read.lists import ListReader, browse_schedule, guessed_head, head_of
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.read.tail import Tails
 from dashboard.brokers.redis.watch.discovery import Found, identify
@@ -68,20 +70,30 @@ class RedisBroker:
                 return self._tails.browse(self._deployment.primaries(keyspace.db)[0], key, query)
 
     def prepare(self, order: orders.Order) -> Operation:
-        operation = self._prepare(order)
+        place = (
+            order.to
+            if isinstance(order, orders.Publish | orders.Restore)
+            else Address.of(order.source)
+        )
+        survival = Survival(self._keyspace(place))
+        operation = self._prepare(order, survival)
+        notes = survival.plan(
+            key for each in {place, *operation.targets} for key in self._keys(each)
+        )
+        answer = order.push if isinstance(order, orders.Publish | orders.Requeue) else None
 
         def run(control: Control) -> Iterator[Step]:
             for target in operation.targets:
-                self._announce(target, getattr(order, "push", None))
-            yield from operation.run(control)
+                self._announce(target, answer if target.kind == "list" else None)
+            yield from survival.follow(operation.run, control)
 
-        return replace(operation, run=run)
+        return replace(operation, run=run, notes=[*operation.notes, *notes])
 
-    def _prepare(self, order: orders.Order) -> Operation:
+    def _prepare(self, order: orders.Order, survival: Survival) -> Operation:
         if isinstance(order, orders.Publish):
             return self._publish(order)
         if isinstance(order, orders.Restore):
-            return self._restore(order)
+            return self._restore(order, survival)
         source = Address.of(order.source)
         match order.source.kind, order:
             case "stream", orders.Claim():
@@ -92,21 +104,32 @@ class RedisBroker:
                 to = self._destination(order)
                 target = StreamTarget(to, self._stream(to))
                 return entries.prepare_requeue(
-                    order, self._stream(source), target, self._window(source), self._observers
+                    order,
+                    self._stream(source),
+                    target,
+                    self._window(source),
+                    self._observers,
+                    survival,
                 )
             case "stream", orders.Discard():
-                return entries.prepare_discard(order, self._stream(source), self._window(source))
+                return entries.prepare_discard(
+                    order, self._stream(source), self._window(source), survival
+                )
             case "stream", orders.RemoveConsumers():
                 return groups.prepare_removal(order, self._stream(source))
             case "stream", orders.MoveGroup():
                 return groups.prepare_move(order, self._stream(source))
             case "list", orders.Requeue():
                 into = self._list_target(self._destination(order), order.push)
+                push = self._push(source, order.push if into.address == source else None)
+                chosen = self._elements(order, push, into.push)
                 return elements.prepare_requeue(
-                    order, self._elements(order, into.push), into, self._observers
+                    order, chosen, into, self._observers, survival, push
                 )
             case "list", orders.Discard():
-                return elements.prepare_discard(order, self._elements(order, None))
+                return elements.prepare_discard(
+                    order, self._elements(order, self._push(source)), survival
+                )
         raise Refused("not-possible", f"That cannot be done to a Redis {source.kind}.")
 
     def _publish(self, order: orders.Publish) -> Operation:
@@ -123,17 +146,22 @@ class RedisBroker:
                 return publish.to_channel(order, keyspace, self._tails.is_tailed)
         raise BadRequest("bad-kind", "On Redis, publish to a stream, a list or a channel.")
 
-    def _restore(self, order: orders.Restore) -> Operation:
-        keyspace = self._keyspace(order.to)
+    def _restore(self, order: orders.Restore, survival: Survival) -> Operation:
         if order.to.kind == "stream":
             stream = StreamTarget(order.to, self._stream(order.to))
             if all(message.group is None for message in order.sample):
                 stream.require_own_ids()
             add = "XCLAIM" if stream.has_producer_ids() else "XADD"
-            return prepare_restore(order, keyspace, add, lambda _: stream.key)
-        into = self._list_target(order.to, order.push)
+            return prepare_restore(order, survival, add, lambda _: stream.key)
+        # The trash holds them from the end that was then thought to be the head.
+        read_from = guessed_head(order.sample[0].id) or head_of(order.push)
+        into = self._list_target(order.to, None, "left" if read_from == "right" else "right")
         return prepare_restore(
-            order, keyspace, into.verb, lambda m: into.key_for(elements.part_of(m))
+            order,
+            survival,
+            into.verb,
+            lambda message: into.key_for(elements.part_of(message)),
+            last_first=head_of(into.push) != read_from,
         )
 
     def _destination(self, order: orders.Requeue) -> Address:
@@ -161,24 +189,37 @@ class RedisBroker:
     def _stream(self, address: Address) -> StreamReader:
         return StreamReader(self._keyspace(address), address.name, self._watcher.clock_ahead)
 
-    def _list(self, address: Address, push: Side | None) -> ListReader:
+    def _keys(self, address: Address) -> tuple[bytes, ...]:
+        jobs = self._owner(address) if address.kind == "list" else None
+        return jobs.lists if jobs else (to_bytes(address.name),)
+
+    def _list(self, address: Address, push: Side | None, guess: Side | None = None) -> ListReader:
         jobs = self._owner(address)
         lists = jobs.lists if jobs else (to_bytes(address.name),)
-        return ListReader(self._keyspace(address), lists, push, jobs)
+        return ListReader(self._keyspace(address), lists, push, jobs, guess)
 
     def _elements(
-        self, order: orders.Requeue | orders.Discard, push: Side | None
-    ) -> elements.Elements:
-        """A list of unknown direction is taken to be like its target, which keeps the order."""
+        self, order: orders.Requeue | orders.Discard, push: Side | None, guess: Side | None = None
+    ) -> Elements:
         source = order.source
         refuse_if_owned(self._owner(Address.of(source)))
-        reader = self._list(Address.of(source), source.push or push)
-        return elements.Elements(source, reader, order.selection, self._overlap)
+        # A job records the direction that was polled. Any other must show in the elements' ids.
+        recorded = push if push == source.push else None
+        reader = self._list(Address.of(source), recorded, push or guess)
+        return Elements(source, reader, order.selection, self._overlap)
 
-    def _list_target(self, address: Address, push: Side | None) -> ListTarget:
-        listed, jobs = self._watcher.queues.get(address.id), self._owner(address)
-        known = jobs.layout.push if jobs else listed.push if listed else None
-        return ListTarget(address, self._keyspace(address), jobs, push or known, bool(listed))
+    def _list_target(
+        self, address: Address, answer: Side | None, otherwise: Side | None = None
+    ) -> ListTarget:
+        keyspace, known = self._keyspace(address), self._push(address) or otherwise
+        listed = address.id in self._watcher.queues
+        return ListTarget(address, keyspace, self._owner(address), answer, known, listed)
+
+    def _push(self, address: Address, answer: Side | None = None) -> Side | None:
+        if jobs := self._owner(address):
+            return jobs.layout.push
+        catalog = self._watcher.catalogs.get(int(address.scope))
+        return catalog.push_of(to_bytes(address.name), answer) if catalog else answer
 
     def _owner(self, address: Address) -> JobQueue | None:
         keyspace, key = self._keyspace(address), to_bytes(address.name)

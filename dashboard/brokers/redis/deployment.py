@@ -1,21 +1,36 @@
 """Which server holds a key: the only one, the master that Sentinel names, or a cluster node."""
 
 import threading
+import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from msgspec import Struct
 from redis.crc import key_slot
-from redis.exceptions import AskError, MovedError, ResponseError
+from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 
 from dashboard.brokers.redis.endpoint import Endpoint
-from dashboard.brokers.redis.node import Command, Node, checked, failed
+from dashboard.brokers.redis.node import Command, HostPort, Node, checked, failed
+from dashboard.brokers.redis.sentinels import Sentinels
 from dashboard.model.errors import Unavailable
 
-HostPort = tuple[str, int]
 _KEY_POSITION = {"XINFO": 2, "XGROUP": 2, "EVAL": 3, "EVAL_RO": 3}
 _MAX_REDIRECTS = 5
+_MIGRATION_SECONDS = 10
+
+
+class Masters(Struct, frozen=True):
+    """The masters, by the word of Sentinel or of the cluster."""
+
+    places: Collection[HostPort] | None = None  # None: there is nobody to ask
+    answered: bool = True
+    # With fewer replicas than this, a Sentinel that we did not hear may be promoting one.
+    unheard_below: int = 0
+
+    def name(self, place: HostPort | None) -> bool:
+        return self.places is None or place in self.places
 
 
 class Deployment:
@@ -24,17 +39,20 @@ class Deployment:
         self.clustered = False
         self.read_script: str | None = None  # the command that runs our read-only scripts
         self.gap: str | None = None
+        self.failovers = 0  # how often Sentinel has named another master
         self._probed = False
         self._master: HostPort | None = None  # None: the address in the URL
         self._slots: list[tuple[int, HostPort]] = []  # first slot of each range, and its primary
-        self._sentinels = [Node(options) for options in endpoint.sentinels]
+        self._replicas: dict[HostPort, list[HostPort]] = {}  # of each primary in a cluster
+        service = endpoint.service
+        self._sentinels = Sentinels(service, endpoint.sentinels) if service else None
         self._nodes: dict[tuple[HostPort | None, int], Node] = {}
         self._lock = threading.Lock()
 
     def locate(self) -> None:
         """Follow a failover or resharding. Called before each poll."""
         if self._sentinels:
-            self._master = self._ask_sentinels()
+            self._follow_sentinel(self._sentinels.ask_one().master)
         if not self._probed:
             self._probe()
         elif self.clustered:
@@ -46,11 +64,11 @@ class Deployment:
 
     def primaries(self, db: int) -> list[Node]:
         places = sorted({place for _, place in self._slots})
-        return [self._node(place, db) for place in places] or [self._node(self._master, db)]
+        return [self.node(place, db) for place in places] or [self.node(self._master, db)]
 
     def ask(self, db: int, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
         if not self.clustered:
-            return self._node(self._master, db).ask(commands, writing=writing)
+            return self.node(self._master, db).ask(commands, writing=writing)
         by_node: dict[HostPort | None, list[int]] = defaultdict(list)
         for index, command in enumerate(commands):
             by_node[self._owner(command)].append(index)
@@ -58,14 +76,47 @@ class Deployment:
         for place, indexes in by_node.items():
             answers = self._ask_member(place, db, [commands[index] for index in indexes], writing)
             for index, answer in zip(indexes, answers, strict=True):
-                replies[index] = self._follow(db, commands[index], answer, writing)
+                replies[index] = self._follow(db, commands[index], place, answer, writing)[1]
         return replies
 
+    def holder(self, db: int, key: bytes) -> HostPort | None:
+        """The server that a write of this key would reach now."""
+        if not self.clustered:
+            return self._master
+        command = ("EXISTS", key)
+        place = self._owner(command)
+        (reply,) = self._ask_member(place, db, [command], False)
+        return self._follow(db, command, place, reply, False)[0]
+
+    def masters(self, doubted: Collection[HostPort | None]) -> Masters:
+        """Ask now. In a cluster, a node that is not among `doubted` is asked if there is one."""
+        if self._sentinels:
+            if not (answers := self._sentinels.ask_all()):
+                return Masters((), answered=False)
+            named = answers[0]
+            self._follow_sentinel(named.master)
+            unheard = named.sentinels > len(answers)
+            places = () if named.is_being_replaced else (named.master,)
+            return Masters(places, unheard_below=named.replicas if unheard else 0)
+        if not self._slots:
+            return Masters()
+        primaries = sorted({place for _, place in self._slots})
+        for place in [each for each in primaries if each not in doubted] or primaries:
+            node = self.node(place, 0)
+            if (replies := node.ask_if_up([("CLUSTER", "SLOTS")])) and not failed(replies[0]):
+                self._adopt(replies[0], node)
+                return Masters({place for _, place in self._slots})
+        return Masters((), answered=False)
+
+    def replicas_of(self, primary: HostPort | None) -> list[HostPort]:
+        """Only a cluster tells clients where its replicas are."""
+        return self._replicas.get(primary, []) if primary else []
+
     def close(self) -> None:
-        for node in (*self._nodes.values(), *self._sentinels):
+        for node in (*self._nodes.values(), *(self._sentinels.nodes if self._sentinels else ())):
             node.pool.disconnect()
 
-    def _node(self, place: HostPort | None, db: int) -> Node:
+    def node(self, place: HostPort | None, db: int) -> Node:
         with self._lock:
             if (place, db) not in self._nodes:
                 address = {"host": place[0], "port": place[1]} if place else {}
@@ -73,7 +124,7 @@ class Deployment:
             return self._nodes[place, db]
 
     def _probe(self) -> None:
-        node = self._node(self._master, self.endpoint.db or 0)
+        node = self.node(self._master, self.endpoint.db or 0)
         slots, spread, read_only, plain = node.ask(
             [
                 ("CLUSTER", "SLOTS"),
@@ -91,7 +142,7 @@ class Deployment:
         self._probed = True
 
     def _map_slots(self) -> None:
-        for node in (*self.primaries(0), self._node(None, 0)):
+        for node in (*self.primaries(0), self.node(None, 0)):
             try:
                 (slots,) = node.ask([("CLUSTER", "SLOTS")])
             except Unavailable as error:
@@ -101,10 +152,11 @@ class Deployment:
         raise trouble
 
     def _adopt(self, slots: list[Any], asked: Node) -> None:
-        self._slots = sorted(
-            (first, (primary[0].decode() if primary[0] else asked.host, primary[1]))
-            for first, _, primary, *_ in slots
-        )
+        def place(host: bytes, port: int, *_: Any) -> HostPort:
+            return host.decode() if host else asked.host, port
+
+        self._slots = sorted((first, place(*primary)) for first, _, primary, *_ in slots)
+        self._replicas = {place(*each[2]): [place(*node) for node in each[3:]] for each in slots}
 
     def _owner(self, command: Command) -> HostPort | None:
         key = command[_KEY_POSITION.get(str(command[0]), 1)]
@@ -115,34 +167,33 @@ class Deployment:
         self, place: HostPort | None, db: int, commands: list[Command], writing: bool
     ) -> list[Any]:
         try:
-            return self._node(place, db).ask(commands, writing=writing)
+            return self.node(place, db).ask(commands, writing=writing)
         except Unavailable as error:
             # One node that is down affects only its own keys.
             return [ResponseError(error.detail)] * len(commands)
 
-    def _follow(self, db: int, command: Command, reply: Any, writing: bool) -> Any:
+    def _follow(
+        self, db: int, command: Command, place: HostPort | None, reply: Any, writing: bool
+    ) -> tuple[HostPort | None, Any]:
         """A redirected command was not run, so even a write is safe to send on."""
-        for _ in range(_MAX_REDIRECTS):
-            if not isinstance(reply, AskError):
-                break
-            asking: list[Command] = [] if isinstance(reply, MovedError) else [("ASKING",)]
-            place = (reply.host or self._node(None, 0).host, reply.port)
+        redirects, deadline = 0, time.monotonic() + _MIGRATION_SECONDS
+        while True:
+            asking: list[Command] = []
+            if isinstance(reply, AskError) and redirects < _MAX_REDIRECTS:
+                asking = [] if isinstance(reply, MovedError) else [("ASKING",)]
+                place = (reply.host or self.node(None, 0).host, reply.port)
+                redirects += 1
+            elif isinstance(reply, TryAgainError) and time.monotonic() < deadline:
+                time.sleep(0.05)  # its keys are on two nodes until their slot has migrated
+                place, redirects = self._owner(command), 0
+            else:
+                return place, reply
             reply = self._ask_member(place, db, [*asking, command], writing)[-1]
-        return reply
 
-    def _ask_sentinels(self) -> HostPort:
-        service = self.endpoint.service or ""
-        trouble = Unavailable("unreachable", f"No Sentinel knows a master called {service}.")
-        for sentinel in self._sentinels:
-            try:
-                (reply,) = sentinel.ask([("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)])
-            except Unavailable as error:
-                trouble = error
-                continue
-            if isinstance(reply, list):
-                self._sentinels.sort(key=lambda each: each is not sentinel)
-                return reply[0].decode(), int(reply[1])
-        raise trouble
+    def _follow_sentinel(self, master: HostPort) -> None:
+        with self._lock:
+            self.failovers += master != self._master
+            self._master = master
 
 
 class Keyspace:
@@ -160,6 +211,9 @@ class Keyspace:
 
     def write(self, *command: bytes | str | int | float) -> Any:
         return checked(self.ask([command], writing=True)[0])
+
+    def holders(self, keys: Sequence[bytes]) -> list[HostPort | None]:
+        return [self.deployment.holder(self.db, key) for key in keys]
 
     def together(self, *keys: bytes) -> bool:
         """Whether one script may touch them all."""

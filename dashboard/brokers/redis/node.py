@@ -1,5 +1,6 @@
 """Pipelines to one database of one server, with raw replies."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ from dashboard.model.urls import ENCODING_HINT
 
 T = TypeVar("T")
 Command = tuple[bytes | str | int | float, ...]
+HostPort = tuple[str, int]
+_DENIED_REST_SECONDS = 60
 
 
 class Heavy(tuple[bytes | str | int | float, ...]):
@@ -23,6 +26,7 @@ class Node:
         self.pool = redis.ConnectionPool(**options)
         self.host = options.get("host", "localhost")
         self.label = options.get("path") or f"{self.host}:{options.get('port', 6379)}"
+        self._rests_until = 0.0
 
     def ask(self, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
         """One reply for each command. An error reply is returned, as a `ResponseError`."""
@@ -47,6 +51,16 @@ class Node:
         finally:
             self.pool.release(connection)
         return replies
+
+    def ask_if_up(self, commands: Sequence[Command]) -> list[Any] | None:
+        """For a server whose answer can be done without. One that fails is left for a while."""
+        began = time.monotonic()
+        try:
+            return self.ask(commands) if began >= self._rests_until else None
+        except Unavailable as error:
+            rest = 10 * (time.monotonic() - began)
+            self._rests_until = began + (_DENIED_REST_SECONDS if error.state == "denied" else rest)
+            return None
 
     def connect(self) -> Any:
         try:
@@ -95,6 +109,11 @@ def checked(reply: T) -> T:
 
 def refusal(error: object) -> Refused:
     return Refused("broker-refused", f"Redis refused: {reason(error)}")
+
+
+def parse_info(sections: list[bytes]) -> dict[str, str]:
+    lines = b"\n".join(sections).decode(errors="replace").splitlines()
+    return dict(line.partition(":")[::2] for line in lines)
 
 
 def as_dict(flat: list[Any]) -> dict[bytes, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.redis import scripts
-from dashboard.brokers.redis.change.entries import require_consumer
+from dashboard.brokers.redis.change.selected_entries import require_consumer
 from dashboard.brokers.redis.ids import EntryId, format_id, parse_id, typed_id
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import Extent, Ruler

@@ -11,21 +11,29 @@ from dashboard.brokers.redis.node import refusal
 T = TypeVar("T")
 _BATCH_BYTES = 2_000_000
 _CANNOT_ADD = "Some cannot be added: they have over 3,950 fields, or the producer chooses the ids."
-_CHANGED = "It was acknowledged, removed or delivered again after the preview."
+_REPEATED = "A consumer took some while they were being copied, so those may be handled twice."
+_SKIPPED = {
+    b"a": "It is no longer pending: it was acknowledged after the preview.",
+    b"o": "Another consumer has claimed it since the preview.",
+    b"r": "It has been delivered again since the preview, so its consumer may be working on it.",
+    b"x": "It has left the stream since the preview.",
+    b"n": "It is not a JSON object with every field to reset.",
+    b"q": "It is still in the stream, as its removal was never made, or was undone.",
+}
 
 
 class Outcomes(Struct, frozen=True):
-    letters: bytes  # one for each message handled: done, skipped, lost, failed, missing
+    letters: bytes  # one for each message handled: done, lost, failed, missing, or why skipped
     error: bytes  # why it went no further
     extra: Any
+    repeated: int = 0  # of those done across slots, how many changed before they could be removed
 
-    def steps(self, why_skipped: str = _CHANGED) -> Iterator[Step]:
+    def steps(self) -> Iterator[Step]:
         """Report the part that was done, and only then the error."""
-        done, skipped, lost, failed = map(self.letters.count, b"dslf")
-        detail = _CANNOT_ADD if failed else None
-        yield Step(
-            done=done, skipped={why_skipped: skipped}, lost=lost, failed=failed, detail=detail
-        )
+        done, lost, failed = map(self.letters.count, b"dlf")
+        skipped = {why: self.letters.count(letter) for letter, why in _SKIPPED.items()}
+        detail = _CANNOT_ADD if failed else _REPEATED if self.repeated else None
+        yield Step(done=done, skipped=skipped, lost=lost, failed=failed, detail=detail)
         self.check()
 
     def check(self) -> None:

@@ -1,21 +1,24 @@
 """Streams and lists as places to send to, checked before anything moves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import Any
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.ids import is_self_numbered
+from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import Extent
 from dashboard.model.errors import Refused
+from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
 from dashboard.model.orders import Address, Risk
 from dashboard.model.queue import Side
 
 ACROSS_SLOTS = (
-    "The two keys are in different cluster slots, so each message is added and then removed in "
-    "two steps. An interruption can repeat some, and cannot lose any."
+    "The two keys are in different cluster slots, so each batch is added, and removed once the "
+    "target's replicas have it. An interruption can repeat some, and cannot lose any."
 )
 
 
@@ -58,9 +61,10 @@ class StreamTarget:
                 "Redis would be higher, and the producer's next add would fail.",
             )
 
-    def add(self, fields: Iterable[tuple[bytes, bytes]]) -> bytes:
-        entry_id: bytes = self.stream.keyspace.write("XADD", self.key, "*", *chain(*fields))
-        return entry_id
+    def add(self, messages: Sequence[Message]) -> list[Any]:
+        """The new id of each, or an error."""
+        commands: list[Command] = [("XADD", self.key, "*", *chain(*m.fields)) for m in messages]
+        return self.stream.keyspace.ask(commands, writing=True)
 
 
 class ListTarget:
@@ -69,19 +73,23 @@ class ListTarget:
         address: Address,
         keyspace: Keyspace,
         jobs: JobQueue | None,
-        push: Side | None,
+        answer: Side | None,
+        known: Side | None,
         listed: bool,
     ) -> None:
         refuse_if_owned(jobs)
         self.address = address
         self.lists = jobs.lists if jobs else (to_bytes(address.name),)
-        self.push: Side = push or "right"
-        self.verb = "LPUSH" if push == "left" else "RPUSH"
+        self.push: Side = answer or known or "right"
+        self.verb = "LPUSH" if self.push == "left" else "RPUSH"
+        self.is_guessed = not (answer or known)
         self._jobs = jobs
-        self._guessed = push is None
         self._exists = _exists(keyspace, address)
         new = not (self._exists or listed)
         self.notes = [f"No list called {address.name} has been seen; it will be created."] * new
+        if answer and answer != known:
+            before = f", though its producers were known to push on the {known}" if known else ""
+            self.notes.append(f"They go on the {answer} of {address.name}{before}.")
 
     def key_for(self, part: int) -> bytes:
         """Between two queues with priorities, a job keeps its own."""
@@ -101,4 +109,4 @@ class ListTarget:
             f"Redis does not say which end of {self.address.name} its producers push to, and no "
             "end was chosen. These go to the right; if consumers take from there, they go first."
         )
-        return [Risk("reorders", text)] if self._guessed and (self._exists or count > 1) else []
+        return [Risk("reorders", text)] if self.is_guessed and (self._exists or count > 1) else []

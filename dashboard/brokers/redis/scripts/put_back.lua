@@ -1,18 +1,34 @@
 -- Puts messages from the trash back.
 -- KEYS: the list or stream; perhaps a set of receipts.
--- ARGV: LPUSH, RPUSH, XADD, or XCLAIM for a stream that must not be added to; then for each message
---   its id, 1 if the broker may hold it already, '=' and its group or '', owner, deliveries, how
---   many values follow, and those.
-local key, receipts, add = KEYS[1], KEYS[2], ARGV[1]
+-- ARGV: LPUSH, RPUSH, XADD, or XCLAIM for a stream that must not be added to; the heading of the
+--   receipt; then for each message its id, whether its removal was made, undone or unsure, '=' and
+--   its group or '', owner, deliveries, how many values follow, and those.
+local key, add = KEYS[1], ARGV[1]
+receipts, heading = KEYS[2], ARGV[2]
 
-local at = 2
+-- Both parts of an id can be too large for a Lua number.
+local function sortable(id)
+  return (id:gsub('%d+', function(part) return ('0'):rep(20 - #part) .. part end))
+end
+
+local positions
+local function group_will_handle(group, id)
+  if not positions then
+    positions = {}
+    for _, info in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+      positions[info[2]] = sortable(info[8])
+    end
+  end
+  return positions[group]
+    and (sortable(id) > positions[group] or redis.call('XPENDING', key, group, id, id, 1)[1])
+end
+
+local at = 3
 while at <= #ARGV do
-  local id, unsure, group, owner, deliveries, values = unpack(ARGV, at, at + 5)
+  local id, removal, group, owner, deliveries, values = unpack(ARGV, at, at + 5)
   local first, outcome, reply = at + 6, 'd'
   at = first + values
-  if unsure == '1' and receipts and redis.pcall('SISMEMBER', receipts, id) == 1 then
-    outcome = 's'
-  elseif add == 'LPUSH' or add == 'RPUSH' then
+  if add == 'LPUSH' or add == 'RPUSH' then
     reply = redis.pcall(add, key, ARGV[first])
   elseif not redis.call('XRANGE', key, id, id)[1] then
     if add ~= 'XADD' or at - first > MAX_ARGUMENTS then
@@ -20,16 +36,15 @@ while at <= #ARGV do
     else
       reply = redis.pcall('XADD', key, '*', unpack(ARGV, first, at - 1))
     end
-  elseif group == '' then
-    outcome = 's'
+  elseif group == '' or removal == 'undone'
+    or removal == 'unsure' and group_will_handle(optional(group), id) then
+    outcome = 'q'
   else
     -- The entry is still in the stream, so it becomes pending again and no other group sees a copy.
     reply = redis.pcall('XCLAIM', key, optional(group), owner, 0, id,
       'RETRYCOUNT', deliveries, 'FORCE', 'JUSTID')
   end
   if trouble(reply) then return finish(reply.err) end
-  if receipts and outcome == 'd' then redis.pcall('SADD', receipts, id) end
   outcomes[#outcomes + 1] = outcome
 end
-if receipts then redis.pcall('EXPIRE', receipts, 8 * 86400) end
 return finish()

@@ -1,14 +1,22 @@
 -- The start of every script that changes messages. A script does not roll back, so each one checks
 -- its rights first, adds before it removes, and reports how far it came in place of raising.
--- Each returns one letter for every message handled (done, skipped, lost, failed), then an error.
+-- Each returns one letter for every message handled (see outcomes.py), then an error.
 local outcomes = {}
+-- Where a script sets these, its letters are also added to that set, after the heading.
+local receipts, heading
 
 local function trouble(reply)
   return type(reply) == 'table' and reply.err
 end
 
 local function finish(error, extra)
-  return {table.concat(outcomes), error or '', extra or 0}
+  local letters = table.concat(outcomes)
+  if receipts and letters:find('d') then
+    -- A set that lacked a receipt would say that these never moved, so it is better gone.
+    local failed = trouble(redis.pcall('SADD', receipts, heading .. letters))
+    redis.pcall('EXPIRE', receipts, failed and 0 or 8 * 86400)
+  end
+  return {letters, error or '', extra or 0}
 end
 
 -- Redis 6.2 cannot be asked, so there the command is tried with the invalid argument 'x'.

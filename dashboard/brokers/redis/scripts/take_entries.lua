@@ -1,14 +1,15 @@
 -- Claims, requeues or removes stream entries, each only if it still is as it was previewed.
 -- KEYS: the stream; perhaps a target; perhaps a set of receipts.
 -- ARGV: claim, add, remove or check; '=' and the group, or '' for none; the owner of all, or '';
---   the new owner; positions in KEYS of target and receipts, or 0; how many replacement fields and
---   values follow; those; then id, owner, idle time and deliveries for each entry.
--- Also returns the ids of the copies.
+--   the new owner; positions in KEYS of target and receipts, or 0; the heading of the receipt; the
+--   idle time below which an entry was previewed as in use; how many replacement fields and values
+--   follow; those; then id, owner, idle time and deliveries for each entry.
+-- Also returns the ids of the copies, or for a claim each entry's delivery count.
 local stream, action, sole_owner, new_owner = KEYS[1], ARGV[1], ARGV[3], ARGV[4]
-local group = optional(ARGV[2])
-local target, receipts = key_at(ARGV[5]), key_at(ARGV[6])
-local first = 8 + ARGV[7]
-local replacement = first > 8 and {unpack(ARGV, 8, first - 1)}
+local group, target, in_use_below = optional(ARGV[2]), key_at(ARGV[5]), tonumber(ARGV[8])
+receipts, heading = key_at(ARGV[6]), ARGV[7]
+local first = 10 + ARGV[9]
+local replacement = first > 10 and {unpack(ARGV, 10, first - 1)}
 local removal = not group and {'XDEL', stream} or {'XACK', stream, group}
 
 local function remove(id)
@@ -32,19 +33,24 @@ end
 if denied or first > #ARGV then return finish(denied) end
 
 -- One range usually covers the whole batch; an entry outside it is looked up alone.
-local pending = {}
+local pending, deliveries = {}, {}
 if group then
   local range = {'XPENDING', stream, group, ARGV[first], ARGV[#ARGV - 3], (#ARGV - first + 1) / 4}
   if sole_owner ~= '' then range[7] = sole_owner end
   for _, entry in ipairs(redis.call(unpack(range))) do pending[entry[1]] = entry end
 end
 
-local function unchanged(at)
-  if not group then return true end
-  local id = ARGV[at]
+-- The letter that says how an entry has changed, if it has. One that was previewed as in use is
+-- expected to be delivered again, to anyone, and that risk was accepted.
+local function change_of(at)
+  if not group then return nil end
+  local id, idle = ARGV[at], tonumber(ARGV[at + 2])
   local now = pending[id] or redis.call('XPENDING', stream, group, id, id, 1)[1]
-  return now and now[2] == ARGV[at + 1] and now[3] >= tonumber(ARGV[at + 2])
-    and now[4] == tonumber(ARGV[at + 3])
+  deliveries[#outcomes + 1] = now and now[4] or 0
+  if not now then return 'a' end
+  if idle < in_use_below then return nil end
+  if now[2] ~= ARGV[at + 1] then return 'o' end
+  if now[3] < idle or now[4] ~= tonumber(ARGV[at + 3]) then return 'r' end
 end
 
 local function fields_of(id)
@@ -57,9 +63,9 @@ if action == 'claim' then
   local tells_lost = redis.acl_check_cmd
   local claim, place = {'XCLAIM', stream, group, new_owner, 0}, {}
   for at = first, #ARGV, 4 do
-    local id = ARGV[at]
-    if not unchanged(at) then
-      outcomes[#outcomes + 1] = 's'
+    local id, change = ARGV[at], change_of(at)
+    if change then
+      outcomes[#outcomes + 1] = change
     else
       outcomes[#outcomes + 1] = 'l'
       if tells_lost or fields_of(id) then
@@ -73,16 +79,16 @@ if action == 'claim' then
     claim[#claim + 1] = 'JUSTID'
     for _, id in ipairs(redis.call(unpack(claim))) do outcomes[place[id]] = 'd' end
   end
-  return finish()
+  return finish(nil, deliveries)
 end
 
 local copies = {}
 for at = first, #ARGV, 4 do
-  local id, outcome = ARGV[at], 's'
-  if unchanged(at) then
+  local id, outcome = ARGV[at], change_of(at)
+  if not outcome then
     local fields = fields_of(id)
     if not fields then
-      outcome = not group and 's' or 'l'
+      outcome = not group and 'x' or 'l'
     elseif action == 'add' and #fields > MAX_ARGUMENTS then
       outcome = 'f'
     else
@@ -96,7 +102,6 @@ for at = first, #ARGV, 4 do
     if action ~= 'check' and outcome ~= 'f' then
       local error = remove(id)
       if error then return finish(error, copies) end
-      if receipts then redis.pcall('SREM', receipts, id) end
     end
   end
   outcomes[#outcomes + 1] = outcome

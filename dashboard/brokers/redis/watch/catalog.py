@@ -73,14 +73,27 @@ class Catalog:
             self._unsaved = {}
         return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
 
+    def push_of(self, key: bytes, answer: Side | None = None) -> Side | None:
+        """Which end of a list producers push to, with any answer given since the last poll."""
+        answers = [push for found, push in self.told.copy() if push and found.key == key]
+        if (answer or answers) and self._takes_answer(key):
+            return answer or answers[-1]
+        watch = self.watches.get(key)
+        return watch.blank.push if watch else self._rule(to_text(key)).push
+
+    def _takes_answer(self, key: bytes) -> bool:
+        """A later answer replaces an earlier one, but not a setting or a framework's own way."""
+        return key not in self.owners and not self._rule(to_text(key)).push
+
     def _grow(self, room: int) -> None:
         self.overflowed = self.overflowed and len(self.watches) >= min(room, MAX_QUEUES)
         while self.told:
-            found, push = self.told.popleft()
+            found, push = self.told[0]
             self._add(found)
-            if push and found.key in self._notes and not self.watches[found.key].blank.push:
+            if push and found.key in self._notes and self._takes_answer(found.key):
                 self._notes[found.key].push = push
                 self._amend(self.watches[found.key], push=push)
+            self.told.popleft()  # only now, so that `push_of` never misses it
         if not self.overflowed:
             for found in self.discovery.step():
                 if len(self.watches) < room:

@@ -1,11 +1,10 @@
 """What the servers say of themselves."""
 
 import time
-from typing import Any
 
 from msgspec import Struct
 
-from dashboard.brokers.redis.node import Node, failed
+from dashboard.brokers.redis.node import Node, failed, parse_info
 from dashboard.model.queue import BrokerFacts
 from dashboard.model.wording import byte_size
 
@@ -26,7 +25,7 @@ def read_servers(nodes: list[Node]) -> ServerReading:
         if not failed(clock):
             clock_ahead = int(clock[0]) + int(clock[1]) / 1e6 - time.time()
         if not any(map(failed, sections)):
-            infos.append(_parse(sections))
+            infos.append(parse_info(sections))
     gaps = () if clock_ahead is not None else ("Without TIME, ages rely on this machine's clock.",)
     # Small differences are the trip's own, and would make unchanged queues look changed.
     clock_ahead = round(clock_ahead or 0)
@@ -48,11 +47,6 @@ def read_servers(nodes: list[Node]) -> ServerReading:
         gaps=gaps,
     )
     return ServerReading(facts, {db for db, _ in sizes}, clock_ahead, first.get("role") == "slave")
-
-
-def _parse(sections: list[Any]) -> dict[str, str]:
-    lines = b"\n".join(sections).decode(errors="replace").splitlines()
-    return dict(line.partition(":")[::2] for line in lines)
 
 
 def _keys(keyspace: str) -> int:
