@@ -157,12 +157,12 @@ def _false_counts(record, truth, when, job, news):
         "taken": truth.took | (truth.removed if on_list else set()),
     }
     for name, numbers in most.items():
-        if news.get(name, 0) > len(numbers):
+        if news[name] > len(numbers):
             yield name, f"{name} is {news[name]}, but at most {len(numbers)} were"
     places = {record.failure_place, "work" if scenario.failures == "retry" else None}
-    if wrong := set(news.get("went_to", ())) - {record.names.get(each) for each in places}:
+    if wrong := set(news["went_to"]) - {record.names.get(each) for each in places}:
         yield "went_to", f"none went to {sorted(wrong)}"
-    if job["state"] == "running" or "unknown" not in news:
+    if job["state"] == "running":
         return
     if (total := sum(news[name] for name in COUNTS)) != job["done"]:
         yield "sum", f"the counts add up to {total}, but done is {job['done']}"

@@ -55,7 +55,7 @@ def until(condition, what, patience=PATIENCE):
 def is_settled(job):
     news = job["follow_up"]
     return job["state"] != "running" and (
-        not news or (news["state"] != "watching" and news.get("final", True))
+        not news or (news["state"] != "watching" and news["final"])
     )
 
 

@@ -93,7 +93,7 @@ def _said(job):
     }
     text = f"{job['state']} {_given(said)}"
     if news := job["follow_up"]:
-        counts = {name: news.get(name) for name in (*COUNTS, "went_to", "final", "text")}
+        counts = {name: news[name] for name in (*COUNTS, "went_to", "final", "text")}
         text += f" | {news['state']} {_given(counts)}"
     return text
 
