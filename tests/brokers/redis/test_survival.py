@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 
 from dashboard.brokers.redis.change import survival
+from dashboard.model.orders import KeptState
+from dashboard.store.trash import Trash
 from tests.support.deck import address, counts, risks
 from tests.support.deployments import (
     Cluster,
@@ -235,6 +237,7 @@ def test_a_failover_to_a_replica_that_fell_behind_during_a_discard(servers, act,
     sentinel = Sentinel(servers)
     old, new = sentinel.nodes
     queue.fill(old.client)
+    replicated(old)
     deck = act(sentinel.url, sentinel.nodes)
     job = under_way(deck, deck.plan("discard", deck.queue("orders", length=COUNT), rate=200))
     cut_off(new)
@@ -336,3 +339,15 @@ def test_without_receipts_a_discard_and_a_restore_still_work(client, redis_serve
     discard = deck.do("discard", deck.queue("jobs", length=COUNT), limit=1200)
     assert counts(assert_restored(deck, discard, client)) == {"done": 1200}
     assert client.llen("jobs") == COUNT
+
+
+def test_the_receipts_that_an_earlier_version_left_are_honoured(client, deck):
+    client.rpush("jobs", *"ab")
+    discard = deck.do("discard", deck.queue("jobs", length=2))
+    trash = Trash(deck.desk.database)
+    first, second = trash.read(discard["id"], 0, 2)
+    trash.mark([first.key, second.key], KeptState.UNSURE)
+    client.rpush("jobs", "a")
+    client.sadd(f"queuedeck:receipts:{{jobs}}:{discard['id']}", first.message.id)
+    assert counts(assert_restored(deck, discard, client)) == {"done": 1, "skipped": 1}
+    assert client.lrange("jobs", 0, -1) == [b"a", b"b"]
