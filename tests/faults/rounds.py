@@ -34,6 +34,7 @@ class Outcome:
     repeats: int
     allowed_repeats: int
     false_statements: list[str]
+    left_behind: list[str]
     job: str
 
 
@@ -92,6 +93,7 @@ def play(open_site, folder, record, seed, job, fault):
         assert not outcome.lost, outcome
         assert not outcome.false_statements, outcome
         assert outcome.repeats <= outcome.allowed_repeats, outcome
+        assert not outcome.left_behind, outcome
         if outcome.landed:
             return
     pytest.fail(f"The fault never struck a running job: {outcome}")
@@ -100,7 +102,8 @@ def play(open_site, folder, record, seed, job, fault):
 def _open_deck(folder, url, fault):
     if fault.kills_queuedeck:
         return Program(folder, "serve", f"main={url}", "--interval", "0.2")
-    return Deck(folder, [url], interval=0.2)
+    # A trial that is cut off from its evidence may wait out a whole window before it stops.
+    return Deck(folder, [url], interval=0.2, stale_after=10)
 
 
 def _play(deck, site, work, fault, chance, pace):
@@ -123,9 +126,10 @@ def _play(deck, site, work, fault, chance, pace):
     wait_for(lambda: deck.broker()["state"] != "unreachable")
     false_statements = [
         *statements.about_follow_up(deck.job(job), work.really_finished()),
-        *statements.about_counts(job, work.really_done(job), work.brought_back, fault),
+        *statements.about_counts(job, work.really_done(job), work.brought_back),
         *statements.about_fault(job, fault, landed),
     ]
+    left_behind = site.left_behind()
     work.finish(job)
     expected, found = work.expected(), work.found()
     repeats = found.total() - len(found)
@@ -139,5 +143,6 @@ def _play(deck, site, work, fault, chance, pace):
         repeats=repeats,
         allowed_repeats=work.allowed_repeats(fault),
         false_statements=false_statements,
+        left_behind=left_behind,
         job=f"{job['state']}: {job['detail']}",
     )

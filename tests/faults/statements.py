@@ -11,16 +11,14 @@ def handled(job):
     return job["done"] + job["skipped"] + job["lost"] + job["failed"]
 
 
-def about_counts(job, really_done, brought_back, fault):
+def about_counts(job, really_done, brought_back):
     """`brought_back`: how many a killed RabbitMQ made ready again by itself."""
     done, detail = job["done"], job["detail"]
     if job["state"] == "done" and handled(job) != job["total"]:
         yield f"It is done, but accounts for {handled(job)} of {job['total']}."
     if job["state"] == "done" and done < really_done:
         yield f"It is done, with {done}, but {really_done} really are."
-    # No count can be kept true when a broker takes back what it confirmed, so the job must warn.
-    warns = fault.undoes_work and job["state"] != "done" and _SERVER_CHANGED.search(detail)
-    if done > really_done + (brought_back if _MAY_COME_BACK in detail else 0) and not warns:
+    if done > really_done + (brought_back if _MAY_COME_BACK in detail else 0):
         yield f"It counts {done} as done, but only {really_done} are."
     if job["lost"]:
         yield f"It says that {job['lost']} were lost before it began."
@@ -46,6 +44,6 @@ def about_repeats(job, repeats, brought_back):
 
 def about_follow_up(job, really_finished):
     if news := job["follow_up"]:
-        finished = job["done"] if news["state"] == "worked" else news.get("finished", 0)
+        finished = job["done"] if news["state"] == "worked" else news["finished"]
         if finished > really_finished:
             yield f"It says that consumers finished {finished}, and not {really_finished}."
