@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 _REST_FACTOR = 4  # observing takes at most a fifth of the time, however much there is to follow
 _QUIET_SHARE = 0.05  # and the longer nothing happens, the less often the broker is asked
 _LONGEST_REST_SECONDS = 2
+_NEWS_WINDOWS = 4  # how much longer to wait for evidence that is on its way
 
 
 class Evidence:
@@ -24,7 +25,7 @@ class Evidence:
         self.sent = 0
         self.is_cut_off = False  # nothing more will be observed
         self._why_cut_off: str | None = None
-        self._progress: tuple[int, ...] = ()
+        self._progress = [0] * 5
         self._changed_at = self._due_at = time.monotonic()
 
     def cut_off(self, why: str) -> None:
@@ -57,7 +58,11 @@ class Evidence:
         self.seen = seen = seen.within(sent)
         now = time.monotonic()
         settled = seen.finished + seen.failed + seen.expired + seen.taken
-        progress = (sent, settled, seen.waiting, seen.held, seen.backlog_moves)
+        reached, left = sent - seen.waiting, sent - seen.waiting - seen.held
+        # Only new highs count, or an estimate that wavers would pass for progress for ever.
+        progress = list(
+            map(max, self._progress, (sent, reached, left, settled, seen.backlog_moves))
+        )
         if progress != self._progress:
             self._progress, self._changed_at = progress, now
         rest = max(_REST_FACTOR * (now - started), (now - self._changed_at) * _QUIET_SHARE)
@@ -68,7 +73,9 @@ class Evidence:
         seen = self.seen
         is_news_due = seen.checking and not (seen.waiting or seen.held)
         quiet = time.monotonic() - self._changed_at - self.observer.lag
-        return self.is_cut_off or (quiet >= seconds and not is_news_due)
+        return self.is_cut_off or quiet >= (
+            _NEWS_WINDOWS * seconds + 10 if is_news_due else seconds
+        )
 
     @property
     def unknown(self) -> int:

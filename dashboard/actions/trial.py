@@ -51,8 +51,8 @@ class Trial:
             )
         if seen.expired and self.has_consumer:  # with no consumer, expiry may be a delay's purpose
             return f"Stopped because they expire before they are read: {evidence.account()}."
-        is_decided = seen.suspected >= TRIAL_SIZE or not seen.pending
-        if is_decided and seen.suspected > seen.finished + seen.taken:
+        are_most = not seen.pending and seen.suspected > seen.finished + seen.taken
+        if are_most or seen.suspected >= TRIAL_SIZE:
             return f"Stopped because they may be failing: {evidence.account()}. {seen.doubt}"
         return None
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from itertools import takewhile
 
 _KEPT_SECONDS = 3600
 
@@ -27,6 +28,10 @@ class Timeline:
     def at(self, moment: float) -> int:
         """`moment`: by the monotonic clock."""
         return next((count for then, count in reversed(self._counts) if then <= moment), 0)
+
+    def most_since(self, moment: float) -> int:
+        later = takewhile(lambda each: each[0] > moment, reversed(self._counts))
+        return max([self.at(moment), *(count for _, count in later)])
 
     def ago(self, seconds: float) -> int:
         """Or the present count, if that is lower."""

@@ -12,8 +12,9 @@ from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.model.errors import Refused
 
 LAG_SECONDS = 5.5  # RabbitMQ gathers its statistics, and a quorum queue's totals, every five
+_EARLIER_SECONDS = 10
 _GATHERING_SECONDS = 0.3
-_COUNTERS = ("name", "message_stats", "messages_unacknowledged")
+_COUNTERS = ("name", "message_stats", "messages", "messages_unacknowledged")
 _TOTALS = ("name", "messages", "messages_ready", "messages_unacknowledged")
 
 
@@ -64,17 +65,34 @@ class Counters:
         # Starting from the last gathering errs on the side of too many of each.
         self.since = Counts()
         self.as_of = -float("inf")  # all that happened before this has been counted
-        self.earlier_holds = 0  # how far `since.unacked` may be too low
+        self.usual_rejections = 0.0  # a second, before we began
+        self.held_before = 0  # about how many consumers held at the last gathering
+        self._was_busy = False
         self._start, self._read_at = Counts(), time.monotonic()
         if self.exist:
-            row = self._read(msg_rates_age="10", msg_rates_incr="5")
-            self._start, self.earlier_holds = _counts(row), _held_at_gathering(row)
+            self._begin(self._read(msg_rates_age=str(_EARLIER_SECONDS), msg_rates_incr="5"))
+
+    def most_held_before(self, totals: Totals) -> int:
+        """Deliveries from before we began. Their acknowledgements could hide failures of ours."""
+        if self._was_busy or totals.messages:
+            return max(self.held_before, self._start.unacked - self._start.redelivered)
+        return self.held_before
+
+    def _begin(self, row: Row) -> None:
+        self._start, self._was_busy = _counts(row), bool(row.get("messages"))
+        rises = [self._start - each for each in _earlier(row)] or [Counts()]
+        held = row.get("messages_unacknowledged") or 0
+        rejected = rises[-1].unacked - rises[-1].redelivered - held
+        self.usual_rejections = rejected / _EARLIER_SECONDS if rejected > 2 else 0
+        risen = max(rise.unacked for rise in rises) if rises[-1].acked else 0
+        self.held_before = max(0, min(self._start.unacked, max(held, risen)))
 
     def update(self) -> None:
         asked_at, since = time.monotonic(), _counts(self._read()) - self._start
         gathered_at = self._read_at - _GATHERING_SECONDS if since != self.since else -float("inf")
         self.as_of = max(self.as_of, gathered_at, asked_at - LAG_SECONDS)
         self.since, self._read_at = since, asked_at
+        self._was_busy |= since.unacked < 0 or since.undelivered < -1
 
     def totals(self) -> Totals | None:
         """Fresh for a classic queue. Only a listing has them."""
@@ -99,15 +117,12 @@ def _counts(row: Row) -> Counts:
     return Counts.of(row.get("message_stats") or {})
 
 
-def _held_at_gathering(row: Row) -> int:
-    """At most so many of the unacknowledged deliveries that were last counted were no failures."""
+def _earlier(row: Row) -> list[Counts]:
+    """The last gatherings, latest first."""
     stats = row.get("message_stats") or {}
-    names = ("deliver", "get", "ack")
+    names = ("deliver", "get", "redeliver", "ack")
     series = [stats.get(f"{name}_details", {}).get("samples", ()) for name in names]
-    earlier = [
+    return [
         Counts.of({name: each["sample"] for name, each in zip(names, samples, strict=True)})
         for samples in zip(*series, strict=False)
     ]
-    rises = [Counts.of(stats) - each for each in earlier] or [Counts()]
-    is_working = row.get("messages_unacknowledged") or any(rise.acked for rise in rises)
-    return max(0, *(rise.unacked for rise in rises)) if is_working else 0

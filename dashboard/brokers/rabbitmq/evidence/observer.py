@@ -127,18 +127,18 @@ class QueueObserver:
         if not (source and self._returns):
             return seen
         start, returns = self._returns
+        has_ours = any(each and each.has_ours for each in self._targets.values())
         if (length := self._length(source.name)) is not None:
             around = self.paths.around
             arrivals = listener.arrivals.items() if listener else ()
             heard = sum(n for way, n in arrivals if source.name in around.reach(*way).queues)
-            has_ours = any(each and each.has_ours for each in self._targets.values())
             returns.note(length - start - heard, time.monotonic(), with_ours=has_ours)
         explained = 0 if listener else seen.failed + seen.expired + seen.suspected
         count = min(seen.finished, returns.beyond(source.in_rate or 0) - explained)
         if count <= 0:
             return seen
         seen = replace(seen, finished=seen.finished - count)
-        if not returns.is_judged:
+        if not returns.is_judged and (seen.pending or not has_ours):
             return seen + Observation(checking=count)
         doubt = f"{source.name} grew meanwhile, so a consumer may have put them back there."
         return Observation(suspected=count, doubt=doubt) + seen

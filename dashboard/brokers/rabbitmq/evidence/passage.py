@@ -2,67 +2,89 @@
 
 import time
 
+from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, Totals
 from dashboard.brokers.timeline import Timeline
-from dashboard.model.routing import QueuePolicy
+
+_EXPIRY_SECONDS = 0.3  # by which an expiry may seem early or late
 
 
 class Passage:
     """Messages have no ids, so these are bounds that hold whatever else is in the queue."""
 
-    def __init__(self, policy: QueuePolicy, counters: Counters, before: Totals) -> None:
+    def __init__(self, target: Target, counters: Counters, before: Totals) -> None:
         self.before = before
+        self.dispatched = 0  # confirmed or not
         self.sent = Timeline()
         self.past_head = Timeline()  # delivered, or dropped while waiting
-        self.gone = Timeline()  # and not held by a consumer either
+        self.gone = Timeline()  # and not with a consumer, nor handed back
+        self.left = Timeline()  # gone, or consumers that are never idle are well past them
         self.ready = Timeline()
-        self.moves = 0  # how often the backlog has been seen to move
-        self.presumed_gone = 0  # consumers that are never idle have worked well past them
-        self.was_full = False
-        self._policy, self._counters = policy, counters
-        self._lag = LAG_SECONDS if policy.type == "quorum" else 0
+        self.held = before.held  # anyone's, when it was last asked
+        self.consumers = target.consumers
+        self.most_expired = 0  # so many may have waited until a TTL or a length limit took them
+        self.moves = 0  # how often consumers have been seen to work on the backlog
+        self._target, self._policy, self._counters = target, target.inspection.policy, counters
+        self._shortest_ttl_ms = self._policy.ttl_ms
         self._last_in_line = 0  # the place of the last one, when it was sent
         self._deliveries_then: int | None = None
         self._sent_at = time.monotonic()
         self._fewest_held: int | None = None  # since the last of them was delivered
         self._acked_then = self._delivered = 0
 
-    def note_ready(self, sent: int, ready: int) -> None:
+    @property
+    def is_in_order(self) -> bool:
+        """Whether all that was ahead of ours has to be delivered before them."""
+        policy = self._policy
+        return not (policy.max_priority or policy.ttl_ms is not None or self._target.may_drop)
+
+    def note_dispatched(self, own_ttl_ms: int | None) -> None:
+        self.dispatched += 1
+        if own_ttl_ms is not None:
+            self._shortest_ttl_ms = min(own_ttl_ms, self._shortest_ttl_ms or own_ttl_ms)
+
+    def note_ready(self, sent: int, ready: int, consumers: int) -> None:
         policy, since = self._policy, self._counters.since
         delivered = since.delivered + since.auto_acked - since.redelivered
         if sent != self.sent.now:
             self._last_in_line, self._deliveries_then, self._sent_at = ready, None, time.monotonic()
         elif self.past_head.now < sent:
-            self.moves += ready < self.ready.now or delivered > self._delivered
-        self._delivered = delivered
+            self.moves += (consumers > 0 and ready < self.ready.now) or delivered > self._delivered
+        self._delivered, self.consumers = delivered, consumers
         self.sent.note(sent)
         self.ready.note(ready)
-        self.was_full |= policy.max_bytes is not None or ready >= 0.9 * (policy.max_length or 1e18)
+        self._note_expiry(ready)
         waiting = ready
         if self._deliveries_then is not None and not policy.max_priority:
             waiting = min(ready, self._last_in_line - (delivered - self._deliveries_then))
         elif self._counters.as_of > self._sent_at:
             self._deliveries_then = delivered
-        if sent - max(0, waiting) > self.past_head.now:
-            self.past_head.note(sent - max(0, waiting))
+        timed_out = self.sent.ago(policy.ttl_ms / 1000 + 1) if policy.ttl_ms is not None else 0
+        if (past_head := max(sent - max(0, waiting), timed_out)) > self.past_head.now:
+            self.past_head.note(past_head)
             self._fewest_held = None
 
     def note_totals(self, totals: Totals, asked_at: float, consumers: int) -> None:
-        sent, since = self.sent.at(asked_at - self._lag), self._counters.since
-        past_head = self.past_head.at(asked_at - self._lag)
-        self.gone.raise_to(min(self.past_head.now, sent - totals.messages))
-        if not past_head or past_head < self.past_head.now:
+        since, self.held = self._counters.since, totals.held
+        as_of = asked_at - (LAG_SECONDS if self._policy.type == "quorum" else 0)
+        self.gone.raise_to(min(self.past_head.now, self.sent.at(as_of) - totals.messages))
+        self.left.raise_to(self.gone.now)
+        if not (past_head := self.past_head.at(as_of)) or past_head < self.past_head.now:
             return
         if self._fewest_held is None or self._counters.as_of < self._sent_at:
             self._fewest_held, self._acked_then = totals.held, since.acked
         held = self._fewest_held = min(self._fewest_held, totals.held)
-        # One that was handed back waits again, which only the count of redeliveries gives away.
-        counted = self.past_head.at(self._counters.as_of) if self._counters.exist else past_head
+        # What a consumer hands back waits again. That shows in redeliveries, unless it has died.
+        counted = self.past_head.at(self._counters.as_of) - since.redelivered
         withheld = totals.messages - totals.ready - totals.held
-        left = counted - since.redelivered - withheld
-        is_turned_over = since.acked - self._acked_then > 2 * held
-        is_one_at_a_time = totals.ready and totals.held == consumers == 1
-        self.gone.raise_to(left - (0 if is_turned_over and is_one_at_a_time else held))
-        if is_turned_over:
+        if since.acked - self._acked_then > 2 * held and consumers >= self._target.consumers > 0:
             usual = held if totals.ready else self.before.held
-            self.presumed_gone = max(self.presumed_gone, left - max(0, held - usual))
+            self.left.raise_to(counted - withheld - max(0, held - usual))
+
+    def _note_expiry(self, ready: int) -> None:
+        policy, ttl = self._policy, self._shortest_ttl_ms
+        due = self.sent.ago(ttl / 1000 - _EXPIRY_SECONDS) if ttl is not None else 0
+        is_full = policy.max_bytes is not None or ready >= 0.9 * (policy.max_length or 0)
+        if self._target.may_drop and is_full:
+            due = self.sent.now
+        self.most_expired = max(self.most_expired, due - self.past_head.now)

@@ -67,8 +67,8 @@ class Paths:
         return any(self._is_kept_in(name, key, passed) for name in path.queues)
 
     def _is_kept_in(self, name: str, key: str | None, passed: dict[str, QueuePolicy]) -> bool:
-        if name in passed:  # RabbitMQ drops a message that goes round a loop by expiry alone
-            return passed[name].ttl_ms is None
+        if first := passed.get(name):  # RabbitMQ drops one that goes round without a rejection
+            return (first.ttl_ms, first.delivery_limit) == (None, None) and not first.is_limited
         policy = self.policy_of(name)
         if not policy or policy.exclusive or policy.expires_ms or policy.is_limited:
             return False

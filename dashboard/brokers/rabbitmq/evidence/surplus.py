@@ -20,15 +20,16 @@ class Surplus:
         if with_ours:
             self.during, self._during_seconds = self.during + rise, self._during_seconds + seconds
         else:
-            self._outside += max(0, rise)
+            self._outside += rise
             self._outside_seconds += seconds
 
     @property
     def is_judged(self) -> bool:
         return self.during <= 0 or self._outside_seconds >= _USUAL_SECONDS
 
-    def beyond(self, usual_rate: float = 0) -> int:
-        if self._outside_seconds >= _USUAL_SECONDS:
+    def beyond(self, usual_rate: float, *, learn: bool = True) -> int:
+        """`learn`: also go by the rate that was seen without our messages."""
+        if learn and self._outside > 2 and self._outside_seconds >= _USUAL_SECONDS:
             usual_rate = max(usual_rate, self._outside / self._outside_seconds)
         usual = usual_rate * self._during_seconds
         return max(0, int(self.during - usual - (1 + 2 * sqrt(usual) if usual_rate else 0)))

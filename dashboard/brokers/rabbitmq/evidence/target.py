@@ -38,36 +38,32 @@ class TargetEvidence:
         self.sent = 0
         self.has_consumer = target.consumers > 0
         self._target, self._paths, self._counters, self._length = target, paths, counters, length
-        self._policy = policy = target.inspection.policy
+        self._policy = target.inspection.policy
         before = counters.totals() or Totals(0, 0, 0)
         ready = length(target.name)
         if ready is not None:
             before = Totals(ready, before.held, max(before.messages, ready + before.held))
-        self.passage = Passage(policy, counters, before)
+        self.passage = Passage(target, counters, before)
         self._outcomes = Outcomes(target.name, self.passage, counters)
-        self._started = time.monotonic()
-        self._shortest_ttl_ms = policy.ttl_ms
-        self._may_expire = False
         self._keys: set[str | None] = set()
         self._dead_letter_queues: dict[str, None] = {}
-        self._is_safe = self._is_routed = True
+        self._is_routed = True
         self._listener, self._advice = listener, ""
         self._hears_path = self._listen()
         self._growth: tuple[str, int, Surplus] | None = None
+        self._grown_at = time.monotonic()
 
     def expect(self, key: object, properties: bytes, body: bytes) -> None:
         """Called before each message is sent."""
         policy = self._policy
         if self._listener:
             self._listener.expect(self._target.name, properties, body)
-        if (ttl := wire.ttl_ms(properties)) is not None:
-            self._shortest_ttl_ms = min(ttl, self._shortest_ttl_ms or ttl)
+        self.passage.note_dispatched(wire.ttl_ms(properties))
         own = policy.dead_letter_key or self._paths.key_in(self._target, key)
         if own in self._keys:
             return
         self._keys.add(own if len(self._keys) < _MAX_KEYS else None)
         path = self._paths.around.dead_lettering(policy, own)
-        self._is_safe &= self._paths.is_safe(self._target, key)
         self._is_routed &= path.is_safe
         if not (self._dead_letter_queues or self._hears_path) and path.is_safe:
             self._watch_growth(path.queues[0])
@@ -81,15 +77,14 @@ class TargetEvidence:
         if counters.exist:
             counters.update()
         if ready is not None:
-            passage.note_ready(self.sent, ready)
-        if ready is None or passage.gone.now < passage.past_head.now:
+            passage.note_ready(self.sent, ready, consumers)
+        if ready is None or passage.gone.now < passage.past_head.now or passage.held:
             asked_at, totals = time.monotonic(), counters.totals()
             if totals and ready is None and self._policy.type == "classic":
-                passage.note_ready(self.sent, totals.ready)
+                passage.note_ready(self.sent, totals.ready, consumers)
             if totals:
                 passage.note_totals(totals, asked_at, consumers)
         self.has_consumer |= consumers > 0
-        self._note_expiry()
         witness = self._witness()
         seen = self._outcomes.observe(witness)
         seen = replace(seen, waiting=seen.waiting + self.sent - passage.sent.now)
@@ -108,8 +103,7 @@ class TargetEvidence:
     @property
     def has_ours(self) -> bool:
         """Whether one may still be in the queue, or have only just left it."""
-        passage = self.passage
-        return max(passage.gone.ago(_ARRIVAL_SECONDS), passage.presumed_gone) < self.sent
+        return self.passage.left.ago(_ARRIVAL_SECONDS) < self.sent
 
     def _listen(self) -> bool:
         name, exchange = self._target.name, self._policy.dead_letter_exchange
@@ -136,28 +130,24 @@ class TargetEvidence:
         if not inspection.policy.is_limited and (length := self._length(name)) is not None:
             self._growth = name, length, Surplus(time.monotonic())
 
-    def _note_expiry(self) -> None:
-        passage, ttl = self.passage, self._shortest_ttl_ms
-        oldest = passage.sent.ago(ttl / 1000 - _ARRIVAL_SECONDS) if ttl is not None else 0
-        is_overdue = oldest > passage.past_head.ago(0.01)
-        self._may_expire |= is_overdue or (self._target.may_drop and passage.was_full)
-
     def _witness(self) -> Witness:
         listener, most_dead = self._listener, None
         if self._growth and (length := self._length(self._growth[0])) is not None:
             _, start, growth = self._growth
             is_shrinking = length - start < growth.during
-            growth.note(length - start, time.monotonic(), with_ours=self.has_ours)
+            with_ours = self.passage.gone.at(self._grown_at - _ARRIVAL_SECONDS) < self.sent
+            self._grown_at = time.monotonic()
+            growth.note(length - start, self._grown_at, with_ours=with_ours)
             most_dead = None if is_shrinking else growth.during
             self._growth = None if is_shrinking else self._growth
         heard = listener.heard.get(self._target.name) if listener else None
+        onward = map(self._paths.policy_of, self._dead_letter_queues)
         is_listening = bool(listener and listener.is_complete)
         return Witness(
             heard=heard or Heard(),
             hears_all=is_listening and self._hears_path and self._is_routed,
             most_dead=most_dead,
-            is_safe=self._is_safe and self._growth is not None,
-            may_expire=self._may_expire,
+            may_return=any(policy and policy.ttl_ms is not None for policy in onward),
             had_consumer=self.has_consumer,
             advice=self._advice,
         )
