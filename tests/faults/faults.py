@@ -53,7 +53,7 @@ def losing(fault, *choices):
 
     def strike(site, moment):
         if what := moment.chance.choice(choices):
-            site.lose(moment.work, what)
+            site.lose(moment, what)
             wait_for(lambda: site.has_lost() or moment.has_ended())
             moment.let_job_run()
         fault.strike(site, moment)

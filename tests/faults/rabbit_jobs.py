@@ -232,7 +232,9 @@ class TrialWork(RejectedWork):
 
     def is_due(self, job, at):
         self._inbox.receive(0.02)
-        return job["waiting_for"] and len(self._inbox.prefetched) == TRIAL
+        # A dead-letter path is listened to, so then there is something private to leave behind.
+        is_set = self.kind == "into nowhere" or self.site.declared()
+        return is_set and job["waiting_for"] and len(self._inbox.prefetched) == TRIAL
 
 
 WINDOWED = [

@@ -37,8 +37,8 @@ class Proxied(Site):
         self.server, self._proxy = server, self.enter_context(Proxy(server.port))
         self.url = server.url.replace(f":{server.port}", f":{self._proxy.port}", 1)
 
-    def lose(self, work, what):
-        self._proxy.lose(work.write_marker, what)
+    def lose(self, moment, what):
+        self._proxy.lose(moment.work.write_marker, what)
 
     def has_lost(self):
         return self._proxy.has_lost.is_set()
@@ -70,7 +70,11 @@ class Rabbit(Proxied):
 
     def left_behind(self):
         with suppress(AssertionError):
-            wait_for(lambda: self._private() <= self._from_earlier_rounds, timeout=15)
+            wait_for(lambda: not self.declared())
+        return self.declared()
+
+    def declared(self):
+        """The queues and exchanges that Queuedeck has made in this round."""
         return sorted(self._private() - self._from_earlier_rounds)
 
     def _private(self):
@@ -182,12 +186,17 @@ class Cluster(Replicated):
     def client(self, key):
         return self._own[self._serving if key.startswith(HIT) else self._far]
 
-    def lose(self, work, what):
+    def lose(self, moment, what):
         """A write that waits on a paused node is never run if its connection ends."""
-        self._own[self.master].execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+        if moment.work.source.startswith(HIT):
+            # Hold the job at its add first, so that the write that is lost is the removal.
+            self._pause(self._far)
+            wait_for(lambda: self._is_waited_on(self._far) or moment.has_ended())
+        self._pause(self.master)
+        self._own[self._far].execute_command("CLIENT", "UNPAUSE")
 
     def has_lost(self):
-        return any("b" in each["flags"] for each in self._queuedecks(self.master))
+        return self._is_waited_on(self.master)
 
     def cut(self):
         for node in (self._far, self.master):
@@ -226,6 +235,12 @@ class Cluster(Replicated):
         _ask(self.replica, "FAILOVER", *how)
         self._await_promotion(moment)
         self._serving = self._cluster.successor(HIT, self.master)
+
+    def _pause(self, node):
+        self._own[node].execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+
+    def _is_waited_on(self, node):
+        return any("b" in each["flags"] for each in self._queuedecks(node))
 
     def _queuedecks(self, node):
         return [each for each in self._own[node].client_list("normal") if each["name"] != "test"]
