@@ -129,10 +129,15 @@ class Replicated(Site):
         deployments.replicated(self.master)
 
     def _fall_behind(self, moment):
-        """The master goes on accepting writes that its replica never gets."""
-        self.replica.client.config_set("masterauth", "wrong")
-        self.replica.client.client_kill_filter(_type="master")
-        moment.let_job_run()
+        """The master accepts writes that its replica never applies. The link stays up meanwhile,
+        or a job would see the replica go, and make no write that the failover could undo."""
+        replica = self.replica.client
+        replica.config_set("masterauth", "wrong")
+        replica.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+        for _ in range(2):  # the first step to be counted may have been written before the pause
+            moment.let_job_run(seconds=0.5)
+        replica.client_kill_filter(_type="master")
+        replica.execute_command("CLIENT", "UNPAUSE")
 
     def _await_promotion(self, moment):
         wait_for(lambda: self.replica.client.info("replication")["role"] == "master")
