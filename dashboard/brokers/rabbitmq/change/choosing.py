@@ -62,7 +62,11 @@ class Choice:
             )
             self.risks.append(Risk("reorders", text))
         elif self.selective or not source.is_reordered_by_looks:
-            self._look(source, channel, _ORIGINS if to_origin else SAMPLE_SIZE)
+            self._look(source, channel, SAMPLE_SIZE)
+            if to_origin and not any(self.origins) and self.count > self.origins.total():
+                self._sieve, self.sample = Sieve(source, None, None, selection.limit), []
+                self.origins.clear()
+                self._look(source, channel, _ORIGINS)
         else:
             self.notes.append("There is no sample, since a look would change this queue's order.")
         self.counts_all = self.count == self.depth  # so one that is not wanted counts as skipped
@@ -106,13 +110,8 @@ class Choice:
         deadline = time.monotonic() + _PREVIEW_SECONDS
         depth = MAX_DEPTH if self.selective else min(self.count, most)
         taker, _ = source.looker(channel, depth)
-        ids, size = list[str](), 0
-
-        def goes_on() -> bool:
-            has_enough = not self.selective and len(ids) >= SAMPLE_SIZE and any(self.origins)
-            return time.monotonic() < deadline and not has_enough
-
-        for message in self._sieve.sift(taker, goes_on):
+        ids, size = [], 0
+        for message in self._sieve.sift(taker, lambda: time.monotonic() < deadline):
             self.sample += [message] * (len(self.sample) < SAMPLE_SIZE)
             self.origins[message.origin.queue if message.origin else None] += 1
             ids.append(message.id)

@@ -94,6 +94,10 @@ class Moves:
             notes.append(
                 "Each goes to the queue where it failed. One with no such queue stays here."
             )
+            seen = choice.origins.total()
+            if homeless := seen - sum(counts[target.name] for target in targets):
+                among = "" if seen == choice.count else f" among the first {seen:,}"
+                notes.append(f"That is so for {counted(homeless, 'message')}{among}.")
             where = "where they came from"
             if choice.origins.total() == choice.count and targets:
                 where = listed([target.name for target in targets])

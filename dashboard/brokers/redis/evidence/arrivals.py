@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import parse_id
-from dashboard.brokers.redis.node import Command
+from dashboard.brokers.redis.node import Command, checked
 from dashboard.model.message import Message
 from dashboard.model.queue import Side
 
@@ -104,11 +104,16 @@ class ListArrivals:
         """Places are counted from the far end, where later pushes do not shift them."""
         self.missed |= count > _MOST
         count = min(count, _MOST, length)
-        if count * len(sides) > length:
-            sides, count = sides[:1], length
+        if count * len(sides) >= length:
+            return self._whole()
         spans = {"left": (-length, count - length - 1), "right": (length - count, length - 1)}
         read = self._keyspace.read
-        return [body for side in sides if count for body in read("LRANGE", self._key, *spans[side])]
+        return [body for side in sides for body in read("LRANGE", self._key, *spans[side])]
+
+    def _whole(self) -> list[bytes]:
+        *replies, bodies = self._keyspace.ask([*self.probe(), ("LRANGE", self._key, 0, 2 * _MOST)])
+        self.start(list(map(checked, replies)))
+        return list(checked(bodies))
 
 
 class ScheduleArrivals:
