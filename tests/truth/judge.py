@@ -84,7 +84,8 @@ def _losses(record, truth):
     safe |= {each.number for each in record.found}
     ours = set(range(scenario.count))
     if scenario.action == "publish":  # The user still has the file.
-        ours = set() if scenario.destroys or not record.job else set(range(record.job["done"]))
+        arrives = record.job and not (scenario.destroys or scenario.cycles)
+        ours = set(range(record.job["done"])) if arrives else set()
     if scenario.destroys and record.plan and "no-copy" in risks(record.plan):
         ours -= truth.failed | truth.expired
     others = ledger.numbers("produced") if scenario.by != "no-path" else set()

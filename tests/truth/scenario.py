@@ -115,6 +115,11 @@ class Scenario:
             return self.failures == "nowhere"
         return self.failures in ("broken", "nowhere") or self.by in ("no-path", "full-path")
 
+    @property
+    def cycles(self):
+        """RabbitMQ drops a dead letter that comes full circle without one plain rejection."""
+        return self.hands_back and self.failures == "retry"
+
     def __str__(self):
         chosen = ((each, getattr(self, each.name)) for each in fields(self))
         return " ".join(
