@@ -22,6 +22,7 @@ class Truth:
 
     def __init__(self, record):
         scenario, ledger = record.scenario, record.ledger
+        self._ledger = ledger
         found = [each for each in record.found if is_ours(each.number)]
         self.finished, self.failed = ledger.ours("finished"), ledger.ours("failed")
         self.took, self.removed = ledger.ours("took"), ledger.ours("removed")
@@ -33,10 +34,16 @@ class Truth:
         self.vanished = set(range(scenario.count)) - self.sent - self.untouched
         unsettled = set(range(scenario.count)) - self.queued - self.finished - self.failed
         self.pushed_out = {each.number for each in found if each.death == "maxlen"}
+        # Workers that die one after another use up a message's deliveries without rejecting it.
+        self.undeliverable = {each.number for each in found if each.death == "delivery_limit"}
+        self.undeliverable -= self.failed
         self.expired = {each.number for each in found if each.death == "expired"}
         self.expired |= self.removed - self.finished
         if scenario.by == "no-path":
             self.expired |= unsettled
+
+    def failed_by(self, when):
+        return self._ledger.ours("failed", before=when) | self.pushed_out | self.undeliverable
 
     @property
     def has_outcome(self):
@@ -152,7 +159,7 @@ def _false_counts(record, truth, when, job, news):
     on_list = scenario.family == "list"
     most = {
         "finished": set() if on_list else ledger.ours("finished", before=when),
-        "failed": ledger.ours("failed", before=when) | truth.pushed_out,
+        "failed": truth.failed_by(when),
         "expired": truth.expired | truth.pushed_out,
         # Nothing tells an element that was popped from one that was trimmed away.
         "taken": truth.took | (truth.removed if on_list else set()),
@@ -183,7 +190,7 @@ def _false_state(record, truth, when, job, news):
             return "a list can never prove that"
         case "worked" if not 0 < job["done"] <= len(finished):
             return f"{len(finished)} of {job['done']} were finished"
-        case "bounced" if not ledger.ours("failed", before=when) | truth.pushed_out:
+        case "bounced" if not truth.failed_by(when):
             return "none had failed"
         case "expired" if not truth.expired | truth.pushed_out:
             return "none expired"
