@@ -15,6 +15,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
 
 HIT = "{hit}"  # the tag of the keys whose server a fault strikes
+_PATIENT_MS = 60_000  # so that a busy machine brings no failover of its own
 
 
 class Site(ExitStack):
@@ -140,7 +141,11 @@ class Replicated(Site):
         replica.execute_command("CLIENT", "UNPAUSE")
 
     def _await_promotion(self, moment):
-        wait_for(lambda: self.replica.client.info("replication")["role"] == "master")
+        def is_promoted():
+            with suppress(redis.ConnectionError):  # Sentinel drops the clients of a new master
+                return self.replica.client.info("replication")["role"] == "master"
+
+        wait_for(is_promoted)
         moment.struck()
 
 
@@ -148,8 +153,7 @@ class Sentinel(Replicated):
     def __init__(self, folder):
         super().__init__()
         servers = self.enter_context(deployments.Servers(folder))
-        # Patient, so that a busy machine brings no failover of its own.
-        self._sentinel = deployments.Sentinel(servers, down_after_ms=60_000)
+        self._sentinel = deployments.Sentinel(servers, down_after_ms=_PATIENT_MS)
         self.master, self.replica = self._sentinel.nodes
         self.url, self._serving = self._sentinel.url, self.master
         wait_for(lambda: self._ask("REPLICAS", "shop")[0].count(b"ok"))
@@ -169,6 +173,8 @@ class Sentinel(Replicated):
 
     def settle(self):
         self._serving = self._sentinel.successor(self.master)
+        wait_for(lambda: b"failover_in_progress" not in b" ".join(self._ask("MASTER", "shop")))
+        self._ask("SET", "shop", "down-after-milliseconds", _PATIENT_MS)
 
     def _ask(self, *command):
         return self._sentinel.client.execute_command("SENTINEL", *command)

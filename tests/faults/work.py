@@ -47,5 +47,5 @@ class Work:
 
     def complete(self, plan):
         job = self.deck.run(plan)
-        assert job["state"] == "done", job
+        assert job["state"] == "done", job["detail"]
         return job
