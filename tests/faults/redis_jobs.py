@@ -67,6 +67,10 @@ class RedisWork(Work):
             self.complete(self.plan(None))
 
     def allowed_repeats(self, fault):
+        if fault.undoes_work and self.kind == "discard" and self.warned_of_duplicates:
+            # The receipts were undone too, so a restore cannot know what was consumed since.
+            found = self.found()
+            return sum(found[n] > 1 for n in self.listed(self.consumed))
         batch = self.rate // 10
         return batch if self.across else 0
 

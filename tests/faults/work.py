@@ -21,6 +21,7 @@ class Work:
     """One round's queues, their live clients, and the truth about its numbered messages."""
 
     brought_back = 0  # by a killed RabbitMQ, which forgets the latest acknowledgements
+    warned_of_duplicates = False  # by the preview of the closing restore
 
     def __init__(self, site, stack, kind):
         self.site, self.kind = site, kind
@@ -43,6 +44,7 @@ class Work:
         job = self.discarded or job
         if kept := self.deck.job(job)["kept"]:
             restored = self.complete(self.deck.plan("restore", job=job["id"]))
+            self.warned_of_duplicates = "duplicates" in restored["accepted"]
             assert restored["done"] + restored["skipped"] == kept, restored
 
     def complete(self, plan):
