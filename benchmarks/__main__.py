@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import features, messages, polling, rabbitmq, viewers
+from benchmarks import features, messages, polling, rabbitmq, trials, viewers
 
 BENCHMARKS = {
     "poll": polling.poll,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "search": messages.search,
     "freshness": rabbitmq.freshness,
     "move": rabbitmq.move,
+    "trial": trials.trial,
     "weight": viewers.weight,
     "viewers": viewers.viewers,
     "memory": viewers.memory,

@@ -222,6 +222,6 @@ def _audited(request: requests.PlanRequest, masks: Masks) -> dict[str, Any]:
     asked = msgspec.to_builtins(request)
     if "ids" in asked:
         asked["ids"] = asked["ids"][:_AUDITED_IDS]
-    for name in asked.keys() & {"match", "where", "reset"}:
+    for name in asked.keys() & {"match", "where", "reset", "routing_key"}:
         asked[name] = masks.apply(asked[name])
     return {name: "…" if name in _PAYLOAD_FIELDS else value for name, value in asked.items()}

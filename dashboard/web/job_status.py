@@ -26,6 +26,8 @@ def job_status(job: Job) -> Status:
         return Status("on trial" if job.waiting_for else None, "busy")
     if job.state in ("failed", "interrupted"):
         return Status(None, "critical")
+    if news and news.state == "expired" and news.went_to and job.action == "publish":
+        return Status("expired", "plain")  # which is how a delay queue passes a message on
     if news and news.state in ("bounced", "expired"):
         return _FOLLOW_UPS[news.state]
     if job.state == "stopped":
