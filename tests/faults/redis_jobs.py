@@ -83,6 +83,13 @@ class ListWork(RedisWork):
     def write_marker(self):
         return b"RPUSH" if self.kind == "restore" else b"LSET"
 
+    def allowed_repeats(self, fault):
+        # An element that a consumer took after such a restart cannot be told from one that the
+        # snapshot never had, so a restore puts it back.
+        if fault.undoes_work and self.kind == "discard":
+            return self.listed(self.consumed).total()
+        return super().allowed_repeats(fault)
+
     def fill(self, client):
         client.rpush(self.source, *(json.dumps({"n": n, "retry": 3}) for n in range(self.count)))
 
