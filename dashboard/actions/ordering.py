@@ -114,6 +114,7 @@ class Ordering:
             selection=self._selection(source, request),
             to="origin" if request.to == "origin" else to,
             push=request.push,
+            source_push=request.source_push,
             rewrite=self._rewrite(source, request),
         )
 

@@ -32,6 +32,8 @@ _RULES = (
     QueueRule(match="thumbnails", broker="redis", push="left"),
     QueueRule(match="OrderQueue", broker="redis", push="right", mask=("Mobile",)),
     QueueRule(match="uploadOss", broker="redis", push="right", failure_list="uploadOss:failed"),
+    QueueRule(match="uploadOss:failed", broker="redis", push="right"),
+    QueueRule(match=FAILURES, broker=DRILL_BROKER, push="right"),
     QueueRule(match="order.channel", broker="redis", kind="channel"),
     QueueRule(match=LIST, broker=DRILL_BROKER, push="right", failure_list=FAILURES),
 )

@@ -68,6 +68,7 @@ class Requeue(Struct, frozen=True, kw_only=True):
     selection: Selection
     to: Address | Literal["origin"] | None  # None: the source's own tail
     push: Side | None = None
+    source_push: Side | None = None
     # Changes the body or fields. The original is kept in the trash; None skips the message.
     rewrite: Callable[[Message], Message | None] | None = None
 

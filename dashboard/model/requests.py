@@ -70,6 +70,7 @@ class Claim(Selecting, frozen=True, kw_only=True, tag="claim"):
 class Requeue(Selecting, frozen=True, kw_only=True, tag="requeue"):
     to: Text | Address | None = None
     push: Side | None = None
+    source_push: Side | None = None  # the same for the list that they are taken from
     body: str | None = None  # the shown text of the one selected message, edited
     reset: Fields | None = None
     trial: bool = True  # false: send all at once, whatever becomes of them

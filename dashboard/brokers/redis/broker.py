@@ -83,6 +83,8 @@ class RedisBroker:
         answer = order.push if isinstance(order, orders.Publish | orders.Requeue) else None
 
         def run(control: Control) -> Iterator[Step]:
+            if isinstance(order, orders.Requeue) and order.source_push and place.kind == "list":
+                self._announce(place, order.source_push)
             for target in operation.targets:
                 self._announce(target, answer if target.kind == "list" else None)
             yield from survival.follow(operation.run, control)
@@ -121,7 +123,8 @@ class RedisBroker:
                 return groups.prepare_move(order, self._stream(source))
             case "list", orders.Requeue():
                 into = self._list_target(self._destination(order), order.push)
-                push = self._push(source, order.push if into.address == source else None)
+                own_tail_push = order.push if into.address == source else None
+                push = self._push(source, order.source_push or own_tail_push)
                 chosen = self._elements(order, push, into.push)
                 return elements.prepare_requeue(
                     order, chosen, into, self._observers, survival, push

@@ -53,7 +53,7 @@ def choices(queue_id: str, action: str) -> str:
 def preview() -> str:
     """`request` is the fixed part of the plan's request; the other fields are the choices."""
     asked = decoded(request.form["request"], dict[str, Any])
-    asked |= filled("to_consumer", "push", "rate", "limit", "permanent", "trial")
+    asked |= filled("to_consumer", "push", "source_push", "rate", "limit", "permanent", "trial")
     if "body" in request.form:
         asked["body"] = request.form["body"]
     if "position" in request.form:

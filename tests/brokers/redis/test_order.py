@@ -88,3 +88,13 @@ def test_an_answer_can_be_changed_and_a_setting_cannot(redis_server, open_deck):
     deck.close()
     deck = open_deck(redis_server.url, **settings)
     assert (deck.queue("asked")["push"], deck.queue("set")["push"]) == ("left", "right")
+
+
+@every_pair
+def test_a_requeue_can_be_told_the_direction_of_its_source(client, deck, source, target):
+    produce(client, "old", source)
+    sides = {"push": target, "source_push": source}
+    plan = deck.plan("requeue", deck.queue("old"), to=address("new"), trial=False, **sides)
+    deck.run(plan)
+    assert (risks(plan), consumed(client, "new", target)) == ([], BODIES)
+    deck.queue("old", push=source)
