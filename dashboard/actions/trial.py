@@ -80,13 +80,14 @@ class Trial:
         evidence, seen = self._evidence, self._evidence.seen
         if not self.has_consumer:
             return None
+        first = f"the first {evidence.sent}"
         if seen.waiting:
-            what = "a consumer to reach"
+            what = f"for a consumer to reach {first}"
         elif seen.held:
-            what = "a consumer to finish"
+            what = f"for a consumer to finish {first}"
         elif evidence.observer.sees_acknowledgements:
-            what = "evidence of what became of"
+            what = f"for evidence of what became of {first}"
         else:
-            what = "time to show that there is no return of"
+            what = f"to see whether {first} come back"
         doubt = f" {seen.doubt}" if seen.doubt and evidence.unknown else ""
-        return f"Waiting for {what} the first {evidence.sent}: {evidence.account()}.{doubt}"
+        return f"Waiting {what}: {evidence.account()}.{doubt}"

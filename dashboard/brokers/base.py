@@ -133,7 +133,10 @@ class Broker(Protocol):
     kind: str
 
     def poll(self) -> Reading:
-        """Read every queue, changing nothing. One thread calls this. Raises `Unavailable`."""
+        """Read every queue. One thread calls this. Raises `Unavailable`.
+
+        It changes nothing, except to remove what a killed job of ours had declared.
+        """
 
     def refresh(self, queue_id: str) -> None:
         """Have the next poll read this queue's details, whether or not its counts changed."""

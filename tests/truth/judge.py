@@ -72,7 +72,11 @@ def could_tell(record):
     if record.scenario.family == "list" or not record.job or not Truth(record).has_outcome:
         return None
     news = record.job["follow_up"]
-    return bool(news) and news["state"] not in ("unconfirmed", "taken")
+    if not news:
+        return False
+    # A stream entry that its consumer fails and leaves pending is held, and can be said to be.
+    is_held = record.scenario.family == "stream" and not (news["unknown"] or news["taken"])
+    return is_held or news["state"] not in ("unconfirmed", "taken")
 
 
 def was_stalled(record):

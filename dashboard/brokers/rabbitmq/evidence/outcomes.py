@@ -5,7 +5,7 @@ import time
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
+from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, Counts
 from dashboard.brokers.rabbitmq.evidence.listener import Heard
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.rabbitmq.evidence.rejections import Rejections
@@ -38,7 +38,8 @@ class Outcomes:
 
     def observe(self, witness: Witness) -> Observation:
         passage, counters, heard = self._passage, self._counters, witness.heard
-        if counters.exist and counters.since.published >= passage.sent.at(counters.as_of):
+        # RabbitMQ sometimes forgets to count publishes, so any change shows that it is counting.
+        if counters.exist and (counters.since != Counts() or not witness.had_consumer):
             self._as_of = counters.as_of
             self._rejections.note(self._as_of, is_in_order=passage.is_in_order)
         sent, past_head = passage.sent.now, passage.past_head.now
@@ -88,8 +89,9 @@ class Outcomes:
 
     @property
     def _is_alone(self) -> bool:
-        passage = self._passage
-        return not passage.before.messages and self._counters.since.published <= passage.sent.now
+        passage, since = self._passage, self._counters.since
+        met = max(since.published, since.delivered + since.auto_acked - since.redelivered)
+        return not passage.before.messages and met <= passage.dispatched
 
     def _proven_finished(self, dropped: int, witness: Witness) -> int:
         passage, counters, heard = self._passage, self._counters, witness.heard
@@ -131,6 +133,8 @@ class Outcomes:
             return Observation(doubt=f"RabbitMQ's statistics do not count the messages of {name}.")
         recent = min(count, left.now - left.at(min(self._as_of, time.monotonic() - 1)))
         checking, count = Observation(checking=recent), count - recent
+        if not count:
+            return checking
         if purged and not passage.most_expired:
             doubt = f"Messages left {name} without being delivered: it may have been purged."
             return checking + Observation(doubt=doubt)

@@ -63,6 +63,9 @@ class Passage:
         if (past_head := max(sent - max(0, waiting), timed_out)) > self.past_head.now:
             self.past_head.note(past_head)
             self._fewest_held = None
+        if timed_out and not (consumers or self.held):
+            self.gone.raise_to(timed_out)
+            self.left.raise_to(timed_out)
 
     def note_totals(self, totals: Totals, asked_at: float, consumers: int) -> None:
         since, self.held = self._counters.since, totals.held

@@ -21,7 +21,8 @@ from dashboard.model.queue import Side
 
 _MARKERS = 5  # the first so many are looked for one by one, and so is the last
 _REACH = 5000  # from the head
-_NEWEST = 10  # at the tail, where a consumer puts one back
+_NUMBERED = 20_000  # the latest, whose order is remembered
+_NEWEST = 20  # at the tail, where a consumer puts one back
 _AWAY_SECONDS, _AWAY_PACES = 2, 4  # an element must stay away for the longer of these
 _NO_ACKNOWLEDGEMENTS = "A list has no acknowledgements, so it cannot show that they were finished."
 _VANISHED = "The list is gone, and seems to have been deleted or evicted rather than read."
@@ -31,7 +32,6 @@ class _Marker(Struct):
     body: bytes
     place: int | None = None  # from the head, when it was last seen
     is_gone: bool = False
-    is_back: bool = False
     has_equal: bool = False  # so its place may be another's
 
 
@@ -45,6 +45,8 @@ class _Followed:
         self._keyspace, self._key, self._push = keyspace, key, push
         self._removals = removals
         self._markers: list[_Marker] = []
+        self._numbers: dict[int, int | None] = {}  # by hash; None for equal ones
+        self._back: list[bytes] = []
         self._head: bytes | None = None
         self._looked_at = time.monotonic()
         self._taken_at: float | None = None
@@ -56,14 +58,22 @@ class _Followed:
         first = bodies[: max(0, _MARKERS - self.sent)]
         last = bodies[len(first) :][-1:]
         self._markers = [*self._markers[:_MARKERS], *map(_Marker, first + last)]
+        if len(self._numbers) > _NUMBERED:
+            self._numbers = {}
+        for number, key in enumerate(map(hash, bodies), self.sent):
+            self._numbers[key] = None if key in self._numbers else number
         self.sent, self.waiting = self.sent + len(bodies), self.waiting + len(bodies)
 
     def returned(self) -> list[bytes]:
         """Those that have gone back to the tail since the last call."""
-        back = [each for each in self._markers if each.is_back]
-        for marker in back:
-            marker.is_back = False
-        return [marker.body for marker in back]
+        back, self._back = self._back, []
+        latest, oldest_first = -1, self.newest[:: -1 if self._push == "left" else 1]
+        for body in oldest_first:
+            number = self._numbers.get(hash(body))
+            if number is not None and oldest_first.count(body) == 1:
+                back += [body] * (number < latest)  # it is behind one that was sent after it
+                latest = max(latest, number)
+        return back
 
     def update(self) -> None:
         key, rank = self._key, -1 if self._push == "left" else 1
@@ -75,16 +85,13 @@ class _Followed:
             *(("LPOS", key, each.body, *search) for each in self._markers),
         ]
         length, head, self.newest, *indexes = map(checked, self._keyspace.ask(asked))
-        nearest_later = _REACH
-        for marker, found in reversed(list(zip(self._markers, indexes, strict=True))):
+        for marker, found in zip(self._markers, indexes, strict=True):
             if not found:
                 marker.is_gone |= length <= _REACH or marker.place is not None
                 continue
             marker.place = found[0] if rank > 0 else length - 1 - found[0]
             marker.has_equal |= len(found) > 1
-            if not marker.has_equal:
-                marker.is_back |= marker.is_gone or marker.place > nearest_later
-                nearest_later = min(nearest_later, marker.place)
+            self._back += [marker.body] * (marker.is_gone and not marker.has_equal)
         self.moves += bool(self.waiting and self._head is not None and head != self._head)
         self._head = head
         self._note_fall(min(self.waiting, length, self._most_waiting()), length)
