@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 _REST_FACTOR = 4  # observing takes at most a fifth of the time, however much there is to follow
 _QUIET_SHARE = 0.05  # and the longer nothing happens, the less often the broker is asked
 _LONGEST_REST_SECONDS = 2
+_OUTAGE_SECONDS = 5  # after which too much may have been missed
 _NEWS_WINDOWS = 4  # how much longer to wait for evidence that is on its way
 
 
@@ -25,6 +26,7 @@ class Evidence:
         self.sent = 0
         self.is_cut_off = False  # nothing more will be observed
         self._why_cut_off: str | None = None
+        self._failing_since: float | None = None
         self._progress = [0] * 5
         self._changed_at = self._due_at = time.monotonic()
 
@@ -46,7 +48,11 @@ class Evidence:
         started, self.sent = time.monotonic(), sent
         try:
             seen = self.seen if self._why_cut_off else self.observer.observe()
+            self._failing_since = None
         except Problem as problem:
+            self._failing_since = self._failing_since or started
+            if started - self._failing_since > _OUTAGE_SECONDS:
+                self.cut_off(problem.detail)
             seen = replace(self.seen, checking=0, doubt=problem.detail)
         except Exception:
             log.exception("Observing a job's messages failed")

@@ -37,6 +37,11 @@ class Truth:
         # Workers that die one after another use up a message's deliveries without rejecting it.
         self.undeliverable = {each.number for each in found if each.death == "delivery_limit"}
         self.undeliverable -= self.failed
+        if (scenario.queue, scenario.consumer) == ("quorum-limited", "dies"):
+            # Each death uses up a delivery, and the broker gives up on one that has none left.
+            self.pushed_out |= (
+                self.took - self.finished - {e.number for e in found if e.place == "work"}
+            )
         self.expired = {each.number for each in found if each.death == "expired"}
         self.expired |= self.removed - self.finished
         if scenario.by == "no-path":

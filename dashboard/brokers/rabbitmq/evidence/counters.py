@@ -14,7 +14,7 @@ from dashboard.model.errors import Refused
 LAG_SECONDS = 5.5  # RabbitMQ gathers its statistics, and a quorum queue's totals, every five
 _EARLIER_SECONDS = 10
 _GATHERING_SECONDS = 0.3
-_COUNTERS = ("name", "message_stats", "messages", "messages_unacknowledged")
+_COUNTERS = ("name", "message_stats")
 _TOTALS = ("name", "messages", "messages_ready", "messages_unacknowledged")
 
 
@@ -68,14 +68,17 @@ class Counters:
         self.usual_rejections = 0.0  # a second, before we began
         self.held_before = 0  # about how many consumers held at the last gathering
         self._was_busy = False
+        self._prefetch: int | None = None  # of all its consumers together, if each has a limit
         self._start, self._read_at = Counts(), time.monotonic()
         if self.exist:
-            self._begin(self._read(msg_rates_age=str(_EARLIER_SECONDS), msg_rates_incr="5"))
+            samples = {"msg_rates_age": str(_EARLIER_SECONDS), "msg_rates_incr": "5"}
+            self._begin(self._read(*_TOTALS, "consumer_details", **samples))
 
     def most_held_before(self, totals: Totals) -> int:
         """Deliveries from before we began. Their acknowledgements could hide failures of ours."""
         if self._was_busy or totals.messages:
-            return max(self.held_before, self._start.unacked - self._start.redelivered)
+            most = self._start.unacked - self._start.redelivered
+            return max(self.held_before, min(most, self._prefetch or most))
         return self.held_before
 
     def _begin(self, row: Row) -> None:
@@ -85,7 +88,10 @@ class Counters:
         rejected = rises[-1].unacked - rises[-1].redelivered - held
         self.usual_rejections = rejected / _EARLIER_SECONDS if rejected > 2 else 0
         risen = max(rise.unacked for rise in rises) if rises[-1].acked else 0
-        self.held_before = max(0, min(self._start.unacked, max(held, risen)))
+        limits = [each.get("prefetch_count") for each in row.get("consumer_details") or ()]
+        self._prefetch = sum(limits) if limits and all(limits) else None
+        saturated = self._prefetch if row.get("messages_ready") else 0
+        self.held_before = max(0, min(self._start.unacked, max(held, risen, saturated or 0)))
 
     def update(self) -> None:
         asked_at, since = time.monotonic(), _counts(self._read()) - self._start
@@ -105,9 +111,9 @@ class Counters:
                 return Totals(ready, held, max(messages, ready + held))
         return None
 
-    def _read(self, **options: str) -> Row:
+    def _read(self, *more: str, **options: str) -> Row:
         path = ("queues", self._vhost, self._name)
-        row: Row | None = self._management.get(*path, columns=_COUNTERS, **options)
+        row: Row | None = self._management.get(*path, columns=(*_COUNTERS, *more), **options)
         if row is None:
             raise Refused("gone", f"{self._name} no longer exists.")
         return row

@@ -9,6 +9,7 @@ from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, 
 from dashboard.brokers.rabbitmq.evidence.listener import Heard
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.rabbitmq.evidence.rejections import Rejections
+from dashboard.brokers.rabbitmq.evidence.surplus import Surplus
 from dashboard.model.evidence import Observation
 
 _DEAD_LETTER_SECONDS = 0.25  # for one to reach the next queue
@@ -22,7 +23,7 @@ class Witness(Struct, frozen=True, kw_only=True):
 
     heard: Heard
     hears_all: bool  # every failure and expiry of ours would have been heard
-    most_dead: int | None  # how far their dead-letter queue grew while they were here
+    growth: Surplus | None  # of their dead-letter queue, if nothing takes from it
     may_return: bool  # its dead letters wait in a queue with a TTL, as in a retry loop
     had_consumer: bool
     advice: str  # what would let us prove more
@@ -35,13 +36,14 @@ class Outcomes:
         self._rejections = Rejections(passage, counters)
         self._as_of = -float("inf")  # of the last statistics that count all we had sent by then
         self._finished = self._failed = self._expired = 0
+        self._finished_first = 0  # before anyone's message was rejected
 
     def observe(self, witness: Witness) -> Observation:
         passage, counters, heard = self._passage, self._counters, witness.heard
         # RabbitMQ sometimes forgets to count publishes, so any change shows that it is counting.
         if counters.exist and (counters.since != Counts() or not witness.had_consumer):
             self._as_of = counters.as_of
-            self._rejections.note(self._as_of, is_in_order=passage.is_in_order)
+            self._rejections.note(self._as_of)
         sent, past_head = passage.sent.now, passage.past_head.now
         undelivered = self._undelivered(witness)
         if not witness.hears_all:
@@ -105,8 +107,8 @@ class Outcomes:
             dead = heard.failed - heard.republished + heard.unsure
             proofs.append(gone - dead - max(dropped, heard.expired))
             proofs.append(counted - max(dropped, heard.expired) - max(0, unacked))
-        if witness.most_dead is not None:
-            proofs.append(gone - witness.most_dead - dropped)
+        if witness.growth:
+            proofs.append(gone - witness.growth.during - dropped)
         return max(0, min(since.acked, max(proofs) - since.auto_acked))
 
     def _proven_failed(self, dropped: int, witness: Witness) -> int:
@@ -116,6 +118,11 @@ class Outcomes:
         if self._is_alone and not witness.hears_all:
             gone = self._passage.gone.at(self._as_of) - undelivered
             rejected = max(rejected, min(gone - since.acked - since.auto_acked, since.unacked))
+        if self._rejections.anyones.during <= 0:
+            self._finished_first = self._finished
+        rest = sent - self._finished_first
+        if not (witness.hears_all or undelivered) and self._rejections.are_exactly(rest):
+            rejected = max(rejected, rest)
         is_repeated = since.redelivered >= _LOOPS * sent > _LOOPS * self._finished
         self.is_looping = self._is_alone and is_repeated and rejected <= 0
         return max(rejected, int(self.is_looping))
@@ -127,7 +134,7 @@ class Outcomes:
             return Observation()
         if not self._counters.exist:
             doubt = "This broker's statistics are off, so it does not count acknowledgements."
-            is_clear = witness.hears_all or witness.most_dead == 0
+            is_clear = witness.hears_all or bool(witness.growth and not witness.growth.during)
             return Observation(taken=max(0, count - purged) * is_clear, doubt=doubt)
         if left.ago(_STATISTICS_SECONDS) > left.at(self._as_of):
             return Observation(doubt=f"RabbitMQ's statistics do not count the messages of {name}.")
@@ -144,19 +151,21 @@ class Outcomes:
         return checking + self._suspected(count, witness)
 
     def _suspected(self, count: int, witness: Witness) -> Observation:
-        name, counters, rejections = self._name, self._counters, self._rejections.anyones
-        left = self._passage.left
+        name, counters, left = self._name, self._counters, self._passage.left
+        rejections = witness.growth or self._rejections.anyones
         # Round a retry loop, what fails after ours have left may be ours again.
         beyond = rejections.beyond(counters.usual_rejections, learn=not witness.may_return)
-        most = min(beyond, count if witness.most_dead is None else witness.most_dead)
-        suspected = min(count, witness.heard.unsure if witness.hears_all else most)
-        is_learning = not (witness.hears_all or witness.may_return or rejections.is_judged)
+        suspected = min(count, witness.heard.unsure if witness.hears_all else beyond)
+        is_judged = rejections.is_judged and self._rejections.anyones.is_judged
+        is_learning = not (witness.hears_all or witness.may_return or is_judged)
         is_pausing = left.ago(2 * LAG_SECONDS) < left.now == self._passage.sent.now
         if suspected and is_learning and is_pausing:
             return Observation(checking=count)
         seen = Observation(suspected=suspected, taken=count - suspected)
         if suspected or (rejections.during > 0 and not witness.hears_all):
-            doubt = f"Messages failed in {name} meanwhile, and RabbitMQ does not say whose."
+            doubt = (
+                f"Not all that {name} delivered was acknowledged, and RabbitMQ does not say which."
+            )
             return replace(seen, doubt=f"{doubt} {witness.advice}".strip())
         if counters.since.auto_acked:
             return replace(seen, doubt=f"A consumer of {name} does not acknowledge.")

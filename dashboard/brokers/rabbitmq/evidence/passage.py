@@ -17,7 +17,8 @@ class Passage:
         self.dispatched = 0  # confirmed or not
         self.sent = Timeline()
         self.past_head = Timeline()  # delivered, or dropped while waiting
-        self.gone = Timeline()  # and not with a consumer, nor handed back
+        self.let_go = Timeline()  # and no longer with a consumer
+        self.gone = Timeline()  # and not handed back either
         self.left = Timeline()  # gone, or consumers that are never idle are well past them
         self.ready = Timeline()
         self.held = before.held  # anyone's, when it was last asked
@@ -72,6 +73,7 @@ class Passage:
         as_of = asked_at - (LAG_SECONDS if self._policy.type == "quorum" else 0)
         self.gone.raise_to(min(self.past_head.now, self.sent.at(as_of) - totals.messages))
         self.left.raise_to(self.gone.now)
+        self.let_go.raise_to(self.past_head.at(as_of) - totals.held)
         if not (past_head := self.past_head.at(as_of)) or past_head < self.past_head.now:
             return
         if self._fewest_held is None or self._counters.as_of < self._sent_at:

@@ -1,10 +1,26 @@
 """Rejections, as the counters show them: deliveries that were never acknowledged."""
 
 import time
+from collections import deque
+
+from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.rabbitmq.evidence.surplus import Surplus
+
+_MAX_PERIODS = 200
+_NO_COINCIDENCE = 3
+
+
+class _Period(Struct):
+    """Up to one gathering of the statistics. `among`: the first so many of ours were delivered."""
+
+    among: int
+    rejected: int  # were no longer held, less every acknowledgement that could have been theirs
+    unacked: int  # the same, with those that were still held
+    lowest: int  # of the count of anyone's unacknowledged deliveries, from then on
+    highest: int
 
 
 class Rejections:
@@ -14,29 +30,46 @@ class Rejections:
         self._passage, self._counters = passage, counters
         self._counts, self._noted_at = counters.since, time.monotonic()
         self._spare_acks = 0  # those that cannot have been for ours
-        self._unacked: list[tuple[int, int]] = []  # how many of the first so many had none
+        self._periods: deque[_Period] = deque(maxlen=_MAX_PERIODS)
 
-    def note(self, as_of: float, *, is_in_order: bool) -> None:
-        """More of ours left in some period than there were acknowledgements in it."""
-        passage, counts, before = self._passage, self._counters.since, self._counts
-        acks, gone = counts.acked + counts.auto_acked, passage.gone.at(as_of)
-        # A quorum queue is slow to say that it holds none. Until it does, a steady count of
-        # unacknowledged deliveries shows that none of them has been acknowledged after all.
-        if counts.unacked != before.unacked:
-            self._unacked = []
-        delivered = passage.past_head.at(as_of)
-        if not self._unacked or self._unacked[-1][1] < delivered:
-            self._unacked.append((delivered - acks + self._spare_acks, delivered))
-        steady = (count for count, among in self._unacked if among <= gone)
+    def note(self, as_of: float) -> None:
+        passage, counts = self._passage, self._counters.since
         most = counts.unacked - counts.redelivered
-        self.ours = max(self.ours, min(most, max([gone - acks + self._spare_acks, *steady])))
-
-        reached = passage.dispatched
-        if is_in_order:
-            reached = min(reached, counts.delivered + counts.auto_acked - passage.before.ready)
-        self._spare_acks = max(self._spare_acks, acks - max(0, reached))
-        if counts != before or as_of - self._noted_at > LAG_SECONDS:
-            held = passage.held - max(passage.before.held, self._counters.held_before)
+        if counts != self._counts or as_of - self._noted_at > LAG_SECONDS:
             with_ours = passage.gone.at(self._noted_at) < passage.sent.now
             self._counts, self._noted_at = counts, max(self._noted_at, as_of)
+            held = passage.held - max(passage.before.held, self._counters.held_before)
             self.anyones.note(most - held, self._noted_at, with_ours=with_ours)
+        most += self._counters.most_held_before(passage.before)
+        self.ours = max(self.ours, min(most, self._beyond_acks(as_of)))
+
+    def are_exactly(self, count: int) -> bool:
+        """Whether just this many were rejected while ours passed, and none before or since."""
+        return self._is_quiet and self.anyones.during == count >= _NO_COINCIDENCE
+
+    @property
+    def _is_quiet(self) -> bool:
+        return self.anyones.is_still_otherwise and not self._counters.usual_rejections
+
+    def _beyond_acks(self, as_of: float) -> int:
+        """More of ours were let go in some period than there were acknowledgements in it."""
+        passage, counts, periods = self._passage, self._counters.since, self._periods
+        acks = counts.acked + counts.auto_acked - self._spare_acks
+        delivered, gone = passage.past_head.at(as_of), passage.gone.at(as_of)
+        rejected = passage.let_go.at(as_of) - acks
+        if not periods or periods[-1].among < delivered or periods[-1].rejected < rejected:
+            periods.append(_Period(delivered, rejected, delivered - acks, *[counts.unacked] * 2))
+        found = [gone - acks]
+        # With no failures but these, a late acknowledgement would have shown as a dip.
+        is_quiet = self._is_quiet
+        for period in periods:
+            period.lowest = min(period.lowest, counts.unacked)
+            period.highest = max(period.highest, counts.unacked)
+            if period.among <= gone:  # so any that was handed back has been delivered again
+                unacked = period.unacked - (period.highest - period.lowest) if is_quiet else 0
+                found.append(max(period.rejected, unacked) - counts.redelivered)
+        reached = passage.dispatched
+        if passage.is_in_order:
+            reached = min(reached, counts.delivered + counts.auto_acked - passage.before.ready)
+        self._spare_acks += max(0, acks - max(0, reached))
+        return max(found)

@@ -27,6 +27,10 @@ class Surplus:
     def is_judged(self) -> bool:
         return self.during <= 0 or self._outside_seconds >= _USUAL_SECONDS
 
+    @property
+    def is_still_otherwise(self) -> bool:
+        return self._outside_seconds >= _USUAL_SECONDS and self._outside <= 0
+
     def beyond(self, usual_rate: float, *, learn: bool = True) -> int:
         """`learn`: also go by the rate that was seen without our messages."""
         if learn and self._outside > 2 and self._outside_seconds >= _USUAL_SECONDS:

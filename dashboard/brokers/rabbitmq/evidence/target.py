@@ -131,22 +131,23 @@ class TargetEvidence:
             self._growth = name, length, Surplus(time.monotonic())
 
     def _witness(self) -> Witness:
-        listener, most_dead = self._listener, None
+        listener = self._listener
         if self._growth and (length := self._length(self._growth[0])) is not None:
             _, start, growth = self._growth
             is_shrinking = length - start < growth.during
             with_ours = self.passage.gone.at(self._grown_at - _ARRIVAL_SECONDS) < self.sent
             self._grown_at = time.monotonic()
             growth.note(length - start, self._grown_at, with_ours=with_ours)
-            most_dead = None if is_shrinking else growth.during
             self._growth = None if is_shrinking else self._growth
+        else:
+            self._growth = None
         heard = listener.heard.get(self._target.name) if listener else None
         onward = map(self._paths.policy_of, self._dead_letter_queues)
         is_listening = bool(listener and listener.is_complete)
         return Witness(
             heard=heard or Heard(),
             hears_all=is_listening and self._hears_path and self._is_routed,
-            most_dead=most_dead,
+            growth=self._growth[2] if self._growth else None,
             may_return=any(policy and policy.ttl_ms is not None for policy in onward),
             had_consumer=self.has_consumer,
             advice=self._advice,
