@@ -30,10 +30,14 @@ class FollowUps:
             text += f" after {duration(time.monotonic() - self._started)}"
         if remedy and not (seen.finished or seen.failed):
             text += f": {consumer} probably reads only new entries"
-        doubt = f" {seen.doubt}" if seen.doubt and (evidence.unknown or seen.taken) else ""
+        doubt = (
+            f" {seen.doubt}"
+            if seen.doubt and (evidence.unknown or seen.taken or (final and seen.waiting))
+            else ""
+        )
         return FollowUp(
             state=state,
-            text=f"{text}.{doubt}",
+            text=f"{text}.{doubt} {seen.aside or ''}".rstrip(),
             remedy=remedy,
             final=final,
             finished=seen.finished,

@@ -4,7 +4,7 @@ import time
 
 from dashboard.actions.evidence import Evidence
 from dashboard.brokers.base import ConsumerSign
-from dashboard.model.wording import duration
+from dashboard.model.wording import duration, listed
 
 TRIAL_SIZE = 5
 # Redis does not show a consumer that is blocked on an empty queue, but one takes at once.
@@ -43,17 +43,15 @@ class Trial:
         return self._evidence.seen.unattended if self._is_attended else 0
 
     def reason_to_stop(self) -> str | None:
-        evidence, seen = self._evidence, self._evidence.seen
+        seen = self._evidence.seen
+        where = f" to {listed(list(seen.went_to))}" if seen.went_to else ""
         if seen.failed:
-            return (
-                f"Stopped because they bounced: {evidence.account()}. "
-                "Fix the consumer, then plan again."
-            )
+            return f"Stopped because they bounced{where}. Fix the consumer, then plan again."
         if seen.expired and self.has_consumer:  # with no consumer, expiry may be a delay's purpose
-            return f"Stopped because they expire before they are read: {evidence.account()}."
+            return "Stopped because they expire before they are read."
         are_most = not seen.pending and seen.suspected > seen.finished + seen.taken
         if are_most or seen.suspected >= TRIAL_SIZE:
-            return f"Stopped because they may be failing: {evidence.account()}. {seen.doubt}"
+            return "Stopped because they may be failing."
         return None
 
     def review(self) -> str | None:
@@ -72,8 +70,7 @@ class Trial:
             self.is_open = False
         elif evidence.is_quiet_for(self._window):
             quiet = "" if evidence.is_cut_off else f" in {duration(self._window)}"
-            said = f"Stopped because the trial proved nothing{quiet}: {evidence.account()}."
-            return " ".join(filter(None, (said, seen.doubt, "The rest were not touched.")))
+            return f"Stopped because the trial proved nothing{quiet}. The rest were not touched."
         return None
 
     def waiting_for(self) -> str | None:

@@ -29,9 +29,9 @@ class Timeline:
         """`moment`: by the monotonic clock."""
         return next((count for then, count in reversed(self._counts) if then <= moment), 0)
 
-    def most_since(self, moment: float) -> int:
-        later = takewhile(lambda each: each[0] > moment, reversed(self._counts))
-        return max([self.at(moment), *(count for _, count in later)])
+    def least_between(self, start: float, end: float) -> int:
+        later = takewhile(lambda each: each[0] > start, reversed(self._counts))
+        return min([self.at(start), *(count for then, count in later if then <= end)])
 
     def ago(self, seconds: float) -> int:
         """Or the present count, if that is lower."""

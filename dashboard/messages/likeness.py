@@ -15,7 +15,9 @@ from msgspec import Raw, Struct
 from dashboard.messages.decode import decode, decode_message
 from dashboard.model.message import Message
 
-_FAILURE_FIELD = re.compile(r"retr[yi]|attempt|tries|error|exception|fail", re.IGNORECASE)
+_FAILURE_FIELD = re.compile(
+    r"retr[yi]|attempt|tries|error|exception|fail|reason|cause|trace", re.IGNORECASE
+)
 _TIME_FIELD = re.compile(r"(?i:time|_at$|^ts$|^eta$)|[a-z]At$")
 _ID_FIELD = re.compile(r"(?:(?:message|msg|job|task)_?)?id|jid|uuid", re.IGNORECASE)
 _KEPT_MESSAGES, _KEPT_BYTES = 10_000, 16_000_000  # of the first that were sent, and of the latest
@@ -23,8 +25,8 @@ _MAX_KNOWN = 100_000
 _MAX_VALUES = 300
 _MAX_SHARING = 8  # a value that more messages have does not help to find one
 
-# same: nothing differs. marked: a consumer has added or counted something. similar: its times
-# differ and it has no id, so it may be another message.
+# same: nothing differs. marked: a consumer has added or counted something. similar: a time or
+# some other value differs, so it may be another message about the same thing.
 Resemblance = Literal["same", "marked", "similar"]
 
 
@@ -34,7 +36,8 @@ class Known(Struct, eq=False):
     lasting: frozenset[int]
     times: set[frozenset[int]]
     wholes: set[int]
-    has_id: bool
+    ids: frozenset[int]
+    failure_notes: frozenset[int]
     count: int = 0
 
 
@@ -43,7 +46,8 @@ class _Parts(Struct):
     times: frozenset[int]
     unnamed: frozenset[int]  # every value without its name, which is how a plain body is wrapped
     whole: int
-    has_id: bool
+    ids: frozenset[int]
+    failure_notes: frozenset[int]  # retry counts and errors
 
 
 class SentMessages:
@@ -78,13 +82,22 @@ class SentMessages:
             within = (each for each in sharing if each.lasting <= values)
             known = max(within, key=lambda each: len(each.lasting), default=None)
         if known is None:
-            return None
+            return self._nearly(values)
         if parts.whole in known.wholes:
             return known, "same"
         has_times = parts.times in known.times or (
             len(known.times) <= _MAX_SHARING and any(each <= parts.times for each in known.times)
         )
-        return known, "marked" if known.has_id or has_times else "similar"
+        is_retried = known.ids and parts.failure_notes != known.failure_notes
+        return known, "marked" if has_times or is_retried else "similar"
+
+    def _nearly(self, values: frozenset[int]) -> tuple[Known, Resemblance] | None:
+        """One that shares a value of its own, its id if it has one, and most of the rest."""
+        for sharing in filter(None, map(self._by_value.get, values)):
+            known, shared = sharing[0], len(sharing[0].lasting & values) / len(sharing[0].lasting)
+            if len(sharing) == 1 and known.ids <= values and shared >= (0.5 if known.ids else 0.75):
+                return known, "similar"
+        return None
 
     def _learn(self) -> None:
         unread = [*self._first, *self._latest][: _MAX_KNOWN - self.known_count]
@@ -93,7 +106,7 @@ class SentMessages:
         self.known_count += len(unread)
         for parts in map(_parts, unread):
             if (known := self._known.get(parts.lasting)) is None:
-                known = Known(parts.lasting, set(), set(), parts.has_id)
+                known = Known(parts.lasting, set(), set(), parts.ids, parts.failure_notes)
                 self._known[parts.lasting] = known
                 for value in parts.lasting:
                     sharing = self._by_value.setdefault(value, [])
@@ -113,7 +126,8 @@ def _parts(message: Message) -> _Parts:
         unnamed.add(hash(("", value)))
     whole = hash((message.body, message.fields))
     lasting = frozenset(groups["lasting"] | groups["id"] or groups["time"] or {whole})
-    return _Parts(lasting, frozenset(groups["time"]), frozenset(unnamed), whole, bool(groups["id"]))
+    times, ids, failure_notes = (frozenset(groups[kind]) for kind in ("time", "id", "failure"))
+    return _Parts(lasting, times, frozenset(unnamed), whole, ids, failure_notes)
 
 
 @lru_cache(maxsize=1000)

@@ -22,6 +22,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     went_to: tuple[str, ...] = ()  # the queues that failed and expired ones went to
     destroyed: bool = False  # some failed or expired ones went to no queue
     doubt: str | None = None  # why no more can be told, as a sentence
+    aside: str | None = None  # what the counts leave out, as a sentence
     backlog_moves: int = 0  # rises while consumers work through what is ahead of them
     held_ids: tuple[str, ...] = ()  # where messages have ids
 
@@ -44,6 +45,7 @@ class Observation(Struct, frozen=True, kw_only=True):
             went_to=tuple(dict.fromkeys(self.went_to + other.went_to)),
             destroyed=self.destroyed or other.destroyed,
             doubt=self.doubt or other.doubt,
+            aside=self.aside or other.aside,
             backlog_moves=self.backlog_moves + other.backlog_moves,
             held_ids=self.held_ids + other.held_ids,
         )

@@ -15,7 +15,7 @@ _FOLLOW_UPS: dict[FollowUpState, Status] = {
     "worked": Status("worked", "good"),
     "taken": Status("taken", "plain"),
     "unconfirmed": Status("unconfirmed", "warning"),
-    "bounced": Status("failed again", "critical"),
+    "bounced": Status("bounced", "critical"),
     "expired": Status("expired", "warning"),
 }
 

@@ -122,6 +122,7 @@ class Inspection(Struct, frozen=True):
     size_bytes: int | None  # of those and of delayed ones; None if statistics are off
     typical_bytes: int | None  # of one message
     consumers: int | None = None
+    is_polled: bool = False  # a consumer keeps asking with basic.get, which is no subscription
     in_flight: int = 0
     in_flight_bytes: int = 0
     withheld: int = 0  # delayed, or waiting to be dead-lettered; they count toward a limit
@@ -153,6 +154,7 @@ def inspect(management: Management | None, vhost: str, name: str) -> Inspection 
         size,
         typical,
         consumers=row.get("consumers"),
+        is_polled=(row.get("message_stats") or {}).get("get_empty", 0) > 2,
         in_flight=row.get("messages_unacknowledged") or 0,
         in_flight_bytes=row.get("message_bytes_unacknowledged") or 0,
         withheld=withheld,
@@ -181,7 +183,8 @@ def _reported_row(management: Management, vhost: str, name: str) -> Row | None:
 def _row(management: Management, vhost: str, name: str) -> Row | None:
     if {name, vhost} & UNNAMEABLE:
         return _listed_row(management, vhost, name)
-    row: Row | None = management.get("queues", vhost, name, columns=POLICY_COLUMNS)
+    columns = (*POLICY_COLUMNS, "message_stats.get_empty")
+    row: Row | None = management.get("queues", vhost, name, columns=columns)
     return row
 
 

@@ -1,9 +1,12 @@
 """Replays that go wrong: the job stops, says what happened, and loses nothing."""
 
+import threading
+
 import pytest
 
 from tests.support.deck import risks
 from tests.support.replays import Replay, rejecting
+from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
 
 
@@ -93,3 +96,30 @@ def test_a_replay_to_origins_that_nothing_names_asks_for_a_target(vhost, rabbit_
     vhost.publish("dead", b"a", b"b", b"c")
     problem = rabbit_deck.refused("requeue", rabbit_deck.queue("dead", ready=3), to="origin")
     assert (problem["code"], "Choose a queue" in problem["detail"]) == ("no-origin", True)
+
+
+def test_a_consumer_that_polls_cannot_destroy_messages(replay, vhost, rabbit_deck):
+    replay.declare("none", None, count=20)
+    path = f"queues/{vhost.path}/work"
+    with repeating((0.1, lambda: vhost.channel.basic_get("work", auto_ack=True))):
+        wait_for(lambda: vhost.api("GET", path).get("message_stats", {}).get("get_empty", 0) > 2)
+        job = rabbit_deck.run(replay.plan(trial=False))
+    assert job["kept"] == 20
+
+
+def test_other_traffic_does_not_hide_a_small_purge(replay, vhost, rabbit_deck):
+    released = threading.Event()
+    replay.declare("none", lambda _: released.wait(), count=2)
+    vhost.publish("work", b"first")
+    job = rabbit_deck.run(replay.plan())
+    vhost.channel.queue_purge("work")
+    released.set()
+    with repeating((0.3, lambda: vhost.publish("work", b"other"))):
+        news = rabbit_deck.followed_up(job)
+    assert (news["state"], rabbit_deck.job(job)["kept"]) == ("unconfirmed", 2)
+
+
+def test_a_failure_that_is_republished_in_another_form_is_not_success(replay, vhost, rabbit_deck):
+    replay.declare("source", lambda body: not vhost.publish("dead", body + b"!", exchange="dlx"))
+    job = rabbit_deck.run(replay.plan())
+    assert (job["done"], rabbit_deck.followed_up(job)["state"]) == (5, "unconfirmed")

@@ -226,3 +226,33 @@ def test_restoring_after_an_edit_says_that_the_copies_stay(client, deck):
     job = deck.do("requeue", source, to=address("work"), push="right", reset={"retry": 0})
     risks = {risk["code"]: risk["text"] for risk in deck.plan("restore", job=job["id"])["risks"]}
     assert "edited copies stay" in risks["duplicates"]
+
+
+def test_several_slow_workers_that_fail_stop_the_trial(client, deck):
+    source = failed_jobs(client, deck)
+
+    def work():
+        if got := client.blpop("work", 5):
+            time.sleep(3)
+            client.rpush("work:failed", got[1])
+
+    with repeating(*[(0, work)] * 8):
+        wait_for(lambda: client.info("clients")["blocked_clients"] == 8)
+        job = deck.do("requeue", source, to=address("work"), push="right")
+    assert (job["state"], job["done"]) == ("stopped", 5)
+
+
+def test_failures_that_cannot_be_recognised_are_not_success(client, deck):
+    source, to = dead_letters(client, deck)
+    with reading(client, lambda *_: client.xadd("orders:dead", {"report": time.time()})):
+        job = deck.do("requeue", source, to=to)
+        assert (job["done"], deck.followed_up(job)["state"]) == (5, "unconfirmed")
+
+
+@pytest.mark.parametrize("place", ["spark:jobs", "cache:invalidations"])
+def test_the_next_step_of_the_work_is_no_failure(client, deck, place):
+    source, to = dead_letters(client, deck)
+    client.xgroup_create(place, "next", "0", mkstream=True)
+    deck.queue(place)
+    with reading(client, lambda _, fields: client.xadd(place, fields)):
+        assert deck.followed_up(deck.do("requeue", source, to=to))["state"] == "worked"

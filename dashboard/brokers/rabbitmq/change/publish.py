@@ -87,11 +87,18 @@ class Publishing:
             f"{counted(order.unsure, 'message')} were changing hands when the job ended. Any that "
             "RabbitMQ has as well would be handled twice."
         )
+        target = self._target
+        is_at_rest = target and not (warning or self._observer.paths.is_read(target))
         return replace(
             operation,
+            observer=None if is_at_rest and not self._may_expire(order) else operation.observer,
             notes=[*operation.notes, *([warning] if warning else [])],
             risks=[*operation.risks, *([Risk("duplicates", text)] if order.unsure else [])],
         )
+
+    def _may_expire(self, order: Restore) -> bool:
+        has_ttl = self._target is not None and self._target.inspection.policy.ttl_ms is not None
+        return has_ttl or any("expiration" in each.properties for each in order.sample)
 
     def _is_at_risk(self, message: Message) -> bool:
         target, key = self._target, amqp_name(message.routing_key or self._to.name)

@@ -67,6 +67,7 @@ class Counters:
         self.as_of = -float("inf")  # all that happened before this has been counted
         self.usual_rejections = 0.0  # a second, before we began
         self.held_before = 0  # about how many consumers held at the last gathering
+        self.ready_before = 0  # and at most how many were waiting
         self._was_busy = False
         self._prefetch: int | None = None  # of all its consumers together, if each has a limit
         self._start, self._read_at = Counts(), time.monotonic()
@@ -88,6 +89,7 @@ class Counters:
         rejected = rises[-1].unacked - rises[-1].redelivered - held
         self.usual_rejections = rejected / _EARLIER_SECONDS if rejected > 2 else 0
         risen = max(rise.unacked for rise in rises) if rises[-1].acked else 0
+        self.ready_before = max(0, min(self._start.undelivered, row.get("messages_ready") or 0))
         limits = [each.get("prefetch_count") for each in row.get("consumer_details") or ()]
         self._prefetch = sum(limits) if limits and all(limits) else None
         saturated = self._prefetch if row.get("messages_ready") else 0

@@ -37,7 +37,7 @@ class Heard(Struct):
 class Listener:
     def __init__(self, session: Session, management: Management, vhost: str) -> None:
         self.heard: dict[str, Heard] = {}
-        self.arrivals = Counter[Binding]()  # of anyone's messages, by exchange and routing key
+        self.arrivals = Counter[Binding]()  # that it can account for, by exchange and routing key
         self.is_complete = True  # it has been listening throughout, and has dropped nothing
         self._management, self._vhost = management, vhost
         self._name = f"{OWN_QUEUES}{uuid.uuid4().hex}"
@@ -115,8 +115,9 @@ class Listener:
     def _receive(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         channel.basic_ack(method.delivery_tag)
         self._received, self._received_bytes = self._received + 1, self._received_bytes + len(body)
-        if len(self.arrivals) < _MAX_LENGTH:
-            self.arrivals[text(str(method.exchange)), method.routing_key] += 1
+        way = text(str(method.exchange)), method.routing_key
+        if b"\x07x-death" in properties.wire and len(self.arrivals) < _MAX_LENGTH:
+            self.arrivals[way] += 1
         alike, exact = wire.identity(properties.wire, body)
         target, count = self._alike.get(alike, ("", 0))
         if not (count or self._forgotten):
@@ -125,8 +126,9 @@ class Listener:
             case [{"queue": str(queue), "reason": reason}, *_]:
                 is_only_one = (target, count) == (text(queue), 1)
                 self._note_death(text(queue), reason, exact, is_only_one, method.routing_key)
-            case _ if count:
-                self._alike[alike] = target, count - 1
+            case _ if count == 1:  # where we sent equal ones, a producer may well send more
+                self._alike[alike] = target, 0
+                self.arrivals[way] += 1
                 self.heard[target].failed += 1
                 self.heard[target].republished += 1
 

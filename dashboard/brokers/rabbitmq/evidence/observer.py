@@ -13,10 +13,10 @@ from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
 from dashboard.brokers.rabbitmq.evidence.listener import Listener
 from dashboard.brokers.rabbitmq.evidence.paths import Paths
-from dashboard.brokers.rabbitmq.evidence.surplus import Surplus
 from dashboard.brokers.rabbitmq.evidence.target import TargetEvidence
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
+from dashboard.brokers.surplus import Surplus
 from dashboard.model.errors import Problem
 from dashboard.model.evidence import Observation
 from dashboard.model.queue import Queue
@@ -44,6 +44,7 @@ class QueueObserver:
         self._listener: Listener | None = None
         self._targets: dict[str, TargetEvidence | None] = {}
         self._doubt: str | None = None
+        self._is_started = False
         self._source: Queue | None = None
         self._taken_from_source: Callable[[], int] = lambda: 0
         self._returns: tuple[int, Surplus] | None = None
@@ -52,18 +53,22 @@ class QueueObserver:
         polled = (self.paths.around.polled.get(target.name) for target in targets)
         if any(target.consumers for target in targets):
             return "seen"
-        return "possible" if any(queue and queue.out_rate for queue in polled) else "none"
+        is_active = any(queue and queue.out_rate for queue in polled)
+        return "possible" if is_active or any(map(self.paths.is_read, targets)) else "none"
 
     def watch_source(self, source: Queue, taken: Callable[[], int]) -> None:
         """`taken`: how many the job has out of the source."""
         self._source, self._taken_from_source = source, taken
 
     def start(self) -> None:
+        self._is_started = True
         self.paths = Paths(self._surroundings())  # the plan's may be ten minutes old
 
     def expect(self, target: Target, key: object, properties: bytes, body: bytes) -> None:
         """Called before each message is sent. A job goes on without what cannot be observed."""
         name = target.name
+        if not self._is_started:
+            return
         try:
             if name not in self._targets:
                 self._targets[name] = None

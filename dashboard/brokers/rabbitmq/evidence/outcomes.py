@@ -9,12 +9,11 @@ from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, 
 from dashboard.brokers.rabbitmq.evidence.listener import Heard
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.rabbitmq.evidence.rejections import Rejections
-from dashboard.brokers.rabbitmq.evidence.surplus import Surplus
+from dashboard.brokers.surplus import Surplus
 from dashboard.model.evidence import Observation
 
 _DEAD_LETTER_SECONDS = 0.25  # for one to reach the next queue
 _STATISTICS_SECONDS = 4 * LAG_SECONDS  # after which they are not going to come
-_IN_TRANSIT = 2  # published, and not yet in the queue when the counters were gathered
 _LOOPS = 3  # redeliveries of each, beyond which a message is failing and not just unlucky
 
 
@@ -62,6 +61,8 @@ class Outcomes:
             others_settled = counters.since.delivered - settled
             waiting, held = max(0, min(waiting, waiting + held - others_settled)), 0
             doubt = f"{self._name} has no consumer any more."
+        if waiting and passage.is_overtaken:
+            doubt = f"{self._name} orders by priority, so its counts do not show where they are."
         seen = Observation(
             finished=finished,
             failed=failed,
@@ -82,8 +83,10 @@ class Outcomes:
 
     def _anyones_undelivered(self) -> int:
         passage = self._passage
-        missing = self._counters.since.undelivered - passage.ready.most_since(self._as_of)
-        return min(missing, passage.past_head.at(self._as_of)) if missing > _IN_TRANSIT else 0
+        counters, as_of = self._counters, self._as_of
+        waited = min(passage.before.ready, counters.ready_before) + counters.since.undelivered
+        missing = waited - passage.ready.least_between(as_of, as_of + 1)
+        return max(0, min(missing, passage.past_head.at(as_of)))
 
     def _most_dropped(self, dropped: int) -> int:
         """Other messages' deliveries can hide an expiry."""
@@ -114,6 +117,8 @@ class Outcomes:
     def _proven_failed(self, dropped: int, witness: Witness) -> int:
         since, sent = self._counters.since, self._passage.sent.now
         undelivered = max(self._most_dropped(dropped), witness.heard.expired)
+        if self._passage.has_lost_consumer and self._passage.can_expire:
+            return 0  # what it handed back may have expired since
         rejected = 0 if witness.hears_all else self._rejections.ours - undelivered
         if self._is_alone and not witness.hears_all:
             gone = self._passage.gone.at(self._as_of) - undelivered
@@ -143,7 +148,7 @@ class Outcomes:
         if not count:
             return checking
         if purged and not passage.most_expired:
-            doubt = f"Messages left {name} without being delivered: it may have been purged."
+            doubt = f"Fewer messages were delivered than left {name}: it may have been purged."
             return checking + Observation(doubt=doubt)
         if passage.most_expired and not witness.hears_all:
             doubt = f"Some may have expired in {name}. {witness.advice}".strip()

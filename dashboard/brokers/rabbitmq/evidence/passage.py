@@ -22,7 +22,8 @@ class Passage:
         self.left = Timeline()  # gone, or consumers that are never idle are well past them
         self.ready = Timeline()
         self.held = before.held  # anyone's, when it was last asked
-        self.consumers = target.consumers
+        self.consumers = self._first_consumers = target.consumers
+        self.has_lost_consumer = False
         self.most_expired = 0  # so many may have waited until a TTL or a length limit took them
         self.moves = 0  # how often consumers have been seen to work on the backlog
         self._target, self._policy, self._counters = target, target.inspection.policy, counters
@@ -31,13 +32,25 @@ class Passage:
         self._deliveries_then: int | None = None
         self._sent_at = time.monotonic()
         self._fewest_held: int | None = None  # since the last of them was delivered
-        self._acked_then = self._delivered = 0
+        self._delivered = 0
+        self._counts_then = counters.since
 
     @property
     def is_in_order(self) -> bool:
         """Whether all that was ahead of ours has to be delivered before them."""
         policy = self._policy
         return not (policy.max_priority or policy.ttl_ms is not None or self._target.may_drop)
+
+    @property
+    def can_expire(self) -> bool:
+        return self._shortest_ttl_ms is not None or self._target.may_drop
+
+    @property
+    def is_overtaken(self) -> bool:
+        """So much has been delivered that ours are either through, or not getting nearer."""
+        since_sent = self._delivered - (self._deliveries_then or 0)
+        is_counted = bool(self._policy.max_priority) and self._deliveries_then is not None
+        return is_counted and since_sent > 3 * self._last_in_line
 
     def note_dispatched(self, own_ttl_ms: int | None) -> None:
         self.dispatched += 1
@@ -49,17 +62,18 @@ class Passage:
         delivered = since.delivered + since.auto_acked - since.redelivered
         if sent != self.sent.now:
             self._last_in_line, self._deliveries_then, self._sent_at = ready, None, time.monotonic()
-        elif self.past_head.now < sent:
+        elif self.past_head.now < sent and not self.is_overtaken:
             self.moves += (consumers > 0 and ready < self.ready.now) or delivered > self._delivered
+        self.has_lost_consumer |= consumers < self.consumers
         self._delivered, self.consumers = delivered, consumers
         self.sent.note(sent)
         self.ready.note(ready)
         self._note_expiry(ready)
         waiting = ready
-        if self._deliveries_then is not None and not policy.max_priority:
+        if self._deliveries_then is None:
+            self._deliveries_then = delivered if self._counters.as_of > self._sent_at else None
+        elif not policy.max_priority:
             waiting = min(ready, self._last_in_line - (delivered - self._deliveries_then))
-        elif self._counters.as_of > self._sent_at:
-            self._deliveries_then = delivered
         timed_out = self.sent.ago(policy.ttl_ms / 1000 + 1) if policy.ttl_ms is not None else 0
         if (past_head := max(sent - max(0, waiting), timed_out)) > self.past_head.now:
             self.past_head.note(past_head)
@@ -77,12 +91,13 @@ class Passage:
         if not (past_head := self.past_head.at(as_of)) or past_head < self.past_head.now:
             return
         if self._fewest_held is None or self._counters.as_of < self._sent_at:
-            self._fewest_held, self._acked_then = totals.held, since.acked
+            self._fewest_held, self._counts_then = totals.held, since
         held = self._fewest_held = min(self._fewest_held, totals.held)
         # What a consumer hands back waits again. That shows in redeliveries, unless it has died.
         counted = self.past_head.at(self._counters.as_of) - since.redelivered
         withheld = totals.messages - totals.ready - totals.held
-        if since.acked - self._acked_then > 2 * held and consumers >= self._target.consumers > 0:
+        later = since - self._counts_then
+        if min(later.acked, later.delivered) > 2 * held and consumers >= self._first_consumers > 0:
             usual = held if totals.ready else self.before.held
             self.left.raise_to(counted - withheld - max(0, held - usual))
 

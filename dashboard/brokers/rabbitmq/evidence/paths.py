@@ -20,9 +20,14 @@ class Paths:
         """`key` and `properties` are the message's, where those are known."""
         policy = target.inspection.policy
         expires = policy.ttl_ms is not None or (properties and wire.ttl_ms(properties) is not None)
-        if policy.type == "stream" or not (target.consumers or target.may_drop or expires):
+        if policy.type == "stream" or not (self.is_read(target) or target.may_drop or expires):
             return False
         return not self.is_safe(target, key)
+
+    def is_read(self, target: Target) -> bool:
+        polled = self.around.polled.get(target.name)
+        is_draining = target.ready and polled and polled.out_rate
+        return bool(target.consumers or target.inspection.is_polled or is_draining)
 
     def is_safe(self, target: Target, key: object) -> bool:
         """Whether a dead letter with this routing key certainly comes to rest in a queue."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
-from dashboard.brokers.rabbitmq.evidence.surplus import Surplus
+from dashboard.brokers.surplus import Surplus
 
 _MAX_PERIODS = 200
 _NO_COINCIDENCE = 3

@@ -13,9 +13,9 @@ from dashboard.brokers.rabbitmq.evidence.listener import Heard, Listener
 from dashboard.brokers.rabbitmq.evidence.outcomes import Outcomes, Witness
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.rabbitmq.evidence.paths import Paths
-from dashboard.brokers.rabbitmq.evidence.surplus import Surplus
 from dashboard.brokers.rabbitmq.session import ChannelClosed
 from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.brokers.surplus import Surplus
 from dashboard.model.evidence import Observation
 
 _MAX_BINDINGS = 100
@@ -85,6 +85,7 @@ class TargetEvidence:
             if totals:
                 passage.note_totals(totals, asked_at, consumers)
         self.has_consumer |= consumers > 0
+        self._target.consumers = max(self._target.consumers, consumers)  # from now on, keep copies
         witness = self._witness()
         seen = self._outcomes.observe(witness)
         seen = replace(seen, waiting=seen.waiting + self.sent - passage.sent.now)

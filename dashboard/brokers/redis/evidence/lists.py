@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.evidence.arrivals import ListArrivals
 from dashboard.brokers.redis.evidence.nearby import Nearby
-from dashboard.brokers.redis.evidence.removals import Removals
+from dashboard.brokers.redis.evidence.server_counts import ServerCounts
 from dashboard.brokers.redis.evidence.sightings import Sightings
 from dashboard.brokers.redis.node import Command, checked
 from dashboard.brokers.timeline import Timeline
@@ -24,6 +24,7 @@ _REACH = 5000  # from the head
 _NUMBERED = 20_000  # the latest, whose order is remembered
 _NEWEST = 20  # at the tail, where a consumer puts one back
 _AWAY_SECONDS, _AWAY_PACES = 2, 4  # an element must stay away for the longer of these
+_BUSY_SECONDS = 30  # after which it is probably some other list's workers that are busy
 _NO_ACKNOWLEDGEMENTS = "A list has no acknowledgements, so it cannot show that they were finished."
 _VANISHED = "The list is gone, and seems to have been deleted or evicted rather than read."
 
@@ -38,12 +39,12 @@ class _Marker(Struct):
 class _Followed:
     """The elements that were pushed to one key. Consumers take them in order."""
 
-    def __init__(self, keyspace: Keyspace, key: bytes, push: Side, removals: Removals) -> None:
+    def __init__(self, keyspace: Keyspace, key: bytes, push: Side, server: ServerCounts) -> None:
         self.sent = self.waiting = self.vanished = self.moves = 0
         self.pace = 0.0  # the longest that a consumer has needed for one
         self.newest: list[bytes] = []
         self._keyspace, self._key, self._push = keyspace, key, push
-        self._removals = removals
+        self._server = server
         self._markers: list[_Marker] = []
         self._numbers: dict[int, int | None] = {}  # by hash; None for equal ones
         self._back: list[bytes] = []
@@ -92,7 +93,9 @@ class _Followed:
             marker.place = found[0] if rank > 0 else length - 1 - found[0]
             marker.has_equal |= len(found) > 1
             self._back += [marker.body] * (marker.is_gone and not marker.has_equal)
-        self.moves += bool(self.waiting and self._head is not None and head != self._head)
+        # Among equal elements ours cannot be found, so only a shorter list brings them nearer.
+        is_nearer = length < self.waiting or not all(each.has_equal for each in self._markers)
+        self.moves += bool(self.waiting and is_nearer and self._head not in (None, head))
         self._head = head
         self._note_fall(min(self.waiting, length, self._most_waiting()), length)
 
@@ -117,7 +120,7 @@ class _Followed:
             self._taken_at = now
 
     def _was_deleted(self, fall: int, seconds: float) -> bool:
-        if (answer := self._removals.was_deletion()) is not None:
+        if (answer := self._server.was_deletion()) is not None:
             return answer
         rate = self._busy_taken / self._busy_seconds if self._busy_seconds else float("inf")
         return fall > _MARKERS + 20 * seconds * rate
@@ -133,17 +136,19 @@ class ListObserver:
         self._followed: dict[bytes, _Followed] = {}
         self._newest: set[bytes] = set()
         self._away = Timeline()
-        self._removals = Removals(keyspace)
+        self._started, self._busy_seconds = time.monotonic(), 0.0
+        self._server = ServerCounts(keyspace)
 
     def start(self) -> None:
         self._sightings.start()
-        self._removals.start()
+        self._server.start()
+        self._started = time.monotonic()
 
     def note_pushed(self, key: bytes, messages: Sequence[Message]) -> None:
         if not messages:
             return
         if key not in self._followed:
-            self._followed[key] = _Followed(self._keyspace, key, self._push, self._removals)
+            self._followed[key] = _Followed(self._keyspace, key, self._push, self._server)
         self._followed[key].add([message.body for message in messages])
         self._sightings.sent.add(messages)
 
@@ -159,20 +164,26 @@ class ListObserver:
         vanished = sum(each.vanished for each in lists)
         left = sent - waiting - vanished
         held = min(left, sightings.in_processing()) if left else 0
-        away = max([_AWAY_SECONDS, *(_AWAY_PACES * each.pace for each in lists)])
+        # Workers that take all five at once show their pace only when they come back for more.
+        elapsed = time.monotonic() - self._started
+        if sent <= _MARKERS and elapsed < _BUSY_SECONDS and self._server.are_workers_busy():
+            self._busy_seconds = elapsed
+        away = max(
+            [_AWAY_SECONDS, 2 * self._busy_seconds, *(_AWAY_PACES * each.pace for each in lists)]
+        )
         self._away.note(left - held)
         unsettled = left - held - self._away.ago(away)
         for name, purpose, message in sightings.read():
             sightings.note(name, purpose, message)
         self._look_at_tails(has_left=left > 0)
-        sighted = sightings.observe(sent, left - held)
+        sighted = sightings.observe(sent, left - held, is_over=self._away.ago(away / 2) == sent)
         unseen = sighted.finished + sighted.taken
         taken = max(0, unseen - unsettled)
         return replace(
             sighted,
             finished=0,
             taken=taken,
-            checking=unseen - taken,
+            checking=sighted.checking + unseen - taken,
             waiting=waiting,
             held=held,
             backlog_moves=sum(each.moves for each in lists),

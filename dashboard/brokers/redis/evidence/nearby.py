@@ -13,9 +13,9 @@ from dashboard.model.queue import Queue
 Purpose = Literal["failures", "processing", "target", "unknown"]
 
 _FAILURES = re.compile(
-    r"fail|dead(?!line)|dl[qx]|error|park|poison|retr[yi]|reject|quarantine|graveyard|invalid"
-    r"|backoff|(?<![a-z])(?:bad|err|dl)(?![a-z])",
-    re.IGNORECASE,
+    r"(?i:failed|failure|dlq|deadletter)|(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:fails?|dead|dlx?"
+    r"|err|errors?|parked|parking(?:lot)?|poison|retry|retries|rejected|rejects|quarantined?"
+    r"|graveyard|invalid|backoff|bad)(?![a-z])"
 )
 _PROCESSING = re.compile(r"processing|in.?progress|in.?flight|working|active", re.IGNORECASE)
 _RECORDS = re.compile(

@@ -4,6 +4,7 @@ Redis has no rejection. A consumer that gives up on a message takes it or acknow
 does any other, and writes it somewhere else.
 """
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
@@ -18,6 +19,7 @@ from dashboard.brokers.redis.evidence.arrivals import (
 )
 from dashboard.brokers.redis.evidence.nearby import Nearby, Purpose
 from dashboard.brokers.redis.node import failed
+from dashboard.brokers.surplus import Surplus
 from dashboard.messages.likeness import Known, SentMessages
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
@@ -39,10 +41,12 @@ class Sightings:
         self._failed, self._repeated = Counter[Known](), Counter[Known]()
         self._similar, self._elsewhere = Counter[Known](), Counter[Known]()
         self._strangers = self._named_by_id = 0
+        self._surplus = Surplus(time.monotonic())  # of failures that were not recognised
         self._went_to: dict[str, None] = {}
         self._doubt: str | None = None
 
     def start(self) -> None:
+        self._surplus = Surplus(time.monotonic())
         for _, _, reader, replies in self._probe():
             reader.start(replies)
 
@@ -68,8 +72,9 @@ class Sightings:
             doubt = f"They turned up in {name}, which may be a next step or a place for failures."
             self._doubt = self._doubt or doubt
         elif resemblance == "similar":
-            self._similar[known] += purpose == "failures"
-            self._doubt = f"Messages like them have arrived in {name}."
+            if purpose == "failures":
+                self._similar[known] += 1
+                self._doubt = f"Messages like them have arrived in {name}."
         elif purpose == "target" and resemblance == "same":
             # Where we sent equal messages ourselves, their producer evidently sends such too.
             (self._repeated if known.count == 1 else self._elsewhere)[known] += 1
@@ -79,8 +84,12 @@ class Sightings:
             self._failed[known] += 1
             self._went_to[name] = None
 
-    def observe(self, sent: int, left: int) -> Observation:
-        """Shares out the `left` that a consumer has taken. `finished` here is only "not seen"."""
+    def observe(self, sent: int, left: int, *, is_over: bool) -> Observation:
+        """Shares out the `left` that a consumer has taken. `finished` here is only "not seen".
+
+        `is_over`: any failure of ours has had time to show.
+        """
+        self._surplus.note(self._strangers, time.monotonic(), with_ours=not is_over)
         is_loop = len(self._repeated) > 1
         failures = _capped(self._failed + self._repeated if is_loop else self._failed)
         suspected = _capped(self._similar if is_loop else self._similar + self._repeated)
@@ -92,6 +101,11 @@ class Sightings:
         if any(r.missed for key, r in self.readers.items() if purposes.get(key) == "failures"):
             suspected, doubt = sent, "More messages failed meanwhile than could be compared."
         left = max(0, left - failures)
+        are_rewritten = self._surplus.is_alone(sent - failures) if left else False
+        if are_rewritten is None and is_over:
+            return Observation(failed=failures, checking=left, went_to=tuple(self._went_to))
+        if are_rewritten:
+            suspected, doubt = left, "As many messages failed just then, and none since."
         suspected = min(left, suspected)
         elsewhere = min(left - suspected, _capped(self._elsewhere))
         return Observation(

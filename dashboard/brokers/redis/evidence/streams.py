@@ -19,6 +19,7 @@ from dashboard.brokers.timeline import Timeline
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes, to_text
+from dashboard.model.wording import listed
 
 _SETTLE_SECONDS = 0.5  # a consumer may acknowledge first, and then record the failure
 _READ_AHEAD = 1000  # so many are read before they are sent, as a consumer may delete them
@@ -98,7 +99,9 @@ class StreamObserver:
         self._acknowledged.note(acknowledged)
         settled = self._acknowledged.ago(_SETTLE_SECONDS)
         self._look_for_failures(max(group.passed for group in groups))
-        sighted = self._sightings.observe(sent, acknowledged)
+        is_over = self._acknowledged.ago(_SETTLE_SECONDS - 0.2) + len(unfinished - held) == sent
+        sighted = self._sightings.observe(sent, acknowledged, is_over=is_over)
+        ignored = [name for name, group in self._groups.items() if group not in groups]
         finished = max(0, sighted.finished - (acknowledged - settled))
         return replace(sighted, finished=finished) + Observation(
             failed=len(failing),
@@ -108,6 +111,7 @@ class StreamObserver:
             checking=sighted.finished - finished,
             doubt=next((group.doubt for group in groups if group.doubt), None),
             backlog_moves=sum(group.moves for group in groups if group.passed == passed),
+            aside=f"Not counted, as nothing reads there: {listed(ignored)}." if ignored else None,
             held_ids=tuple(self._ids[index].decode() for index in sorted(held | failing)),
         )
 
@@ -120,7 +124,7 @@ class StreamObserver:
     def _update_groups(self) -> None:
         stream, ids, at = self._stream, self._ids, time.monotonic()
         asked = [("XINFO", "STREAM", stream.key), ("XINFO", "GROUPS", stream.key)]
-        raw, listed = stream.keyspace.ask(asked)
+        raw, groups = stream.keyspace.ask(asked)
         is_gone = failed(raw) and stream.keyspace.read("TYPE", stream.key) != b"stream"
         info = {} if is_gone else as_dict(checked(raw))
         if is_gone or parse_id(info[b"last-generated-id"]) < parse_id(ids[-1]):
@@ -131,7 +135,7 @@ class StreamObserver:
         kept_from = bisect_left(ids, parse_id(first[0]), key=parse_id) if first else len(ids)
         deleted = parse_id(info.get(b"max-deleted-entry-id", b"0-0"))
         deleted_to = bisect_right(ids, deleted, key=parse_id)
-        infos = {to_text(each[b"name"]): each for each in map(as_dict, checked(listed))}
+        infos = {to_text(each[b"name"]): each for each in map(as_dict, checked(groups))}
         for name, group in self._groups.items():
             if name in infos:
                 group.update(infos[name], kept_from, deleted_to, at)

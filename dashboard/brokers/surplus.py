@@ -27,6 +27,13 @@ class Surplus:
     def is_judged(self) -> bool:
         return self.during <= 0 or self._outside_seconds >= _USUAL_SECONDS
 
+    def is_alone(self, count: int) -> bool | None:
+        """Whether about this many came with ours, and hardly any after. None: too early to say."""
+        usual = self._outside * self._during_seconds / max(self._outside_seconds, 0.1)
+        if self.during - 2 * usual < 0.8 * count or count < 3:
+            return False
+        return True if self._outside_seconds >= min(10, max(1, self._during_seconds)) else None
+
     @property
     def is_still_otherwise(self) -> bool:
         return self._outside_seconds >= _USUAL_SECONDS and self._outside <= 0

@@ -1,0 +1,52 @@
+"""What Redis's own counts, which are for the whole server, suggest about a list's consumers."""
+
+import re
+
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.node import failed
+
+_POPS = re.compile(rb"^cmdstat_b?(?:[lr]pop|lmpop|lmove|rpoplpush):calls=(\d+)", re.MULTILINE)
+_DELETIONS = re.compile(
+    rb"^(?:cmdstat_(?:del|unlink|rename|flushdb|flushall):calls=|(?:evicted|expired)_keys:)(\d+)",
+    re.MULTILINE,
+)
+
+
+class ServerCounts:
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+        self._before: tuple[int, int] | None = None
+        self._blocked_before = 0
+
+    def start(self) -> None:
+        self._before, self._blocked_before = self._count(), self._blocked()
+
+    def are_workers_busy(self) -> bool:
+        """Whether fewer clients have waited for work ever since the start than did then."""
+        if self._blocked_before and self._blocked() >= self._blocked_before:
+            self._blocked_before = 0
+        return bool(self._blocked_before)
+
+    def was_deletion(self) -> bool | None:
+        """Whether a list that is gone was deleted, and not read to its end.
+
+        None if keys were both read and deleted since the start, or Redis does not say.
+        """
+        before, now = self._before, self._count()
+        if before is None or now is None:
+            return None
+        has_popped, has_deleted = now[0] > before[0], now[1] != before[1]
+        return None if has_popped and has_deleted else has_deleted
+
+    def _count(self) -> tuple[int, int] | None:
+        if not (text := self._info("commandstats", "stats")):
+            return None
+        return sum(map(int, _POPS.findall(text))), sum(map(int, _DELETIONS.findall(text)))
+
+    def _blocked(self) -> int:
+        return sum(map(int, re.findall(rb"\nblocked_clients:(\d+)", self._info("clients"))))
+
+    def _info(self, *sections: str) -> bytes:
+        nodes = self._keyspace.deployment.primaries(self._keyspace.db)
+        replies = [each for node in nodes for each in node.ask([("INFO", s) for s in sections])]
+        return b"" if any(map(failed, replies)) else b"\n".join(replies)
