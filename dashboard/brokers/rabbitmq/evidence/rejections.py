@@ -35,13 +35,13 @@ class Rejections:
     def note(self, as_of: float) -> None:
         passage, counts = self._passage, self._counters.since
         most = counts.unacked - counts.redelivered
+        most_held = self._counters.most_held_before(passage.before)
         if counts != self._counts or as_of - self._noted_at > LAG_SECONDS:
             with_ours = passage.gone.at(self._noted_at) < passage.sent.now
             self._counts, self._noted_at = counts, max(self._noted_at, as_of)
-            held = passage.held - max(passage.before.held, self._counters.held_before)
-            self.anyones.note(most - held, self._noted_at, with_ours=with_ours)
-        most += self._counters.most_held_before(passage.before)
-        self.ours = max(self.ours, min(most, self._beyond_acks(as_of)))
+            held_then = min(most_held, max(passage.before.held, self._counters.held_before))
+            self.anyones.note(most + held_then - passage.held, self._noted_at, with_ours=with_ours)
+        self.ours = max(self.ours, min(most + most_held, self._beyond_acks(as_of)))
 
     def are_exactly(self, count: int) -> bool:
         """Whether just this many were rejected while ours passed, and none before or since."""
