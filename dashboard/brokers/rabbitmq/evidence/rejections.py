@@ -5,7 +5,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
+from dashboard.brokers.rabbitmq.evidence.counters import Counters
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.surplus import Surplus
 
@@ -36,7 +36,7 @@ class Rejections:
         passage, counts = self._passage, self._counters.since
         most = counts.unacked - counts.redelivered
         most_held = self._counters.most_held_before(passage.before)
-        if counts != self._counts or as_of - self._noted_at > LAG_SECONDS:
+        if counts != self._counts or as_of > self._noted_at:
             with_ours = passage.gone.at(self._noted_at) < passage.sent.now
             self._counts, self._noted_at = counts, max(self._noted_at, as_of)
             held_then = min(most_held, max(passage.before.held, self._counters.held_before))
