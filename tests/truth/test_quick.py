@@ -8,7 +8,7 @@ from tests.truth.scenario import draw
 
 # Between them they have every consumer, failure path, queue, surrounding and action.
 SEEDS = (1, 4, 6, 7, 8, 9, 11, 15, 19, 24, 32, 36, 40, 41)
-SEEDS += (49, 59, 61, 130, 140, 680, 1184, 1642, 1961)
+SEEDS += (49, 59, 61, 130, 140, 290, 680, 1184, 1642, 1961)
 
 
 @pytest.fixture(scope="module")

@@ -28,6 +28,7 @@ from dashboard.brokers.selection import Overlap
 from dashboard.model import orders
 from dashboard.model.errors import BadRequest, Refused, Unavailable
 from dashboard.model.message import Page, Query
+from dashboard.model.names import queue_id
 from dashboard.model.orders import Address
 from dashboard.model.queue import Queue, Reading, Role
 from dashboard.model.settings import Settings
@@ -124,7 +125,11 @@ class RabbitBroker:
 
     def _observer(self, vhost: str) -> QueueObserver:
         surroundings = partial(self._surroundings, vhost)
-        return QueueObserver(self._endpoint, self._management, vhost, surroundings)
+
+        def untouched_for(name: str) -> float:
+            return self._watcher.seconds_since_touch(queue_id(self.name, vhost, "rabbitmq", name))
+
+        return QueueObserver(self._endpoint, self._management, vhost, surroundings, untouched_for)
 
     def _surroundings(self, vhost: str) -> Surroundings:
         return Surroundings(self._management, vhost, self._watcher.queues)

@@ -35,10 +35,12 @@ class QueueObserver:
         management: Management,
         vhost: str,
         surroundings: Callable[[], Surroundings],
+        untouched_for: Callable[[str], float],
     ) -> None:
+        """`untouched_for`: seconds since Queuedeck itself last took messages from a queue."""
         self.paths = Paths(surroundings())
         self._endpoint, self._management, self._vhost = endpoint, management, vhost
-        self._surroundings = surroundings
+        self._surroundings, self._untouched_for = surroundings, untouched_for
         self._session: Session | None = None
         self._channel: Channel | None = None
         self._listener: Listener | None = None
@@ -113,6 +115,11 @@ class QueueObserver:
             self._doubt = f"Those sent to {target.name} were not followed."
             return None
         self._session = self._session or Session(self._endpoint, self._vhost)
+        if self.paths.is_read(target):
+            # Our own looks and acknowledgements, counted late, would pass for the consumer's.
+            self._session.wait(
+                lambda: False, max(0, LAG_SECONDS - self._untouched_for(target.name))
+            )
         inbound = self.paths.around.bindings_to(source.name) if source and target.consumers else []
         if target.keeps_keys and not self._listener and (policy.dead_letter_exchange or inbound):
             with suppress(ChannelClosed):

@@ -58,6 +58,9 @@ class Watcher:
         self._touched[touched_id] = time.time()
         self._own_acks[touched_id] += acks
 
+    def seconds_since_touch(self, touched_id: str) -> float:
+        return time.time() - self._touched.get(touched_id, 0)
+
     def poll(self) -> Reading:
         # Statistics first: a quorum queue's totals are a false 0 until it has some.
         if self.statistics.refresh():
