@@ -63,11 +63,10 @@ class Evidence:
             self.is_cut_off = True
         self.seen = seen = seen.within(sent)
         now = time.monotonic()
-        settled = seen.finished + seen.failed + seen.expired + seen.taken
         reached, left = sent - seen.waiting, sent - seen.waiting - seen.held
         # Only new highs count, or an estimate that wavers would pass for progress for ever.
         progress = list(
-            map(max, self._progress, (sent, reached, left, settled, seen.backlog_moves))
+            map(max, self._progress, (sent, reached, left, seen.settled, seen.backlog_moves))
         )
         if progress != self._progress:
             self._progress, self._changed_at = progress, now
@@ -85,15 +84,13 @@ class Evidence:
 
     @property
     def unknown(self) -> int:
-        seen = self.seen
-        return self.sent - seen.finished - seen.failed - seen.expired - seen.taken - seen.pending
+        return self.sent - self.seen.settled - self.seen.pending
 
     @property
     def is_complete(self) -> bool:
         """Whether as much is known of every message as can ever be."""
-        seen = self.seen
-        taken = 0 if self.observer.sees_acknowledgements else seen.taken
-        return seen.finished + seen.failed + seen.expired + taken == self.sent
+        unproven = self.seen.taken if self.observer.sees_acknowledgements else 0
+        return self.seen.settled - unproven == self.sent
 
     def verdict(self, *, final: bool) -> FollowUpState:
         if self.seen.failed:

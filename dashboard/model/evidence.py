@@ -27,6 +27,10 @@ class Observation(Struct, frozen=True, kw_only=True):
     held_ids: tuple[str, ...] = ()  # where messages have ids
 
     @property
+    def settled(self) -> int:
+        return self.finished + self.failed + self.expired + self.taken
+
+    @property
     def pending(self) -> int:
         return self.waiting + self.held + self.checking
 

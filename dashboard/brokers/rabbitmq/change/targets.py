@@ -105,18 +105,18 @@ class Targets:
         may_send_as: Callable[[str], bool],
     ) -> None:
         self.may_send_as = may_send_as
-        self.used: dict[str, Target | None] = {}
+        self._checked: dict[str, Target | None] = {}
         self._inspect, self._topology, self._names = inspect, topology, names
 
     def forget(self) -> None:
         """A plan may be ten minutes old when its job starts."""
-        self.used.clear()
+        self._checked.clear()
 
     def find(self, session: Session, name: str) -> Target | None:
-        if name not in self.used:
+        if name not in self._checked:
             inspection = self._inspect(name)
-            self.used[name] = self._check(session, name, inspection) if inspection else None
-        return self.used[name]
+            self._checked[name] = self._check(session, name, inspection) if inspection else None
+        return self._checked[name]
 
     def require(self, session: Session, name: str) -> Target:
         if target := self.find(session, name):

@@ -42,7 +42,6 @@ class Watcher:
     ) -> None:
         self.statistics = Statistics(name, management, vhost)
         self.queues: dict[str, Queue] = {}
-        self.read_at = 0.0  # when the totals were asked for
         self._name, self._management, self._vhost = name, management, vhost
         self._settings, self._memory = settings, memory
         self._described: dict[QueueKey, Queue] = {}
@@ -76,7 +75,7 @@ class Watcher:
                 described = replace(self._blank(key), can=PUBLISH | _MOVE | {"look"})
             if described and len(queues) < MAX_QUEUES:
                 queues[described.id] = self._counted(key, described, row, asked_at)
-        self.queues, self.read_at = queues, asked_at
+        self.queues = queues
         facts = self.statistics.facts
         if len(queues) == MAX_QUEUES and sum(watches(text(r["name"])) for r in rows) > MAX_QUEUES:
             facts = replace(facts, gaps=(*facts.gaps, TOO_MANY_QUEUES))
@@ -168,7 +167,7 @@ class Watcher:
         if own_id in self._touched and not noted:
             noted = learnt[own_id] = "us"
         by_anyone = row.get("consumers") or (noted is None and _taken(row))
-        ours = time.time() - self._touched.get(own_id, 0) < _OWN_TRACES_SECONDS
+        ours = self.seconds_since_touch(own_id) < _OWN_TRACES_SECONDS
         if key in self.statistics.consumers.by_queue or (by_anyone and not ours):
             if not (row.get("exclusive") or row.get("auto_delete")):
                 learnt[own_id] = "yes"
