@@ -8,6 +8,7 @@ from contextlib import closing
 import msgspec
 
 from dashboard.app import open_monitor
+from dashboard.model.clock import monotonic
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Snapshot
 from dashboard.model.wording import counted
@@ -58,13 +59,13 @@ def check(settings: Settings, watch: float, as_json: bool) -> tuple[str, int]:
 
 
 def _watch(poller: Poller, settings: Settings, watch: float) -> Snapshot:
-    deadline = time.monotonic() + _FIRST_READING_SECONDS
+    deadline = monotonic() + _FIRST_READING_SECONDS
     snapshot = poller.poll()
-    while not snapshot.stale and not _is_whole(snapshot) and time.monotonic() < deadline:
+    while not snapshot.stale and not _is_whole(snapshot) and monotonic() < deadline:
         snapshot = poller.poll()
     # A poll or two more, since a finding needs its whole window after the first sight of it.
-    end = time.monotonic() + watch + (min(settings.interval, watch) if watch else 0)
-    while (left := end - time.monotonic()) > 0 and snapshot.polled_at:
+    end = monotonic() + watch + (min(settings.interval, watch) if watch else 0)
+    while (left := end - monotonic()) > 0 and snapshot.polled_at:
         time.sleep(min(left, settings.interval, max(0.2, settings.stale_after / 12)))
         snapshot = poller.poll()
     return snapshot

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from gunicorn.app.base import BaseApplication
 from msgspec.structs import replace
 
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import StartupError
 from dashboard.model.settings import Settings
 
@@ -59,13 +60,13 @@ def _lock(folder: Path, name: str, patience: float) -> BinaryIO:
         file = (folder / name).open("ab")
     except OSError as error:
         raise StartupError(f"Cannot use the data folder {folder}: {error.strerror}.") from None
-    deadline = time.monotonic() + patience
+    deadline = monotonic() + patience
     while True:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return file
         except BlockingIOError:
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 file.close()
                 detail = (
                     f"Another Queuedeck is using {folder}. Stop it, or give another --data-dir."

@@ -1,11 +1,11 @@
 """One job's evidence: a broker's observations, kept up to date, and what they amount to."""
 
 import logging
-import time
 
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Observer
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Problem
 from dashboard.model.evidence import Observation
 from dashboard.model.jobs import FollowUpState
@@ -28,7 +28,7 @@ class Evidence:
         self._why_cut_off: str | None = None
         self._failing_since: float | None = None
         self._progress = [0] * 5
-        self._changed_at = self._due_at = time.monotonic()
+        self._changed_at = self._due_at = monotonic()
 
     def cut_off(self, why: str) -> None:
         """Any thread may call this. What was proven stands, and the rest can no longer be told."""
@@ -37,15 +37,15 @@ class Evidence:
     @property
     def rest_seconds(self) -> float:
         """Until the next observation is due."""
-        return max(0, self._due_at - time.monotonic())
+        return max(0, self._due_at - monotonic())
 
     def assume_waiting(self, sent: int) -> None:
         """Count what was sent since the last observation, without the cost of another."""
         self.seen = replace(self.seen, waiting=self.seen.waiting + sent - self.sent)
-        self.sent, self._changed_at = sent, time.monotonic()
+        self.sent, self._changed_at = sent, monotonic()
 
     def update(self, sent: int) -> None:
-        started, self.sent = time.monotonic(), sent
+        started, self.sent = monotonic(), sent
         try:
             seen = self.seen if self._why_cut_off else self.observer.observe()
             self._failing_since = None
@@ -62,7 +62,7 @@ class Evidence:
             seen = replace(self.seen, waiting=0, held=0, checking=0, doubt=self._why_cut_off)
             self.is_cut_off = True
         self.seen = seen = seen.within(sent)
-        now = time.monotonic()
+        now = monotonic()
         reached, left = sent - seen.waiting, sent - seen.waiting - seen.held
         # Only new highs count, or an estimate that wavers would pass for progress for ever.
         progress = list(
@@ -77,7 +77,7 @@ class Evidence:
         """Whether nothing has happened to the messages, or to the backlog ahead, for this long."""
         seen = self.seen
         is_news_due = seen.checking and not (seen.waiting or seen.held)
-        quiet = time.monotonic() - self._changed_at - self.observer.lag
+        quiet = monotonic() - self._changed_at - self.observer.lag
         return self.is_cut_off or quiet >= (
             _NEWS_WINDOWS * seconds + 10 if is_news_due else seconds
         )

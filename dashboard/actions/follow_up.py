@@ -1,8 +1,7 @@
 """After a job: how long to go on observing, and what to tell people."""
 
-import time
-
 from dashboard.actions.evidence import Evidence
+from dashboard.model.clock import monotonic
 from dashboard.model.jobs import FollowUp, Job
 from dashboard.model.snapshot import Remedy
 from dashboard.model.wording import duration
@@ -17,7 +16,7 @@ _PAST = {"claim": "claimed", "publish": "published", "restore": "restored"}
 class FollowUps:
     def __init__(self, job: Job, evidence: Evidence, window: float) -> None:
         self._job, self._evidence, self._window = job, evidence, window
-        self._started = time.monotonic()
+        self._started = monotonic()
         self._complete_since: float | None = None
 
     def latest(self) -> FollowUp:
@@ -27,7 +26,7 @@ class FollowUps:
         text = f"{job.done:,} {_PAST.get(job.action, 'requeued')}; {evidence.account(consumer)}"
         remedy = self._remedy(consumer) if final and consumer and seen.held_ids else None
         if final and seen.pending:
-            text += f" after {duration(time.monotonic() - self._started)}"
+            text += f" after {duration(monotonic() - self._started)}"
         if remedy and not (seen.finished or seen.failed):
             text += f": {consumer} probably reads only new entries"
         doubt = (
@@ -51,7 +50,7 @@ class FollowUps:
         )
 
     def _is_over(self) -> bool:
-        evidence, seen, now = self._evidence, self._evidence.seen, time.monotonic()
+        evidence, seen, now = self._evidence, self._evidence.seen, monotonic()
         if evidence.is_complete:
             self._complete_since = self._complete_since or now
             return evidence.is_cut_off or now - self._complete_since >= _CONFIRM_SECONDS

@@ -18,6 +18,7 @@ from dashboard.actions.follow_up import FollowUps
 from dashboard.actions.trial import Trial
 from dashboard.brokers.base import Operation, Step
 from dashboard.messages.view import show
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Problem, Unavailable
 from dashboard.model.jobs import Job, JobState
 from dashboard.model.orders import Address
@@ -87,8 +88,8 @@ class Runner(Copies, threading.Thread):
             most = min(most, max(1, trial.room(self.job.done))) if trial.is_open else most
         if self._rate:
             most = min(most, max(1, int(self._rate / 10)))
-            self._stopping.wait(max(0, self._may_go_at - time.monotonic()))
-            self._may_go_at = max(self._may_go_at, time.monotonic() - 0.05) + most / self._rate
+            self._stopping.wait(max(0, self._may_go_at - monotonic()))
+            self._may_go_at = max(self._may_go_at, monotonic() - 0.05) + most / self._rate
         return 0 if self._stopping.is_set() else most
 
     def run(self) -> None:
@@ -182,9 +183,9 @@ class Runner(Copies, threading.Thread):
         )
 
     def _between_steps(self) -> None:
-        if time.monotonic() - self._saved_at < _SAVE_SECONDS:
+        if monotonic() - self._saved_at < _SAVE_SECONDS:
             return
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
         self._access.activity.save(self.job)
         self._poller.note_change(self.job.queue, ended=False)
         if self.evidence and self.job.done and not self.evidence.rest_seconds:

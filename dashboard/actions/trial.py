@@ -1,9 +1,8 @@
 """Trying a few messages before the rest, and stopping a requeue whose messages fail again."""
 
-import time
-
 from dashboard.actions.evidence import Evidence
 from dashboard.brokers.base import ConsumerSign
+from dashboard.model.clock import monotonic
 from dashboard.model.wording import duration, listed
 
 TRIAL_SIZE = 5
@@ -56,7 +55,7 @@ class Trial:
 
     def review(self) -> str | None:
         """Called while the job waits. Closes a trial that has passed, or gives a reason to stop."""
-        evidence, seen, now = self._evidence, self._evidence.seen, time.monotonic()
+        evidence, seen, now = self._evidence, self._evidence.seen, monotonic()
         self._waiting_since = self._waiting_since or now
         self.has_consumer |= seen.waiting < evidence.sent or seen.backlog_moves > 0
         if why := self.reason_to_stop():

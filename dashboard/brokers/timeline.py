@@ -1,8 +1,9 @@
 """A count over time, for setting evidence that comes late against how things stood then."""
 
-import time
 from collections import deque
 from itertools import takewhile
+
+from dashboard.model.clock import monotonic
 
 _KEPT_SECONDS = 3600
 
@@ -16,7 +17,7 @@ class Timeline:
         return self._counts[-1][1]
 
     def note(self, count: int) -> None:
-        counts, now = self._counts, time.monotonic()
+        counts, now = self._counts, monotonic()
         if count != self.now:
             counts.append((now, count))
         while len(counts) > 1 and counts[1][0] < now - _KEPT_SECONDS:
@@ -35,4 +36,4 @@ class Timeline:
 
     def ago(self, seconds: float) -> int:
         """Or the present count, if that is lower."""
-        return min(self.now, self.at(time.monotonic() - seconds))
+        return min(self.now, self.at(monotonic() - seconds))

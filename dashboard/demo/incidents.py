@@ -1,7 +1,6 @@
 """The ways to break the pipelines. Each is a generator: it yields until the incident is over."""
 
 import json
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from dashboard.demo import pipelines as names
 from dashboard.demo.pipelines import Pipelines
+from dashboard.model.clock import monotonic
 from dashboard.model.snapshot import Code
 
 _OUTAGE_SECONDS = 10
@@ -100,8 +100,8 @@ def _outage(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
 
 
 def _after(seconds: float) -> Callable[[], bool]:
-    end = time.monotonic() + seconds
-    return lambda: time.monotonic() >= end
+    end = monotonic() + seconds
+    return lambda: monotonic() >= end
 
 
 INCIDENTS = {

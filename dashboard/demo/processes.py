@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import StartupError
 
 _START_SECONDS = 120
@@ -70,9 +71,9 @@ class Child:
         )
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = monotonic() + _START_SECONDS
         while not ready():
-            if self.process.poll() is not None or time.monotonic() > deadline:
+            if self.process.poll() is not None or monotonic() > deadline:
                 self.kill()
                 said = " ".join(self._log.read_text(errors="replace").split())[-400:]
                 raise StartupError(f"{self._name} did not start: {said}")

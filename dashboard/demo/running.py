@@ -4,13 +4,13 @@ import importlib
 import inspect
 import pkgutil
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 from dashboard.demo import scenarios
 from dashboard.demo.crew import Crew
 from dashboard.demo.scenario import Lane, Scenario, Setting, Worker
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import BadRequest
 
 _BURST = 20
@@ -75,12 +75,12 @@ class Running:
         for lane in self.scenario.lanes:
             for _ in range(self.scenario.consumers if lane.is_consumed else 0):
                 self._add(lane)
-        self._sent_at = time.monotonic()
+        self._sent_at = monotonic()
         self._crew = Crew()
         self._crew.every(0.1, self._produce)
 
     def _produce(self) -> None:
-        rate, now = self.scenario.values["rate"], time.monotonic()
+        rate, now = self.scenario.values["rate"], monotonic()
         if rate and now - self._sent_at >= 1 / rate - 0.02:
             self._sent_at = now
             self.scenario.produce()

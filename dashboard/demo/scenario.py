@@ -3,7 +3,6 @@
 import random
 import re
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from msgspec import Struct
 
 from dashboard.demo.clients import BROKER_ERRORS, Amqp
+from dashboard.model.clock import monotonic
 
 F = TypeVar("F", bound=Callable[..., None])
 MAX_WAITING = 500
@@ -168,8 +168,8 @@ class Worker(threading.Thread):
     ) -> bool:
         """Whether the work succeeded. `fate`: what a crash now does to the message."""
         scenario, self.held = self._scenario, [token, *self.held[1:]]
-        end = time.monotonic() + scenario.values["work"] * pace
-        while self.state not in ("doomed", "retired") and (left := end - time.monotonic()) > 0:
+        end = monotonic() + scenario.values["work"] * pace
+        while self.state not in ("doomed", "retired") and (left := end - monotonic()) > 0:
             (rest or self.rest)(min(left, 0.2))
         if self.state == "doomed":
             self.held = self.held if fate == "pending" else []

@@ -7,6 +7,7 @@ import time
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Broker
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Unavailable
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Finding, Silence, Snapshot
@@ -39,7 +40,7 @@ class Poller(threading.Thread):
 
     def run(self) -> None:
         while not self._stopping:
-            started = time.monotonic()
+            started = monotonic()
             self._woken.clear()
             try:
                 self.poll()
@@ -49,12 +50,12 @@ class Poller(threading.Thread):
                 self._go_stale(
                     Unavailable("unreachable", f"The poll failed ({type(error).__name__}).")
                 )
-            took = time.monotonic() - started
+            took = monotonic() - started
             if self._woken.wait(max(self._settings.interval - took, min(took, 1) / 4)):
                 time.sleep(0 if self._stopping else min(_LEAST_PAUSE, self._settings.interval))
 
     def poll(self) -> Snapshot:
-        started = time.perf_counter()
+        started = monotonic()
         try:
             reading = self.broker.poll()
         except Unavailable as error:
@@ -128,9 +129,7 @@ class Poller(threading.Thread):
             findings=findings,
             findings_by_queue=by_queue,
             undecided=self._casebook.undecided(),
-            poll_ms=round((time.perf_counter() - started) * 1000, 1)
-            if started
-            else snapshot.poll_ms,
+            poll_ms=round((monotonic() - started) * 1000, 1) if started else snapshot.poll_ms,
         )
         self.version += 1
         return self.snapshot

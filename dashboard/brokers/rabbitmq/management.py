@@ -1,7 +1,6 @@
 """The management plugin's HTTP API."""
 
 import re
-import time
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +9,7 @@ import msgspec
 import urllib3
 
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Unavailable
 from dashboard.model.names import to_bytes
 from dashboard.model.urls import ENCODING_HINT
@@ -41,11 +41,11 @@ class Management:
         self._about_due = 0.0
 
     def about(self) -> About:
-        if self._about is None or time.monotonic() >= self._about_due:
+        if self._about is None or monotonic() >= self._about_due:
             row = self.get("overview", columns=("rabbitmq_version", "disable_stats")) or {}
             numbers = re.findall(r"\d+", row.get("rabbitmq_version", ""))
             self._about = About(tuple(map(int, numbers[:2])), not row.get("disable_stats"))
-            self._about_due = time.monotonic() + _ABOUT_SECONDS
+            self._about_due = monotonic() + _ABOUT_SECONDS
         return self._about
 
     def get(self, *path: str, columns: Iterable[str] = (), **options: str) -> Any:

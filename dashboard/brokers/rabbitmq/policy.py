@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.management import UNNAMEABLE, Management, Row
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused, Unavailable
 from dashboard.model.names import to_bytes
 from dashboard.model.routing import QueuePolicy
@@ -171,9 +172,9 @@ def withheld_of(row: Row) -> int:
 
 
 def _reported_row(management: Management, vhost: str, name: str) -> Row | None:
-    deadline = time.monotonic() + _STATISTICS_SECONDS
+    deadline = monotonic() + _STATISTICS_SECONDS
     while (row := _row(management, vhost, name)) and "effective_policy_definition" not in row:
-        if time.monotonic() > deadline:
+        if monotonic() > deadline:
             detail = f"RabbitMQ has not reported the policy of {name} yet. Try again in a moment."
             raise Refused("settings-unknown", detail)
         time.sleep(0.25)

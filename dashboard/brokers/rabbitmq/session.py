@@ -4,7 +4,6 @@ pika's thread-safe connection hands each delivery and confirm to another thread,
 limit on a publish. Its callback adapter, run in place, has neither cost.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from pika import exceptions
 from pika.adapters.select_connection import IOLoop
 
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused, Unavailable
 from dashboard.model.names import to_bytes
 from dashboard.model.urls import ENCODING_HINT
@@ -63,7 +63,7 @@ class Session:
 
     def wait(self, until: Callable[[], object], seconds: float) -> bool:
         """Send, receive and run callbacks until the condition holds or the time is up."""
-        deadline = time.monotonic() + seconds
+        deadline = monotonic() + seconds
         alarm = self._loop.call_later(seconds, lambda: None)
         try:
             while not until():
@@ -71,7 +71,7 @@ class Session:
                     raise self._unavailable(self._lost)
                 self._loop.poll()
                 self._loop.process_timeouts()
-                if time.monotonic() >= deadline:
+                if monotonic() >= deadline:
                     return bool(until())
             return True
         finally:

@@ -14,6 +14,7 @@ from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 from dashboard.brokers.redis.endpoint import Endpoint
 from dashboard.brokers.redis.node import Command, HostPort, Node, checked, failed
 from dashboard.brokers.redis.sentinels import Sentinels
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Unavailable
 
 _KEY_POSITION = {"XINFO": 2, "XGROUP": 2, "EVAL": 3, "EVAL_RO": 3}
@@ -176,14 +177,14 @@ class Deployment:
         self, db: int, command: Command, place: HostPort | None, reply: Any, writing: bool
     ) -> tuple[HostPort | None, Any]:
         """A redirected command was not run, so even a write is safe to send on."""
-        redirects, deadline = 0, time.monotonic() + _MIGRATION_SECONDS
+        redirects, deadline = 0, monotonic() + _MIGRATION_SECONDS
         while True:
             asking: list[Command] = []
             if isinstance(reply, AskError) and redirects < _MAX_REDIRECTS:
                 asking = [] if isinstance(reply, MovedError) else [("ASKING",)]
                 place = (reply.host or self.node(None, 0).host, reply.port)
                 redirects += 1
-            elif isinstance(reply, TryAgainError) and time.monotonic() < deadline:
+            elif isinstance(reply, TryAgainError) and monotonic() < deadline:
                 time.sleep(0.05)  # its keys are on two nodes until their slot has migrated
                 place, redirects = self._owner(command), 0
             else:

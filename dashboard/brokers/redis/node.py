@@ -1,6 +1,5 @@
 """Pipelines to one database of one server, with raw replies."""
 
-import time
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +7,7 @@ import hiredis
 import redis
 from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseError
 
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Refused, Unavailable
 from dashboard.model.urls import ENCODING_HINT
 
@@ -54,11 +54,11 @@ class Node:
 
     def ask_if_up(self, commands: Sequence[Command]) -> list[Any] | None:
         """For a server whose answer can be done without. One that fails is left for a while."""
-        began = time.monotonic()
+        began = monotonic()
         try:
             return self.ask(commands) if began >= self._rests_until else None
         except Unavailable as error:
-            rest = 10 * (time.monotonic() - began)
+            rest = 10 * (monotonic() - began)
             self._rests_until = began + (_DENIED_REST_SECONDS if error.state == "denied" else rest)
             return None
 

@@ -1,7 +1,7 @@
 import math
-import time
 
 from dashboard.demo.scenario import Lane, Scenario, Setting, Token, Worker, label_of, trick
+from dashboard.model.clock import monotonic
 
 _BINDING = {"queue": "normal-queue", "exchange": "normal-exchange", "routing_key": "normal-key"}
 
@@ -38,7 +38,7 @@ class DelayQueue(Scenario):
     def send(self, number: int, delay: float | None = None) -> None:
         delay = delay or self.values["delay"]
         self.amqp.publish("delay-queue", f'{{"order": {number}}}', expiration=f"{delay * 1000:.0f}")
-        self._delayed.append((str(number), time.monotonic() + min(delay, self.queue_ttl)))
+        self._delayed.append((str(number), monotonic() + min(delay, self.queue_ttl)))
 
     @trick("Send a long delay, then a short one")
     def long_then_short(self) -> None:
@@ -56,7 +56,7 @@ class DelayQueue(Scenario):
     def tick(self) -> None:
         """Ask the broker how many have left, once the head is due."""
         with self.lock:
-            if self._delayed and self._delayed[0][1] <= time.monotonic() + 0.1:
+            if self._delayed and self._delayed[0][1] <= monotonic() + 0.1:
                 for _ in range(len(self._delayed) - self.amqp.depth("delay-queue")):
                     label, _ = self._delayed.pop(0)
                     if self._bound:
@@ -68,7 +68,7 @@ class DelayQueue(Scenario):
     def waiting(self, lane: Lane) -> list[Token]:
         if lane.is_consumed:
             return list(map(Token, self._arrived))
-        left = ((label, math.ceil(due - time.monotonic())) for label, due in list(self._delayed))
+        left = ((label, math.ceil(due - monotonic())) for label, due in list(self._delayed))
         return [
             Token(label, f"{seconds} s" if seconds > 0 else "overdue") for label, seconds in left
         ]

@@ -1,6 +1,5 @@
-import time
-
 from dashboard.demo.scenario import Lane, Scenario, Token, Worker, label_of
+from dashboard.model.clock import monotonic
 
 
 class PolledList(Scenario):
@@ -21,8 +20,8 @@ class PolledList(Scenario):
         return [Token(label_of(each)) for each in self.redis.lrange("order.queue", 0, -1)[::-1]]
 
     def consume(self, worker: Worker) -> None:
-        wakes_at = time.monotonic() + 5
-        while worker.is_on and (left := wakes_at - time.monotonic()) > 0:
+        wakes_at = monotonic() + 5
+        while worker.is_on and (left := wakes_at - monotonic()) > 0:
             worker.rest(left)
         while worker.is_on and (order := self.redis.rpop("order.queue")) is not None:
             if not worker.work(Token(label_of(order)), "lost"):

@@ -1,6 +1,5 @@
 """Which messages a plan covers: a number from the head, or those found by a look."""
 
-import time
 from collections import Counter
 
 from dashboard.brokers.base import SAMPLE_SIZE
@@ -9,6 +8,7 @@ from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Channel
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.brokers.selection import Overlap
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.orders import Risk, Selection
@@ -107,11 +107,11 @@ class Choice:
         return wanted
 
     def _look(self, source: Source, channel: Channel, most: int) -> None:
-        deadline = time.monotonic() + _PREVIEW_SECONDS
+        deadline = monotonic() + _PREVIEW_SECONDS
         depth = MAX_DEPTH if self.selective else min(self.count, most)
         taker, _ = source.looker(channel, depth)
         ids, size = [], 0
-        for message in self._sieve.sift(taker, lambda: time.monotonic() < deadline):
+        for message in self._sieve.sift(taker, lambda: monotonic() < deadline):
             self.sample += [message] * (len(self.sample) < SAMPLE_SIZE)
             self.origins[message.origin.queue if message.origin else None] += 1
             ids.append(message.id)
@@ -120,7 +120,7 @@ class Choice:
         if not self.selective:
             self.size_bytes = max(self.size_bytes, size * self.count // max(1, len(ids)))
             return
-        if self._sieve.left and (time.monotonic() >= deadline or self.depth > MAX_DEPTH):
+        if self._sieve.left and (monotonic() >= deadline or self.depth > MAX_DEPTH):
             detail = f"Only {taker.taken:,} of {self.depth:,} could be searched. Give a `limit`."
             raise Refused("too-deep", detail)
         self._found, self.count, self.size_bytes = Wanted(ids), len(ids), size

@@ -1,6 +1,5 @@
 """Queues as places to send to. One that would discard messages is refused."""
 
-import time
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from dashboard.brokers.rabbitmq.change.sending import may_keep_routing_keys
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 from dashboard.model.orders import Risk
 from dashboard.model.wording import counted, duration
@@ -157,7 +157,7 @@ class Targets:
             session.wait(lambda: False, _TICK_SECONDS)
             target.inspection = self._inspect(target.name) or target.inspection
         by_bytes = policy.max_bytes is not None and target.inspection.size_bytes is not None
-        deadline = time.monotonic() + (_STATISTICS_SECONDS if by_bytes else 0)
-        while target.inspection.ready < target.ready and time.monotonic() < deadline:
+        deadline = monotonic() + (_STATISTICS_SECONDS if by_bytes else 0)
+        while target.inspection.ready < target.ready and monotonic() < deadline:
             session.wait(lambda: False, 0.25)
             target.inspection = self._inspect(target.name) or target.inspection

@@ -1,7 +1,6 @@
 """A queue's figures from the management API. They count everyone's messages, and come late."""
 
 import re
-import time
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -9,6 +8,7 @@ from msgspec.structs import astuple
 from dashboard.brokers.rabbitmq.management import UNNAMEABLE, Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY
 from dashboard.brokers.rabbitmq.session import amqp_name
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 
 LAG_SECONDS = 5.5  # RabbitMQ gathers its statistics, and a quorum queue's totals, every five
@@ -70,7 +70,7 @@ class Counters:
         self.ready_before = 0  # and at most how many were waiting
         self._was_busy = False
         self._prefetch: int | None = None  # of all its consumers together, if each has a limit
-        self._start, self._read_at = Counts(), time.monotonic()
+        self._start, self._read_at = Counts(), monotonic()
         if self.exist:
             samples = {"msg_rates_age": str(_EARLIER_SECONDS), "msg_rates_incr": "5"}
             self._begin(self._read(*_TOTALS, "consumer_details", **samples))
@@ -96,7 +96,7 @@ class Counters:
         self.held_before = max(0, min(self._start.unacked, max(held, risen, saturated or 0)))
 
     def update(self) -> None:
-        asked_at, since = time.monotonic(), _counts(self._read()) - self._start
+        asked_at, since = monotonic(), _counts(self._read()) - self._start
         gathered_at = self._read_at - _GATHERING_SECONDS if since != self.since else -float("inf")
         self.as_of = max(self.as_of, gathered_at, asked_at - LAG_SECONDS)
         self.since, self._read_at = since, asked_at

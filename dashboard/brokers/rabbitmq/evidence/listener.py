@@ -5,7 +5,6 @@ real queue too. No alternate exchange loses a message to it, and no dead end loo
 exclusive, so it goes with our connection.
 """
 
-import time
 import uuid
 from collections import Counter
 from typing import Any
@@ -16,6 +15,7 @@ from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.session import Session, amqp_name
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Binding, text
+from dashboard.model.clock import monotonic
 
 _MAX_LENGTH, _MAX_BYTES = 20_000, 64_000_000
 _MAX_REMEMBERED = 100_000
@@ -43,7 +43,7 @@ class Listener:
         self._name = f"{OWN_QUEUES}{uuid.uuid4().hex}"
         self._channel = session.channel()
         self._bindings: set[Binding] = set()
-        self._checked_at = time.monotonic()
+        self._checked_at = monotonic()
         self._exact = Counter[tuple[str, int]]()  # those that have not been heard of
         self._alike: dict[int, tuple[str, int]] = {}  # by body and ids: where to, and how many
         self._forgotten = Counter[str]()
@@ -85,20 +85,20 @@ class Listener:
         if not self._channel.raw.is_open and not self.is_complete:
             return
         self._received = self._received_bytes = 0
-        deadline = time.monotonic() + _LOOK_SECONDS
+        deadline = monotonic() + _LOOK_SECONDS
         was_complete, self.is_complete = self.is_complete, False  # until this call has succeeded
         waiting = most = self._channel.depth(self._name)[0]
-        while waiting and time.monotonic() < deadline:
+        while waiting and monotonic() < deadline:
             waiting = self._channel.depth(self._name)[0]
             most = max(most, waiting)
         each_bytes = self._received_bytes / max(1, self._received)
         is_roomy = most < 0.9 * _MAX_LENGTH and most * each_bytes < 0.5 * _MAX_BYTES
         self.is_complete = was_complete and is_roomy and not waiting
-        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+        if monotonic() - self._checked_at > _CHECK_SECONDS:
             self._drop_stale_bindings()
 
     def _drop_stale_bindings(self) -> None:
-        self._checked_at, real = time.monotonic(), set[Binding]()
+        self._checked_at, real = monotonic(), set[Binding]()
         for exchange in {exchange for exchange, _ in self._bindings}:
             rows = self._management.get("exchanges", self._vhost, exchange, "bindings", "source")
             for row in rows or ():

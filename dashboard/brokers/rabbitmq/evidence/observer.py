@@ -1,6 +1,5 @@
 """The observer of a job that sends to RabbitMQ queues."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -17,6 +16,7 @@ from dashboard.brokers.rabbitmq.evidence.target import TargetEvidence
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.surplus import Surplus
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Problem
 from dashboard.model.evidence import Observation
 from dashboard.model.queue import Queue
@@ -129,7 +129,7 @@ class QueueObserver:
                 self._listener.repeat(inbound[:_MAX_BINDINGS])
         if source and target.consumers and not self._returns:
             length = self._length(source.name)
-            self._returns = None if length is None else (length, Surplus(time.monotonic()))
+            self._returns = None if length is None else (length, Surplus(monotonic()))
         counters = Counters(self._management, self._vhost, target.name)
         return TargetEvidence(target, self.paths, counters, self._listener, self._length)
 
@@ -144,7 +144,7 @@ class QueueObserver:
             around = self.paths.around
             arrivals = listener.arrivals.items() if listener else ()
             heard = sum(n for way, n in arrivals if source.name in around.reach(*way).queues)
-            returns.note(length - start - heard, time.monotonic(), with_ours=has_ours)
+            returns.note(length - start - heard, monotonic(), with_ours=has_ours)
         explained = 0 if listener else seen.failed + seen.expired + seen.suspected
         count = min(seen.finished, returns.beyond(source.in_rate or 0) - explained)
         if count <= 0:

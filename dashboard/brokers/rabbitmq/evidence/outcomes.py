@@ -1,7 +1,5 @@
 """What became of the messages that were sent to one queue, from all that can be seen of it."""
 
-import time
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,6 +8,7 @@ from dashboard.brokers.rabbitmq.evidence.listener import Heard
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.rabbitmq.evidence.rejections import Rejections
 from dashboard.brokers.surplus import Surplus
+from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 
 _DEAD_LETTER_SECONDS = 0.25  # for one to reach the next queue
@@ -143,7 +142,7 @@ class Outcomes:
             return Observation(taken=max(0, count - purged) * is_clear, doubt=doubt)
         if left.ago(_STATISTICS_SECONDS) > left.at(self._as_of):
             return Observation(doubt=f"RabbitMQ's statistics do not count the messages of {name}.")
-        recent = min(count, left.now - left.at(min(self._as_of, time.monotonic() - 1)))
+        recent = min(count, left.now - left.at(min(self._as_of, monotonic() - 1)))
         checking, count = Observation(checking=recent), count - recent
         if not count:
             return checking

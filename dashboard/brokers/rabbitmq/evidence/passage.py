@@ -1,10 +1,9 @@
 """How many of a job's messages have certainly left one queue, told from its lengths."""
 
-import time
-
 from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, Totals
 from dashboard.brokers.timeline import Timeline
+from dashboard.model.clock import monotonic
 
 _EXPIRY_SECONDS = 0.3  # by which an expiry may seem early or late
 
@@ -30,7 +29,7 @@ class Passage:
         self._shortest_ttl_ms = self._policy.ttl_ms
         self._last_in_line = 0  # the place of the last one, when it was sent
         self._deliveries_then: int | None = None
-        self._sent_at = time.monotonic()
+        self._sent_at = monotonic()
         self._fewest_held: int | None = None  # since the last of them was delivered
         self._delivered = 0
         self._counts_then = counters.since
@@ -61,7 +60,7 @@ class Passage:
         policy, since = self._policy, self._counters.since
         delivered = since.delivered + since.auto_acked - since.redelivered
         if sent != self.sent.now:
-            self._last_in_line, self._deliveries_then, self._sent_at = ready, None, time.monotonic()
+            self._last_in_line, self._deliveries_then, self._sent_at = ready, None, monotonic()
         elif self.past_head.now < sent and not self.is_overtaken:
             self.moves += (consumers > 0 and ready < self.ready.now) or delivered > self._delivered
         self.has_lost_consumer |= consumers < self.consumers

@@ -1,6 +1,5 @@
 """Rejections, as the counters show them: deliveries that were never acknowledged."""
 
-import time
 from collections import deque
 
 from msgspec import Struct
@@ -8,6 +7,7 @@ from msgspec import Struct
 from dashboard.brokers.rabbitmq.evidence.counters import Counters
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
 from dashboard.brokers.surplus import Surplus
+from dashboard.model.clock import monotonic
 
 _MAX_PERIODS = 200
 _NO_COINCIDENCE = 3
@@ -25,10 +25,10 @@ class _Period(Struct):
 
 class Rejections:
     def __init__(self, passage: Passage, counters: Counters) -> None:
-        self.anyones = Surplus(time.monotonic())
+        self.anyones = Surplus(monotonic())
         self.ours = 0  # at least; this includes any of ours that were dropped undelivered
         self._passage, self._counters = passage, counters
-        self._counts, self._noted_at = counters.since, time.monotonic()
+        self._counts, self._noted_at = counters.since, monotonic()
         self._spare_acks = 0  # those that cannot have been for ours
         self._periods: deque[_Period] = deque(maxlen=_MAX_PERIODS)
 

@@ -1,6 +1,5 @@
 """Gathering the evidence on one queue that a job sends to."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,6 +15,7 @@ from dashboard.brokers.rabbitmq.evidence.paths import Paths
 from dashboard.brokers.rabbitmq.session import ChannelClosed
 from dashboard.brokers.rabbitmq.watch.topology import text
 from dashboard.brokers.surplus import Surplus
+from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 
 _MAX_BINDINGS = 100
@@ -51,7 +51,7 @@ class TargetEvidence:
         self._listener, self._advice = listener, ""
         self._hears_path = self._listen()
         self._growth: tuple[str, int, Surplus] | None = None
-        self._grown_at = time.monotonic()
+        self._grown_at = monotonic()
 
     def expect(self, key: object, properties: bytes, body: bytes) -> None:
         """Called before each message is sent."""
@@ -79,7 +79,7 @@ class TargetEvidence:
         if ready is not None:
             passage.note_ready(self.sent, ready, consumers)
         if ready is None or passage.gone.now < passage.past_head.now or passage.held:
-            asked_at, totals = time.monotonic(), counters.totals()
+            asked_at, totals = monotonic(), counters.totals()
             if totals and ready is None and self._policy.type == "classic":
                 passage.note_ready(self.sent, totals.ready, consumers)
             if totals:
@@ -129,7 +129,7 @@ class TargetEvidence:
         if not inspection or inspection.consumers or inspection.policy.ttl_ms is not None:
             return
         if not inspection.policy.is_limited and (length := self._length(name)) is not None:
-            self._growth = name, length, Surplus(time.monotonic())
+            self._growth = name, length, Surplus(monotonic())
 
     def _witness(self) -> Witness:
         listener = self._listener
@@ -137,7 +137,7 @@ class TargetEvidence:
             _, start, growth = self._growth
             is_shrinking = length - start < growth.during
             with_ours = self.passage.gone.at(self._grown_at - _ARRIVAL_SECONDS) < self.sent
-            self._grown_at = time.monotonic()
+            self._grown_at = monotonic()
             growth.note(length - start, self._grown_at, with_ours=with_ours)
             self._growth = None if is_shrinking else self._growth
         else:

@@ -13,6 +13,7 @@ from dashboard.brokers.rabbitmq.read.sieve import MAX_DEPTH, Sieve
 from dashboard.brokers.rabbitmq.read.taking import Taker
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.messages.match import Tally
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import BadRequest, Problem, Refused
 from dashboard.model.message import PAGE_BYTES, Message, Page, Query
 from dashboard.model.wording import counted
@@ -52,7 +53,7 @@ class Looks:
             raise Refused("order-changed", detail)
         started = _Pass(opened, query, given, last)
         with self._lock:
-            since = time.monotonic() - _KEPT_SECONDS
+            since = monotonic() - _KEPT_SECONDS
             fresh = [each for each in self._passes.values() if each.asked_at > since]
             self._passes = {each.token: each for each in (*fresh[-_KEPT_PASSES:], started)}
         return started.page(given, last, query.limit)
@@ -67,7 +68,7 @@ class _Pass(threading.Thread):
     def __init__(self, source: Source, query: Query, skip: int, last_skipped: str) -> None:
         super().__init__(name="look", daemon=True)
         self.token, self.queue_id = uuid.uuid4().hex, source.queue.id
-        self.asked_at = time.monotonic()
+        self.asked_at = monotonic()
         self._source, self._first = source, skip  # the number of the first match that is kept
         self._last_skipped = last_skipped
         self._searching = query.matcher is not None
@@ -108,9 +109,9 @@ class _Pass(threading.Thread):
                 self._size -= self._matches.popleft().size
                 self._first += 1
         # A plain look answers only when its messages are back in the queue.
-        deadline = time.monotonic() + (BROWSE_SECONDS if self._searching else _PASS_SECONDS)
-        while self.is_alive() and time.monotonic() < deadline:
-            self.asked_at = time.monotonic()
+        deadline = monotonic() + (BROWSE_SECONDS if self._searching else _PASS_SECONDS)
+        while self.is_alive() and monotonic() < deadline:
+            self.asked_at = monotonic()
             if (
                 self._searching
                 and self._is_bulk
@@ -140,21 +141,21 @@ class _Pass(threading.Thread):
         return len(self._matches) >= _KEPT_MATCHES or self._size >= PAGE_BYTES
 
     def _is_wanted(self, deadline: float) -> bool:
-        while time.monotonic() - self.asked_at <= _UNASKED_SECONDS:
-            if time.monotonic() >= deadline:
+        while monotonic() - self.asked_at <= _UNASKED_SECONDS:
+            if monotonic() >= deadline:
                 return False
             if not self._is_full():
                 return True
             if not (self._searching and self._is_bulk):
                 break
-            began = time.monotonic()
+            began = monotonic()
             time.sleep(0.005)
-            self._waited += time.monotonic() - began
+            self._waited += monotonic() - began
         self._stopped = True
         return False
 
     def _collect(self, taker: Taker, ready: int) -> None:
-        deadline, skip = time.monotonic() + _PASS_SECONDS, self._first
+        deadline, skip = monotonic() + _PASS_SECONDS, self._first
         picked = self._sieve.sift(taker, lambda: self._is_wanted(deadline))
         skipped = deque(islice(picked, skip), maxlen=1)
         is_in_step = not skip or (skipped and skipped[0].id == self._last_skipped)
@@ -166,7 +167,7 @@ class _Pass(threading.Thread):
             with self._lock:
                 self._matches.append(message)
                 self._size += message.size
-        is_late = time.monotonic() >= deadline and taker.taken < ready
+        is_late = monotonic() >= deadline and taker.taken < ready
         if is_late and self._waited > _PASS_SECONDS / 2 and not self._source.is_reordered_by_looks:
             is_late, self._stopped = (
                 False,

@@ -1,6 +1,5 @@
 """Reading a stream queue from an offset, which changes nothing."""
 
-import time
 import uuid
 from collections import deque
 from typing import Any
@@ -13,6 +12,7 @@ from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Channel, amqp_name
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import PAGE_BYTES, Message, Page, Query
 
@@ -36,7 +36,7 @@ def browse_stream(source: Source, query: Query) -> Page:
         newer = _subscribe(source, channel, "next", 1) if end is None else deque()
         position = "first" if start is None else LongLong(start)
         arrived = _subscribe(source, channel, position, source.window(200))
-        deadline = time.monotonic() + BROWSE_SECONDS
+        deadline = monotonic() + BROWSE_SECONDS
         while arrived or _more_arrives(source, channel, arrived):
             delivery = arrived.popleft()
             channel.raw.basic_ack(delivery.tag)
@@ -52,7 +52,7 @@ def browse_stream(source: Source, query: Query) -> Page:
                 end = newer[0].message(source.origins).headers["x-stream-offset"]
             if end is not None and offset + 1 >= end:
                 break
-            if len(messages) >= query.limit or size >= PAGE_BYTES or time.monotonic() > deadline:
+            if len(messages) >= query.limit or size >= PAGE_BYTES or monotonic() > deadline:
                 more = f"{offset + 1}.{end or ''}"
                 break
     return Page(messages=messages, scanned=scanned, next=more, total=source.queue.length)

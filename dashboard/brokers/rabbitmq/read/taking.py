@@ -1,6 +1,5 @@
 """Taking messages from the head of a queue, and settling them."""
 
-import time
 import uuid
 from collections import deque
 from itertools import islice
@@ -14,6 +13,7 @@ from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.session import REPLY_SECONDS, Channel, amqp_name
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
 from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
@@ -138,11 +138,11 @@ class Taker:
 
     def _await_return(self, expected: int, patience: float) -> None:
         """The broker counts before it requeues, and the next pass would stop short of the end."""
-        highest, rose_at = 0, time.monotonic()
+        highest, rose_at = 0, monotonic()
         while (ready := self.channel.depth(self._queue)[0]) < expected:
             if ready > highest:
-                highest, rose_at = ready, time.monotonic()
-            elif time.monotonic() - rose_at > patience:  # taken by a consumer, or expired
+                highest, rose_at = ready, monotonic()
+            elif monotonic() - rose_at > patience:  # taken by a consumer, or expired
                 return
             self.channel.session.wait(lambda: False, 0.005)
 
@@ -164,13 +164,13 @@ class Taker:
 
     def _await_delivery(self, method: Method) -> None:
         self._window = 1 if method == "single" else self._full_window
-        quiet_since, empty_since = time.monotonic(), None
+        quiet_since, empty_since = monotonic(), None
         while not self._arrived:
             self._give_credit()
             if self.channel.session.wait(lambda: self._arrived or self._is_starved(), 0.1):
                 continue
             ready, consumers = self.channel.depth(self._queue)
-            now = time.monotonic()
+            now = monotonic()
             empty_since = None if ready else empty_since or now
             # With no other consumer to take them, deliveries are more likely still on their way.
             if empty_since and now - empty_since >= (0.2 if consumers > 1 else 1):

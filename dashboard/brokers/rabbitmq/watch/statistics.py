@@ -7,6 +7,7 @@ from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS
 from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
 from dashboard.brokers.rabbitmq.watch.topology import Topology, read_topologies, text
+from dashboard.model.clock import monotonic
 from dashboard.model.queue import BrokerFacts
 
 TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
@@ -39,7 +40,7 @@ class Statistics:
 
     def refresh(self) -> bool:
         """Whether anything was due to be read."""
-        if time.monotonic() < self.due:
+        if monotonic() < self.due:
             return False
         listing, vhost = self._management.listing, self._vhost
         rows = {(text(r["vhost"]), text(r["name"])): r for r in listing("queues", vhost, _COLUMNS)}
@@ -53,11 +54,11 @@ class Statistics:
         # A queue is often declared just before its bindings, and must not be taken for a dead end.
         new = (row for key, row in rows.items() if "consumers" not in self.rows.get(key, ()))
         period = 2 if len(rows) <= _SMALL_FLEET else 5
-        if time.monotonic() >= self.topology_due or any("dead-letter" in str(row) for row in new):
+        if monotonic() >= self.topology_due or any("dead-letter" in str(row) for row in new):
             self.topologies = read_topologies(self._management, self._broker, vhost)
-            self.topology_due = time.monotonic() + 3 * period - 0.5
+            self.topology_due = monotonic() + 3 * period - 0.5
         self.rows, self.facts = rows, self._read_facts()
-        self.due = time.monotonic() + period - 0.5
+        self.due = monotonic() + period - 0.5
         return True
 
     def forget(self) -> None:

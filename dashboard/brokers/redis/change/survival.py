@@ -18,6 +18,7 @@ from dashboard.brokers.redis.change.checked import CheckedControl
 from dashboard.brokers.redis.change.replication import Replication, ask_replicas, read_replication
 from dashboard.brokers.redis.deployment import Keyspace, Masters
 from dashboard.brokers.redis.node import HostPort
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
 from dashboard.model.wording import counted
 
@@ -114,10 +115,10 @@ class Survival:
 
     def confirm(self) -> None:
         """Wait until all that has been written has survived, or end the job."""
-        began = time.monotonic()
+        began = monotonic()
         is_marked = False
         while self.can_tell:
-            waited = time.monotonic() - began
+            waited = monotonic() - began
             try:
                 self._look(urgent=True, mark=not is_marked)
             except Unavailable as error:
@@ -141,7 +142,7 @@ class Survival:
 
     def _meet(self) -> None:
         """Wait out a failover that is under way, as the old master would show no replicas."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = monotonic() + PATIENCE_SECONDS
         while True:
             self._deployment.masters([])  # which follows Sentinel to a new master
             self._servers, self._failovers = {}, self._deployment.failovers
@@ -151,7 +152,7 @@ class Survival:
                 server.was_named = masters.name(place)
             if all(server.was_named for server in self._servers.values()):
                 return
-            if not masters.answered or time.monotonic() > deadline:
+            if not masters.answered or monotonic() > deadline:
                 raise Refused("no-master", _NO_MASTER)
             time.sleep(0.1)
 
@@ -184,7 +185,7 @@ class Survival:
 
     def _look(self, *, urgent: bool = False, mark: bool = True) -> bool:
         """Confirm the marks that can be. Returns whether it is safe to go on writing."""
-        self._checked_at, known = time.monotonic(), len(self._servers)
+        self._checked_at, known = monotonic(), len(self._servers)
         try:
             now = self._read()
         except Unavailable:
@@ -203,7 +204,7 @@ class Survival:
             self._certain = self.survived = self._marks.popleft().done
         if self._marks:
             self._lack = lack
-        is_late = self._marks and time.monotonic() - self._marks[0].at > PATIENCE_SECONDS
+        is_late = self._marks and monotonic() - self._marks[0].at > PATIENCE_SECONDS
         return not is_late and all(len(now[p].replicas) >= self._servers[p].replicas for p in now)
 
     def _held(self, place: HostPort | None, now: Replication, urgent: bool) -> int:

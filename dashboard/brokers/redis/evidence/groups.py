@@ -1,12 +1,12 @@
 """How far one consumer group has got with a job's entries."""
 
-import time
 from bisect import bisect_left, bisect_right
 from typing import Any
 
 from dashboard.brokers.base import ConsumerSign
 from dashboard.brokers.redis.ids import parse_id
 from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.model.clock import monotonic
 from dashboard.model.names import to_bytes, to_text
 
 # One redelivery is how a consumer reads what it holds. This many more mean that it keeps failing.
@@ -43,7 +43,7 @@ class GroupProgress:
         self._stream, self._name, self._ids = stream, name, ids
         self._earlier_deliveries: dict[int, int] = {}
         self._position, self._pending = info[b"last-delivered-id"], info[b"pending"]
-        self._looked_at = self._listed_at = time.monotonic()
+        self._looked_at = self._listed_at = monotonic()
 
     def note_claimed(self, owner: bytes, deliveries: list[int]) -> None:
         """The latest of `ids` are pending already."""
@@ -95,7 +95,7 @@ class GroupProgress:
         gone = {owner for owner in set(owners.values()) if to_text(owner) not in consumers}
         orphans = {index for index in left if owners.get(index) in gone}
         self._doubt("A consumer was deleted, which drops what it holds.", orphans)
-        limit = (time.monotonic() - since) * 1000 + 50
+        limit = (monotonic() - since) * 1000 + 50
         if not any(
             0 <= each.get(b"inactive", each[b"idle"]) <= limit for each in consumers.values()
         ):

@@ -1,6 +1,5 @@
 """What became of elements. A list shows that they were taken, and no more."""
 
-import time
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from dashboard.brokers.redis.evidence.server_counts import ServerCounts
 from dashboard.brokers.redis.evidence.sightings import Sightings
 from dashboard.brokers.redis.node import Command, checked
 from dashboard.brokers.timeline import Timeline
+from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
@@ -49,13 +49,13 @@ class _Followed:
         self._numbers: dict[int, int | None] = {}  # by hash; None for equal ones
         self._back: list[bytes] = []
         self._head: bytes | None = None
-        self._looked_at = time.monotonic()
+        self._looked_at = monotonic()
         self._taken_at: float | None = None
         self._busy_taken, self._busy_seconds = 0, 0.0  # while some of ours were left
 
     def add(self, bodies: list[bytes]) -> None:
         if not self.waiting:
-            self._looked_at, self._taken_at = time.monotonic(), None
+            self._looked_at, self._taken_at = monotonic(), None
         first = bodies[: max(0, _MARKERS - self.sent)]
         last = bodies[len(first) :][-1:]
         self._markers = [*self._markers[:_MARKERS], *map(_Marker, first + last)]
@@ -107,7 +107,7 @@ class _Followed:
         return self.sent if last.is_gone or last.has_equal or last.place is None else last.place + 1
 
     def _note_fall(self, waiting: int, length: int) -> None:
-        now, fall = time.monotonic(), self.waiting - waiting
+        now, fall = monotonic(), self.waiting - waiting
         seconds, self._looked_at, self.waiting = now - self._looked_at, now, waiting
         if waiting:
             self._busy_taken += fall
@@ -136,13 +136,13 @@ class ListObserver:
         self._followed: dict[bytes, _Followed] = {}
         self._newest: set[bytes] = set()
         self._away = Timeline()
-        self._started, self._busy_seconds = time.monotonic(), 0.0
+        self._started, self._busy_seconds = monotonic(), 0.0
         self._server = ServerCounts(keyspace)
 
     def start(self) -> None:
         self._sightings.start()
         self._server.start()
-        self._started = time.monotonic()
+        self._started = monotonic()
 
     def note_pushed(self, key: bytes, messages: Sequence[Message]) -> None:
         if not messages:
@@ -165,7 +165,7 @@ class ListObserver:
         left = sent - waiting - vanished
         held = min(left, sightings.in_processing()) if left else 0
         # Workers that take all five at once show their pace only when they come back for more.
-        elapsed = time.monotonic() - self._started
+        elapsed = monotonic() - self._started
         if sent <= _MARKERS and elapsed < _BUSY_SECONDS and self._server.are_workers_busy():
             self._busy_seconds = elapsed
         away = max(

@@ -4,7 +4,6 @@ Redis has no rejection. A consumer that gives up on a message takes it or acknow
 does any other, and writes it somewhere else.
 """
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
@@ -21,6 +20,7 @@ from dashboard.brokers.redis.evidence.nearby import Nearby, Purpose
 from dashboard.brokers.redis.node import failed
 from dashboard.brokers.surplus import Surplus
 from dashboard.messages.likeness import Known, SentMessages
+from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
@@ -41,12 +41,12 @@ class Sightings:
         self._failed, self._repeated = Counter[Known](), Counter[Known]()
         self._similar, self._elsewhere = Counter[Known](), Counter[Known]()
         self._strangers = self._named_by_id = 0
-        self._surplus = Surplus(time.monotonic())  # of failures that were not recognised
+        self._surplus = Surplus(monotonic())  # of failures that were not recognised
         self._went_to: dict[str, None] = {}
         self._doubt: str | None = None
 
     def start(self) -> None:
-        self._surplus = Surplus(time.monotonic())
+        self._surplus = Surplus(monotonic())
         for _, _, reader, replies in self._probe():
             reader.start(replies)
 
@@ -89,7 +89,7 @@ class Sightings:
 
         `is_over`: any failure of ours has had time to show.
         """
-        self._surplus.note(self._strangers, time.monotonic(), with_ours=not is_over)
+        self._surplus.note(self._strangers, monotonic(), with_ours=not is_over)
         is_loop = len(self._repeated) > 1
         failures = _capped(self._failed + self._repeated if is_loop else self._failed)
         suspected = _capped(self._similar if is_loop else self._similar + self._repeated)

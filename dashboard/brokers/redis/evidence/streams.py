@@ -1,6 +1,5 @@
 """What became of entries: each group's position and pending list say it, id by id."""
 
-import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from dashboard.brokers.redis.ids import parse_id
 from dashboard.brokers.redis.node import as_dict, checked, failed
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.timeline import Timeline
+from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes, to_text
@@ -122,7 +122,7 @@ class StreamObserver:
         """Nothing was opened."""
 
     def _update_groups(self) -> None:
-        stream, ids, at = self._stream, self._ids, time.monotonic()
+        stream, ids, at = self._stream, self._ids, monotonic()
         asked = [("XINFO", "STREAM", stream.key), ("XINFO", "GROUPS", stream.key)]
         raw, groups = stream.keyspace.ask(asked)
         is_gone = failed(raw) and stream.keyspace.read("TYPE", stream.key) != b"stream"

@@ -1,12 +1,12 @@
 """From chunks of a queue to one page of messages, within bounds of time and memory."""
 
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from dashboard.brokers.base import BROWSE_SECONDS
+from dashboard.model.clock import monotonic
 from dashboard.model.message import PAGE_BYTES, Matcher, Message, Page, Query
 
 _CHUNK_BYTES = 1_000_000
@@ -51,7 +51,7 @@ class Stride:
 
 
 def fill_page(chunks: Iterator[Chunk], query: Query, total: int | None) -> Page:
-    deadline = time.monotonic() + BROWSE_SECONDS
+    deadline = monotonic() + BROWSE_SECONDS
     messages: list[Message] = []
     scanned = size = 0
     for chunk in chunks:
@@ -62,10 +62,10 @@ def fill_page(chunks: Iterator[Chunk], query: Query, total: int | None) -> Page:
             if is_named and (query.matcher is None or query.matcher.matches(message)):
                 messages.append(message)
                 size += message.size
-            if len(messages) >= query.limit or size >= PAGE_BYTES or time.monotonic() > deadline:
+            if len(messages) >= query.limit or size >= PAGE_BYTES or monotonic() > deadline:
                 more = None if chunk.last and index == end else chunk.cursor(index)
                 return Page(messages=messages, scanned=scanned + index + 1, next=more, total=total)
         scanned += len(chunk.items)
-        if chunk.items and not chunk.last and time.monotonic() > deadline:
+        if chunk.items and not chunk.last and monotonic() > deadline:
             return Page(messages=messages, scanned=scanned, next=chunk.cursor(end), total=total)
     return Page(messages=messages, scanned=scanned, next=None, total=total)

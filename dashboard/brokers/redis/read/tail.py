@@ -10,6 +10,7 @@ import redis
 
 from dashboard.brokers.base import BROWSE_SECONDS
 from dashboard.brokers.redis.node import Node, refusal
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import BadRequest, Refused, Unavailable
 from dashboard.model.message import PAGE_BYTES, Message, Page, Query
 from dashboard.model.wording import counted
@@ -48,7 +49,7 @@ class Tails:
 class _Tail(threading.Thread):
     def __init__(self, node: Node, channel: bytes) -> None:
         super().__init__(name="tail", daemon=True)
-        self.until = time.monotonic() + _UNASKED_SECONDS
+        self.until = monotonic() + _UNASKED_SECONDS
         self._node = node
         self._heard: deque[Message] = deque()
         self._size = 0
@@ -68,7 +69,7 @@ class _Tail(threading.Thread):
 
     def run(self) -> None:
         with suppress(redis.RedisError):
-            while time.monotonic() < self.until:
+            while monotonic() < self.until:
                 if self._connection.can_read(timeout=0.2):
                     self._hear(self._connection.read_response()[2])
         self._hang_up()
@@ -78,7 +79,7 @@ class _Tail(threading.Thread):
             raise BadRequest("bad-cursor", "That is not a cursor of this channel.")
         after = max(int(query.cursor or 0), self._first)
         was_away = query.cursor and int(query.cursor) < self._first
-        self.until = time.monotonic() + _UNASKED_SECONDS
+        self.until = monotonic() + _UNASKED_SECONDS
         with self._arrived:
             if query.cursor and not was_away:
                 self._arrived.wait_for(lambda: self._number > after, BROWSE_SECONDS)

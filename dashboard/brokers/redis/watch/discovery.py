@@ -13,6 +13,7 @@ from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.node import Command, Heavy, Node, failed, reason
 from dashboard.brokers.redis.watch.lists import EARLIEST, LATEST
 from dashboard.brokers.redis.watch.rounds import Talk, hold, together
+from dashboard.model.clock import monotonic
 from dashboard.model.queue import Kind
 
 _COUNT = 1000
@@ -48,7 +49,7 @@ class Scan:
     def step(self, take: Callable[[str, list[bytes]], None]) -> None:
         (size,) = self.node.ask([("DBSIZE",)])
         size = -1 if failed(size) else size
-        started = time.monotonic()
+        started = monotonic()
         if not self._cursors:
             rested = started - self._began[0] > _REST_SECONDS
             if not (rested or size != self._began[1] or 0 < size <= _COUNT):
@@ -56,7 +57,7 @@ class Scan:
             self._cursors, self._began = dict.fromkeys(_FILTERS, b"0"), (started, size)
             take("registries", [])
         seconds = _FIRST_PASS_SECONDS if self.progress < 1 else _LATER_PASS_SECONDS
-        while self._cursors and time.monotonic() - started < seconds:
+        while self._cursors and monotonic() - started < seconds:
             self._advance(take)
         if self.progress < 1:
             self.progress = min(0.99, self._calls * _COUNT / max(size, 1)) if self._cursors else 1
@@ -89,8 +90,8 @@ class Discovery:
         return self._scans.values()
 
     def step(self) -> list[Found]:
-        if time.monotonic() > self._passed_over_until or len(self._passed_over) > _MAX_PASSED_OVER:
-            self._passed_over, self._passed_over_until = set(), time.monotonic() + 60
+        if monotonic() > self._passed_over_until or len(self._passed_over) > _MAX_PASSED_OVER:
+            self._passed_over, self._passed_over_until = set(), monotonic() + 60
         nodes = self._keyspace.deployment.primaries(self._keyspace.db)
         self._scans = {node: self._scans.get(node) or Scan(node) for node in nodes}
         found: list[Found] = []
