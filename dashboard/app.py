@@ -7,36 +7,38 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from dashboard.actions.desk import Desk
 from dashboard.brokers import open_broker
+from dashboard.model.clock import Clock
 from dashboard.model.settings import Settings
 from dashboard.monitor.monitor import Monitor
+from dashboard.services.services import Services
 from dashboard.store.database import Database
 from dashboard.store.memory import StoredMemory
 
 
-def open_monitor(settings: Settings, database: Database) -> Monitor:
+def open_monitor(settings: Settings, database: Database, clock: Clock) -> Monitor:
     brokers = [
-        open_broker(name, settings, StoredMemory(database, name)) for name in settings.brokers
+        open_broker(name, settings, StoredMemory(database, name), clock)
+        for name in settings.brokers
     ]
-    return Monitor(brokers, settings, database)
+    return Monitor(brokers, settings, database, clock)
 
 
 @contextmanager
-def open_desk(settings: Settings) -> Iterator[Desk]:
+def open_services(settings: Settings, clock: Clock) -> Iterator[Services]:
     with closing(Database(Path(settings.data_dir))) as database:
-        desk = Desk(settings, open_monitor(settings, database), database)
-        desk.start()
-        with closing(desk):
-            yield desk
+        services = Services(settings, open_monitor(settings, database, clock), database, clock)
+        services.start()
+        with closing(services):
+            yield services
 
 
 @contextmanager
 def serving(settings: Settings) -> Iterator[Any]:
     from dashboard.web.site import create_site
 
-    with open_desk(settings) as desk:
-        yield _tuned(create_site(desk))
+    with open_services(settings, Clock()) as services:
+        yield _tuned(create_site(services))
 
 
 @contextmanager
@@ -45,8 +47,8 @@ def demonstrating(settings: Settings) -> Iterator[Any]:
     from dashboard.demo.stage import open_stage
     from dashboard.web.site import create_site
 
-    with open_stage(settings) as stage, open_desk(stage.settings) as desk:
-        yield _tuned(create_site(desk, lab_pages(stage, desk)))
+    with open_stage(settings) as stage, open_services(stage.settings, Clock()) as services:
+        yield _tuned(create_site(services, lab_pages(stage, services)))
 
 
 def _tuned(site: Any) -> Any:

@@ -8,7 +8,7 @@ from contextlib import closing
 import msgspec
 
 from dashboard.app import open_monitor
-from dashboard.model.clock import monotonic
+from dashboard.model.clock import Clock, monotonic
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Snapshot
 from dashboard.model.wording import counted
@@ -24,7 +24,7 @@ _FIRST_READING_SECONDS = 120
 def check(settings: Settings, watch: float, as_json: bool) -> tuple[str, int]:
     """What to print, and the exit status."""
     with closing(Database()) as database:
-        monitor = open_monitor(settings, database)
+        monitor = open_monitor(settings, database, Clock())
         with ThreadPoolExecutor(len(settings.brokers)) as pool:
             snapshots = list(
                 pool.map(lambda p: _watch(p, settings, watch), monitor.pollers.values())

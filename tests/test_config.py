@@ -2,6 +2,7 @@ import pytest
 
 from dashboard.brokers import open_broker
 from dashboard.config import load_settings, require_safe_access
+from dashboard.model.clock import Clock
 from dashboard.model.errors import StartupError
 
 CLEAN = """interval = 5
@@ -94,7 +95,7 @@ def test_a_misspelt_variable_is_named(load):
 def test_a_bad_url_names_the_cause_and_not_the_password(load, memory, url, words):
     with pytest.raises(StartupError) as error:
         settings = load(urls=[url])
-        open_broker(next(iter(settings.brokers)), settings, memory)
+        open_broker(next(iter(settings.brokers)), settings, memory, Clock())
     assert words in str(error.value)
     assert "hunter" not in str(error.value)
 

@@ -127,7 +127,7 @@ class Operation(Struct, frozen=True, kw_only=True):
 
 
 class Broker(Protocol):
-    """Built as `Broker(name, settings, memory)`, which checks the URL and opens no connection."""
+    """Built from a name, settings, memory and clock. That checks the URL and does not connect."""
 
     name: str
     kind: str

@@ -2,7 +2,6 @@
 
 import random
 import threading
-import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 from typing import cast
@@ -11,6 +10,7 @@ from dashboard.demo import pipelines as names
 from dashboard.demo.clients import BROKER_ERRORS
 from dashboard.demo.incidents import INCIDENTS, HasCleared, Incident
 from dashboard.demo.pipelines import Pipelines
+from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest, Refused
 
 _STEP_SECONDS = 0.4
@@ -22,7 +22,7 @@ class Drill(threading.Thread):
         super().__init__(name="drill", daemon=True)
         self.incident = incident
         self.state = "running"  # or solved, abandoned
-        self.started_at = time.time()
+        self.started_at = Clock().now()
         self.seconds = 0.0
         self.lost = 0
         self.giving_up = threading.Event()
@@ -36,7 +36,7 @@ class Drill(threading.Thread):
             with closing(cast(Generator[None], steps)):
                 if not any(self.giving_up.wait(_STEP_SECONDS) for _ in steps):
                     state = "solved"
-            self.seconds = time.time() - self.started_at
+            self.seconds = Clock().now() - self.started_at
             self.lost = self._count_lost()
             self._clear_up()
         self.state = state

@@ -1,31 +1,32 @@
 """The Lab's pages. They exist only under `queuedeck demo`."""
 
-import time
 from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, abort, render_template, request
 from markupsafe import Markup
 
-from dashboard.actions.desk import Desk
 from dashboard.demo import comparison
 from dashboard.demo.clients import BROKER_ERRORS
 from dashboard.demo.running import Running
 from dashboard.demo.scenario import Lane
 from dashboard.demo.stage import DRILL_BROKER, NO_RABBITMQ, Stage
 from dashboard.model.snapshot import Code
-from dashboard.web.context import allow, htmx
+from dashboard.services.services import Services
+from dashboard.web.context import allow, fleet, htmx
 from dashboard.web.listing import Row
 from dashboard.web.panels import worst
 
 _CHANGED = {"HX-Trigger": "changed"}
 
 
-def lab_pages(stage: Stage, desk: Desk) -> Blueprint:
+def lab_pages(stage: Stage, services: Services) -> Blueprint:
     lab = Blueprint("lab", __name__, url_prefix="/lab")
 
     def has_cleared(since: float, code: Code) -> bool:
-        events = ((e.change, e.finding.code, e.finding.broker) for e in desk.monitor.events(since))
+        events = (
+            (e.change, e.finding.code, e.finding.broker) for e in services.monitor.events(since)
+        )
         return ("cleared", code, DRILL_BROKER) in events
 
     @lab.get("")
@@ -39,7 +40,9 @@ def lab_pages(stage: Stage, desk: Desk) -> Blueprint:
         if request.form.get("give_up"):
             stage.drills.give_up()
         else:
-            stage.drills.start(partial(has_cleared, time.time()), request.form.get("incident"))
+            stage.drills.start(
+                partial(has_cleared, services.clock.now()), request.form.get("incident")
+            )
         return Response(status=204, headers=_CHANGED)
 
     @lab.get("/compare")
@@ -57,7 +60,7 @@ def lab_pages(stage: Stage, desk: Desk) -> Blueprint:
     @allow("viewer")
     def scenario(name: str) -> Response:
         running = stage.running.get(name) or abort(404)
-        lanes = [_lane(running, lane, desk) for lane in running.scenario.lanes]
+        lanes = [_lane(running, lane) for lane in running.scenario.lanes]
         data = {"name": name, "running": running, "scenario": running.scenario, "lanes": lanes}
         return _live("lab/scenario.html", "lab/picture.html", stage=stage, **data)
 
@@ -72,9 +75,9 @@ def lab_pages(stage: Stage, desk: Desk) -> Blueprint:
     return lab
 
 
-def _lane(running: Running, lane: Lane, desk: Desk) -> dict[str, Any]:
+def _lane(running: Running, lane: Lane) -> dict[str, Any]:
     broker = "rabbitmq" if running.scenario.needs_rabbitmq else "redis"
-    snapshot = desk.monitor.poller(broker).snapshot
+    snapshot = fleet().snapshot(broker)
     queue = next((each for each in snapshot.queues.values() if each.name == lane.queue), None)
     row = Row(queue, snapshot) if queue else None
     try:

@@ -3,20 +3,20 @@
 import json
 import math
 import random
-import time
 from functools import partial
 from itertools import count
 from typing import Any
 
 from dashboard.demo.clients import Amqp
 from dashboard.demo.crew import Crew
+from dashboard.model.clock import Clock, monotonic
 
 _EXCEPTIONS = ("CarrierTimeout: no answer in 5 s", "InvalidAddress: unknown postcode")
 
 
 def _wave(peak: int, seconds: float) -> int:
     return round(
-        peak * (1 + math.sin(time.time() * 2 * math.pi / seconds)) / 2 * random.uniform(0.7, 1)
+        peak * (1 + math.sin(monotonic() * 2 * math.pi / seconds)) / 2 * random.uniform(0.7, 1)
     )
 
 
@@ -66,10 +66,9 @@ def start_redis_traffic(redis: Any, crew: Crew) -> None:
         read("clicks", "analytics", "loader", 200)
 
     def remind() -> None:
-        redis.zadd(
-            "reminders:scheduled", {f"cart-{next(numbers)}": time.time() + random.uniform(5, 90)}
-        )
-        redis.zremrangebyscore("reminders:scheduled", "-inf", time.time())
+        now = Clock().now()
+        redis.zadd("reminders:scheduled", {f"cart-{next(numbers)}": now + random.uniform(5, 90)})
+        redis.zremrangebyscore("reminders:scheduled", "-inf", now)
 
     def request_thumbnail() -> None:
         redis.lpush("thumbnails", json.dumps({"image": f"{next(numbers)}.png", "width": 320}))

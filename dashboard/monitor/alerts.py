@@ -111,7 +111,7 @@ class Receiver(threading.Thread):
 
     def _changes(self) -> tuple[list[Notice], list[Notice]]:
         least = SEVERITY_RANK[self._settings.alerts.severity]
-        snapshots = {each.name: each for each in self._monitor.snapshots()}
+        snapshots = {each.name: each for each in self._monitor.fleet().snapshots}
         still_open: set[str] = set()
         for snapshot in snapshots.values():
             still_open |= snapshot.undecided

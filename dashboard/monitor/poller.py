@@ -7,7 +7,7 @@ import time
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Broker
-from dashboard.model.clock import monotonic
+from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import Unavailable
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Finding, Silence, Snapshot
@@ -23,12 +23,14 @@ _LEAST_PAUSE = 0.2
 
 
 class Poller(threading.Thread):
-    def __init__(self, broker: Broker, settings: Settings, database: Database) -> None:
+    def __init__(
+        self, broker: Broker, settings: Settings, database: Database, clock: Clock
+    ) -> None:
         super().__init__(name=f"poll {broker.name}", daemon=True)
         self.broker = broker
         self.snapshot = Snapshot(name=broker.name, kind=broker.kind, state="starting")
         self.version = 0
-        self._settings = settings
+        self._settings, self._clock = settings, clock
         self._store = HistoryStore(database)
         self.history = History(broker.name, self._store, settings.interval)
         memory = StoredMemory(database, broker.name)
@@ -44,7 +46,7 @@ class Poller(threading.Thread):
             self._woken.clear()
             try:
                 self.poll()
-                self.history.save(time.time())
+                self.history.save(self._clock.now())
             except Exception as error:
                 log.exception("Polling %s failed", self.broker.name)
                 self._go_stale(
@@ -60,7 +62,7 @@ class Poller(threading.Thread):
             reading = self.broker.poll()
         except Unavailable as error:
             return self._go_stale(error)
-        now, facts, assessor = time.time(), reading.facts, self._assessor
+        now, facts, assessor = self._clock.now(), reading.facts, self._assessor
         self.history.record(reading.queues, now)
         with self._lock:
             assessor.assess(reading, now)
@@ -80,7 +82,7 @@ class Poller(threading.Thread):
 
     def note_change(self, queue_id: str, *, ended: bool) -> None:
         """A job is changing this queue."""
-        self._assessor.note_own_change(queue_id, time.time())
+        self._assessor.note_own_change(queue_id, self._clock.now())
         if ended:
             self.broker.refresh(queue_id)
             self._woken.set()
@@ -91,12 +93,12 @@ class Poller(threading.Thread):
     def silence(self, finding: Finding, silence: Silence | None) -> None:
         with self._lock:
             self._casebook.silence(finding, silence)
-            self._publish(self.snapshot, time.time())
+            self._publish(self.snapshot, self._clock.now())
 
     def dismiss(self, finding: Finding) -> None:
         with self._lock:
-            self._casebook.dismiss(finding, time.time())
-            self._publish(self.snapshot, time.time())
+            self._casebook.dismiss(finding, self._clock.now())
+            self._publish(self.snapshot, self._clock.now())
 
     def stop(self) -> None:
         self._stopping = True
@@ -106,12 +108,12 @@ class Poller(threading.Thread):
         """A poll that hangs is not waited for."""
         if self.is_alive():
             self.join(2)
-        self.history.save(time.time() + 60)
+        self.history.save(self._clock.now() + 60)
         if not self.is_alive():
             self.broker.close()
 
     def _go_stale(self, error: Unavailable) -> Snapshot:
-        now = time.time()
+        now = self._clock.now()
         self.history.note_gap()
         with self._lock:
             self._assessor.lose_sight(error.detail, now)

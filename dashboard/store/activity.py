@@ -1,7 +1,5 @@
 """The audit record: every job, and every other act that someone may have to answer for."""
 
-import time
-
 import msgspec
 from msgspec.structs import replace
 
@@ -46,9 +44,9 @@ class ActivityStore:
     def latest(self, limit: int, skip: int = 0) -> list[Job | Act]:
         return self._select("1", limit=limit, skip=skip)
 
-    def prune(self) -> None:
+    def prune(self, now: float) -> None:
         with self._database.transaction() as sql:
-            sql.execute("DELETE FROM activity WHERE at < ?", (time.time() - _KEPT_SECONDS,))
+            sql.execute("DELETE FROM activity WHERE at < ?", (now - _KEPT_SECONDS,))
 
     def _jobs(self, where: str, *values: object, limit: int = 200) -> list[Job]:
         return [each for each in self._select(where, *values, limit=limit) if isinstance(each, Job)]

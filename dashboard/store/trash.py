@@ -1,10 +1,10 @@
 """Copies of messages that a job removed, kept for a week."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from dashboard.model.clock import Clock
 from dashboard.model.message import Message
 from dashboard.model.orders import Kept, KeptState
 from dashboard.store.database import Database
@@ -15,13 +15,13 @@ _message = msgspec.msgpack.Decoder(Message)
 
 
 class Trash:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database, self._clock = database, clock
         self.used_bytes = 0
         self.prune()
 
     def keep(self, job: str, messages: Sequence[Message]) -> list[int]:
-        now, encoded = time.time(), list(map(msgspec.msgpack.encode, messages))
+        now, encoded = self._clock.now(), list(map(msgspec.msgpack.encode, messages))
         insert = "INSERT INTO trash (job, at, size, unsure, message) VALUES (?, ?, ?, 1, ?)"
         with self._database.transaction(durable=True) as sql:
             sql.executemany(insert, [(job, now, len(each), each) for each in encoded])
@@ -63,7 +63,7 @@ class Trash:
 
     def prune(self) -> None:
         with self._database.transaction() as sql:
-            sql.execute("DELETE FROM trash WHERE at < ?", (time.time() - KEPT_SECONDS,))
+            sql.execute("DELETE FROM trash WHERE at < ?", (self._clock.now() - KEPT_SECONDS,))
             self.used_bytes = int(sql.execute("SELECT total(size) FROM trash").fetchone()[0])
 
 

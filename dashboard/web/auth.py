@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 
 from dashboard.model.errors import Forbidden, Problem
 from dashboard.model.settings import Settings
-from dashboard.web.context import allow, desk, htmx, user
+from dashboard.web.context import allow, htmx, services, user
 from dashboard.web.logins import Logins, TooManyAttempts
 
 
@@ -65,7 +65,7 @@ def _add_login_pages(site: Flask, settings: Settings, logins: Logins) -> None:
         session.clear()
         session.update(user=name, stamp=logins.stamp(name))
         session.permanent = True
-        desk().access.record(known, "login", "Logged in")
+        services().access.record(known, "login", "Logged in")
         return redirect(onward, 303)
 
     @site.post("/logout")

@@ -6,16 +6,25 @@ from typing import Any, Literal, TypeVar
 from flask import current_app, g
 from flask_htmx import HTMX
 
-from dashboard.actions.desk import Desk
+from dashboard.model.fleet import Fleet
 from dashboard.model.settings import UserRole
 from dashboard.model.user import User
+from dashboard.services.services import Services
 
 F = TypeVar("F", bound=Callable[..., Any])
 htmx = HTMX()
 
 
-def desk() -> Desk:
-    found: Desk = current_app.extensions["desk"]
+def services() -> Services:
+    found: Services = current_app.extensions["services"]
+    return found
+
+
+def fleet() -> Fleet:
+    """The one moment that this request shows."""
+    if "fleet" not in g:
+        g.fleet = services().monitor.fleet()
+    found: Fleet = g.fleet
     return found
 
 

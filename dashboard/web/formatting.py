@@ -1,7 +1,6 @@
 """Template filters. An unknown figure is a dash with its reason, never a zero."""
 
 import re
-import time
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -13,6 +12,7 @@ from markupsafe import Markup
 from dashboard.model import wording
 from dashboard.model.names import stable_id
 from dashboard.model.queue import Queue
+from dashboard.web.context import fleet
 from dashboard.web.job_status import job_status
 
 _SPARK_WIDTH, _SPARK_HEIGHT, _SPARK_POINTS = 96, 20, 48
@@ -44,7 +44,7 @@ def rate(value: float | None) -> str:
 def age(moment: float | None, suffix: str = "") -> str:
     if moment is None:
         return figure(None)
-    since = time.time() - moment
+    since = fleet().at - moment
     text = f"in {wording.duration(-since)}" if since < -1 else wording.duration(int(since)) + suffix
     return Markup(f'<time data-at="{moment:.0f}">{text}</time>')
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import SEVERITY_RANK, Finding, Snapshot, Trend
-from dashboard.web.context import desk
+from dashboard.web.context import fleet
 from dashboard.web.panels import cached
 
 _NO_TREND = Trend()
@@ -38,6 +38,11 @@ class Row(Struct, frozen=True, gc=False):
         return min(filter(None, (queue.oldest_waiting_at, queue.oldest_pending_at)), default=None)
 
 
+def row_of(queue_id: str) -> Row:
+    queue = fleet().queue(queue_id)
+    return Row(queue, fleet().snapshot(queue.broker))
+
+
 def _most(value: float | None) -> float:
     return 1 if value is None else -value
 
@@ -63,8 +68,7 @@ def list_queues(words: str, sort: str) -> list[Row]:
     """Each word must be in the queue's name, or be its kind, role, broker, or a finding's code."""
 
     def by_name() -> list[Row]:
-        snapshots = desk().monitor.snapshots()
-        rows = [Row(queue, each) for each in snapshots for queue in each.queues.values()]
+        rows = [Row(queue, each) for each in fleet().snapshots for queue in each.queues.values()]
         return sorted(rows, key=lambda row: row.queue.name.casefold())
 
     rows = cached("rows", by_name)

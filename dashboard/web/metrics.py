@@ -1,13 +1,13 @@
 """Prometheus metrics. An unknown or stale figure has no sample."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from flask import Blueprint, Response
 
+from dashboard.model.fleet import Fleet
 from dashboard.model.snapshot import Snapshot
 from dashboard.web.assets import Body
-from dashboard.web.context import allow, desk
+from dashboard.web.context import allow, fleet
 from dashboard.web.listing import Row
 from dashboard.web.panels import cached
 
@@ -31,14 +31,12 @@ Sample = tuple[str, tuple[str, ...], float | None]
 @pages.get("/metrics")
 @allow("viewer")
 def metrics() -> Response:
-    response = cached(
-        "metrics", lambda: Body(_render(desk().monitor.snapshots()), "text/plain")
-    ).response()
+    response = cached("metrics", lambda: Body(_render(fleet()), "text/plain")).response()
     response.content_type = "text/plain; version=0.0.4; charset=utf-8"
     return response
 
 
-def _render(snapshots: Sequence[Snapshot]) -> bytes:
+def _render(shown: Fleet) -> bytes:
     # Imported here, since for those who never scrape it would only take up memory.
     from prometheus_client import generate_latest
     from prometheus_client.core import GaugeMetricFamily
@@ -47,8 +45,8 @@ def _render(snapshots: Sequence[Snapshot]) -> bytes:
         name: GaugeMetricFamily(f"queuedeck_{name}", meaning, labels=labels)
         for name, (meaning, labels) in METRICS.items()
     }
-    for snapshot in snapshots:
-        for name, labels, value in _samples(snapshot):
+    for snapshot in shown.snapshots:
+        for name, labels, value in _samples(snapshot, shown.at):
             if value is not None:
                 families[name].add_metric(labels, value)
 
@@ -59,8 +57,8 @@ def _render(snapshots: Sequence[Snapshot]) -> bytes:
     return generate_latest(Families())
 
 
-def _samples(snapshot: Snapshot) -> Iterator[Sample]:
-    broker, now, fresh = snapshot.name, time.time(), not snapshot.stale
+def _samples(snapshot: Snapshot, now: float) -> Iterator[Sample]:
+    broker, fresh = snapshot.name, not snapshot.stale
     if snapshot.state != "starting":
         yield "broker_up", (broker,), fresh
     if fresh and snapshot.poll_ms is not None:

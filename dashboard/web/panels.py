@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from dashboard.model.snapshot import SEVERITY_RANK
 from dashboard.web.assets import Body
-from dashboard.web.context import desk, htmx, user
+from dashboard.web.context import fleet, htmx, services, user
 
 T = TypeVar("T")
 _MAX_ENTRIES = 128
@@ -36,7 +36,7 @@ class SnapshotCache:
 
 
 def version() -> str:
-    return f"{desk().monitor.version}-{desk().activity.version}"
+    return f"{fleet().version}-{services().activity.version}"
 
 
 def cached(key: Hashable, make: Callable[[], T]) -> T:
@@ -66,8 +66,7 @@ def worst() -> str:
     """For the tab's title and icon: `critical 2`, or `ok 0`."""
 
     def count() -> str:
-        snapshots = desk().monitor.snapshots()
-        open_now = [each for s in snapshots for each in s.findings if each.needs_attention]
+        open_now = [each for each in fleet().findings if each.needs_attention]
         severity = max(
             (each.severity for each in open_now), key=SEVERITY_RANK.__getitem__, default="ok"
         )

@@ -5,7 +5,7 @@ from typing import Any
 from flask import Blueprint, Flask, g, request
 from flask.typing import ResponseReturnValue
 
-from dashboard.actions.desk import Desk
+from dashboard.services.services import Services
 from dashboard.store.memory import StoredMemory
 from dashboard.web import metrics
 from dashboard.web.api.endpoints import api
@@ -24,18 +24,18 @@ _PAYLOAD_BYTES = 200_000_000  # a plan may carry a file of messages
 _CARRY_PAYLOADS = ("api.make_plan", "plans.publish")
 
 
-def create_site(desk: Desk, lab: Blueprint | None = None) -> Flask:
+def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     site = Flask(__name__, template_folder=ROOT / "templates", static_folder=None)
     site.config.update(MAX_CONTENT_LENGTH=_REQUEST_BYTES, MAX_FORM_MEMORY_SIZE=_REQUEST_BYTES)
     site.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
-    site.extensions.update({"desk": desk, "snapshot cache": SnapshotCache()})
+    site.extensions.update({"services": services, "snapshot cache": SnapshotCache()})
     htmx.init_app(site)
-    secure(site, desk.settings)
-    guard(site, desk.settings, Logins(desk.settings, StoredMemory(desk.database, "")))
+    secure(site, services.settings)
+    guard(site, services.settings, Logins(services.settings, StoredMemory(services.database, "")))
     explain_errors(site)
     serve_assets(site)
     add_filters(site)
-    site.jinja_env.globals.update(settings=desk.settings, has_lab=lab is not None, worst=worst)
+    site.jinja_env.globals.update(settings=services.settings, has_lab=lab is not None, worst=worst)
     pages = (overview, queue, messages, plans, findings, activity, routes, metrics)
     for blueprint in (api, *(each.pages for each in pages), *filter(None, [lab])):
         site.register_blueprint(blueprint)
@@ -50,13 +50,13 @@ def create_site(desk: Desk, lab: Blueprint | None = None) -> Flask:
         known = g.get("user")
         return {
             "user": known,
-            "may_change": lambda broker=None: known and desk.access.may_change(known, broker),
+            "may_change": lambda broker=None: known and services.access.may_change(known, broker),
         }
 
     @site.get("/healthz")
     @allow("anyone")
     def health() -> ResponseReturnValue:
-        alive = desk.monitor.is_alive()
+        alive = services.monitor.is_alive()
         return (
             "ok\n" if alive else "a poller has died\n",
             200 if alive else 503,

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from dashboard.model.clock import Clock
 from dashboard.model.message import Message
 from dashboard.store.database import FILE_NAME, Database
 from dashboard.store.trash import Trash
@@ -28,7 +29,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_nothing_is_kept_in_a_file_that_a_restart_would_not_find(tmp_path, damage):
     with closing(Database(tmp_path / "data")) as database:
-        trash = Trash(database)
+        trash = Trash(database, Clock())
         trash.keep("job", [Message(body=b"a")])
         DAMAGE[damage](tmp_path / "data" / FILE_NAME)
         with pytest.raises(sqlite3.OperationalError, match="deleted or replaced"):

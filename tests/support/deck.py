@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import msgspec
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from dashboard.app import open_desk
+from dashboard.app import open_services
+from dashboard.model.clock import Clock
 from dashboard.model.settings import Settings
 from dashboard.web.site import create_site
 from tests.support.waiting import wait_for
@@ -110,18 +111,22 @@ class _QuietHandler(WSGIRequestHandler):
 class Deck(Api):
     """Queuedeck in this process. The first URL is the broker `main`."""
 
-    def __init__(self, folder, urls=(), lab=None, settings=None, **options):
+    def __init__(self, folder, urls=(), lab=None, settings=None, clock=None, **options):
         names = ["main", *(f"other{n}" for n in range(1, len(urls)))]
         brokers = {name: {"url": url} for name, url in zip(names, urls, strict=False)}
         given = {"data_dir": str(folder), "interval": 0.1, "brokers": brokers} | options
         self._stack = ExitStack()
-        self.desk = self._stack.enter_context(
-            open_desk(settings or msgspec.convert(given, Settings))
+        self.services = self._stack.enter_context(
+            open_services(settings or msgspec.convert(given, Settings), clock or Clock())
         )
-        self.site = create_site(self.desk, lab and lab(self.desk))
+        self.site = create_site(self.services, lab and lab(self.services))
         self.http = self.site.test_client()
         self.headers = {}
-        wait_for(lambda: all(each.state != "starting" for each in self.desk.monitor.snapshots()))
+        wait_for(
+            lambda: all(
+                each.state != "starting" for each in self.services.monitor.fleet().snapshots
+            )
+        )
 
     def call(self, method, path, body=None):
         http = self.site.test_client()

@@ -120,4 +120,4 @@ def test_healthy_queues_raise_no_warning(vhost, open_deck):
         started = deck.broker()["polled_at"]
         wait_for(lambda: deck.broker()["polled_at"] > started + 20)
         assert deck.queue("own-ttl", role="delay")["ready"] > 0
-    assert deck.desk.monitor.events(time.time() - 600) == []
+    assert deck.services.monitor.events(time.time() - 600) == []

@@ -154,4 +154,4 @@ def test_healthy_queues_raise_no_warning(client, redis_server, open_deck):
         started = deck.broker()["polled_at"]
         wait_for(lambda: deck.broker()["polled_at"] > started + 6 * 2.5)
         assert len(deck.listing()["queues"]) == 8
-    assert deck.desk.monitor.events(time.time() - 600) == []
+    assert deck.services.monitor.events(time.time() - 600) == []

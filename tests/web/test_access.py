@@ -45,7 +45,7 @@ def team(client, redis_server, open_deck):
         }
     }
     deck = open_deck(
-        redis_server.url, users=users, tokens=TOKENS, lab=lambda desk: lab_pages(None, desk)
+        redis_server.url, users=users, tokens=TOKENS, lab=lambda services: lab_pages(None, services)
     )
     deck.headers = bearer("operator")
     return deck

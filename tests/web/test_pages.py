@@ -42,7 +42,7 @@ def test_a_panel_answers_204_until_there_is_a_new_snapshot(redis_server, open_de
     assert "<html" not in first.text
     assert "No verdict yet" in first.text
     assert deck.http.get("/", headers=again).status_code == 204
-    deck.desk.monitor.poller("main").poll()
+    deck.services.monitor.poller("main").poll()
     assert deck.http.get("/", headers=again).status_code == 200
 
 

@@ -26,6 +26,7 @@ from dashboard.brokers.rabbitmq.watch.topology import Topology
 from dashboard.brokers.rabbitmq.watch.watcher import Watcher
 from dashboard.brokers.selection import Overlap
 from dashboard.model import orders
+from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest, Refused, Unavailable
 from dashboard.model.message import Page, Query
 from dashboard.model.names import queue_id
@@ -37,12 +38,12 @@ from dashboard.model.settings import Settings
 class RabbitBroker:
     kind = "rabbitmq"
 
-    def __init__(self, name: str, settings: Settings, memory: Memory) -> None:
+    def __init__(self, name: str, settings: Settings, memory: Memory, clock: Clock) -> None:
         self.name = name
-        self._settings = settings
+        self._settings, self._clock = settings, clock
         self._endpoint = endpoint = parse_endpoint(settings.brokers[name].url, f"broker {name}")
         self._management = Management(endpoint)
-        self._watcher = Watcher(name, self._management, endpoint.vhost, settings, memory)
+        self._watcher = Watcher(name, self._management, endpoint.vhost, settings, memory, clock)
         self._leftovers = Leftovers(self._management)
         self._passive = PassiveWatcher(name, endpoint, settings)
         self._managed = endpoint.management is not None  # as of the last poll
@@ -101,7 +102,12 @@ class RabbitBroker:
                 return self._moves(order).prepare()
             case orders.CloseConnection(source=source):
                 window = self._settings.window_for(self.name, source.scope, source.name)
-                return prepare_close(order, lambda: self._watcher.queues, self._management, window)
+                return prepare_close(
+                    order,
+                    lambda: self._watcher.queues,
+                    self._management,
+                    self._clock.now() - window,
+                )
         raise Refused("not-possible", "That cannot be done to a RabbitMQ queue.")
 
     def _publishing(self, to: Address) -> Publishing:

@@ -1,6 +1,5 @@
 """The Broker protocol for Redis: routes each request to the code for that kind of queue."""
 
-import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -23,6 +22,7 @@ from dashboard.brokers.redis.watch.rounds import hold
 from dashboard.brokers.redis.watch.watcher import Watcher
 from dashboard.brokers.selection import Overlap
 from dashboard.model import orders
+from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest, Refused
 from dashboard.model.message import Page, Query
 from dashboard.model.names import to_bytes
@@ -34,11 +34,12 @@ from dashboard.model.settings import Settings
 class RedisBroker:
     kind = "redis"
 
-    def __init__(self, name: str, settings: Settings, memory: Memory) -> None:
+    def __init__(self, name: str, settings: Settings, memory: Memory, clock: Clock) -> None:
         self.name = name
-        self._settings = settings
-        self._deployment = Deployment(parse_endpoint(settings.brokers[name].url, f"broker {name}"))
-        self._tails = Tails()
+        self._settings, self._clock = settings, clock
+        endpoint = parse_endpoint(settings.brokers[name].url, f"broker {name}")
+        self._deployment = Deployment(endpoint, clock)
+        self._tails = Tails(clock)
         self._overlap = Overlap()
         self._watcher = Watcher(name, self._deployment, settings, memory, self._tails.is_tailed)
         self._observers = Observers(lambda: self._watcher.queues, self._window)
@@ -190,7 +191,7 @@ class RedisBroker:
         return Keyspace(self._deployment, int(address.scope))
 
     def _stream(self, address: Address) -> StreamReader:
-        return StreamReader(self._keyspace(address), address.name, self._watcher.clock_ahead)
+        return StreamReader(self._keyspace(address), address.name)
 
     def _keys(self, address: Address) -> tuple[bytes, ...]:
         jobs = self._owner(address) if address.kind == "list" else None
@@ -229,7 +230,7 @@ class RedisBroker:
         catalog = self._watcher.catalogs.get(keyspace.db)
         if catalog and key in catalog.owners:
             return catalog.owners[key]
-        found = hold(keyspace, identify(key, address.kind))
+        found = hold(keyspace, identify(key, address.kind, self._deployment.clock.now()))
         return found.jobs if found else None
 
     def _window(self, address: Address) -> float:
@@ -239,6 +240,6 @@ class RedisBroker:
         """List a new target at once, even if a consumer empties it before any scan."""
         key = to_bytes(target.name)
         if target.kind == "channel":
-            self._watcher.channels.heard_of(key, time.time())
+            self._watcher.channels.heard_of(key, self._clock.now())
         elif catalog := self._watcher.catalogs.get(int(target.scope)):
             catalog.told.append((Found(key, "list" if target.kind == "list" else "stream"), push))

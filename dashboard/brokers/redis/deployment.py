@@ -12,9 +12,10 @@ from redis.crc import key_slot
 from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 
 from dashboard.brokers.redis.endpoint import Endpoint
+from dashboard.brokers.redis.ids import ServerClock
 from dashboard.brokers.redis.node import Command, HostPort, Node, checked, failed
 from dashboard.brokers.redis.sentinels import Sentinels
-from dashboard.model.clock import monotonic
+from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import Unavailable
 
 _KEY_POSITION = {"XINFO": 2, "XGROUP": 2, "EVAL": 3, "EVAL_RO": 3}
@@ -35,7 +36,8 @@ class Masters(Struct, frozen=True):
 
 
 class Deployment:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, clock: Clock) -> None:
+        self.clock = ServerClock(clock)
         self.endpoint = endpoint
         self.clustered = False
         self.read_script: str | None = None  # the command that runs our read-only scripts

@@ -1,8 +1,8 @@
 """Stream entry ids."""
 
 import re
-import time
 
+from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest
 
 EntryId = tuple[int, int]
@@ -29,11 +29,20 @@ def typed_id(text: str) -> bytes:
     raise BadRequest("bad-id", f"{text[:40]!r} is not a stream id such as 1798795470200-0.")
 
 
-def added_at(entry: EntryId, clock_ahead: float = 0) -> float | None:
-    """None where the producer chose an id that is not a time."""
-    plausible = _EARLIEST_PLAUSIBLE_MS < entry[0] < (time.time() + clock_ahead + 86_400) * 1000
-    return entry[0] / 1000 - clock_ahead if plausible else None
+class ServerClock:
+    """Relates the times in a server's ids and scores to our own clock."""
 
+    def __init__(self, local: Clock) -> None:
+        self.local = local
+        self.ahead = 0.0  # seconds, as of the last poll
 
-def is_self_numbered(last: EntryId) -> bool:
-    return last != ZERO and added_at(last) is None
+    def now(self) -> float:
+        return self.local.now() + self.ahead
+
+    def added_at(self, entry: EntryId) -> float | None:
+        """By our clock. None where the producer chose an id that is not a time."""
+        plausible = _EARLIEST_PLAUSIBLE_MS < entry[0] < (self.now() + 86_400) * 1000
+        return entry[0] / 1000 - self.ahead if plausible else None
+
+    def is_producers_id(self, entry: EntryId) -> bool:
+        return entry != ZERO and self.added_at(entry) is None

@@ -1,25 +1,24 @@
 """The endpoints. Each calls what its page calls."""
 
-import time
 from typing import Annotated, Any
 
 import msgspec
 from flask import Response, request
 from msgspec import Meta
 
-from dashboard.actions.reading import Messages, Shares
 from dashboard.model import requests
 from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
 from dashboard.model.snapshot import Finding
+from dashboard.services.reading import Messages, Shares
 from dashboard.triage.verdicts import worst_first
 from dashboard.web.api import views
 from dashboard.web.api.openapi import openapi_document
 from dashboard.web.api.routing import api, endpoint
 from dashboard.web.assets import Body
-from dashboard.web.context import desk, user
+from dashboard.web.context import fleet, services, user
 from dashboard.web.downloads import attachment
-from dashboard.web.listing import Row, list_queues
+from dashboard.web.listing import list_queues, row_of
 from dashboard.web.panels import cached
 
 __all__ = ["api"]
@@ -48,7 +47,7 @@ def queues(query: Listing) -> Response:
 
     def encode() -> Body:
         rows, end = list_queues(query.q, query.sort), query.cursor + query.limit
-        brokers = list(map(views.broker_view, desk().monitor.snapshots()))
+        brokers = list(map(views.broker_view, fleet().snapshots))
         page = list(map(views.queue_view, rows[query.cursor : end]))
         listed = views.Queues(brokers, page, str(end) if end < len(rows) else None)
         return Body(msgspec.json.encode(listed), "application/json", level=1)
@@ -59,122 +58,122 @@ def queues(query: Listing) -> Response:
 @endpoint("GET", "/queues/<queue_id>", "viewer")
 def queue(queue_id: str) -> views.QueueView:
     """One queue."""
-    return views.queue_view(Row(*desk().monitor.find(queue_id)))
+    return views.queue_view(row_of(queue_id))
 
 
 @endpoint("GET", "/queues/<queue_id>/history", "viewer")
 def history(queue_id: str, query: Span) -> views.HistoryView:
     """Its past figures, with null for a gap, and marks for findings and jobs."""
-    found, _ = desk().monitor.find(queue_id)
-    since = time.time() - query.seconds
+    found = fleet().queue(queue_id)
+    since = fleet().at - query.seconds
     marks = [
         views.Mark(
             e.at,
             e.finding.severity if e.change == "opened" else "cleared",
             f"{e.finding.code} {e.change}",
         )
-        for e in desk().monitor.events(since, queue_id)
+        for e in services().monitor.events(since, queue_id)
     ]
-    jobs = desk().activity.jobs_since(since, queue_id)
+    jobs = services().activity.jobs_since(since, queue_id)
     marks += [views.Mark(job.started_at, "job", f"{job.user}: {job.summary}") for job in jobs]
-    return views.HistoryView(desk().monitor.series(found, query.seconds), marks)
+    series = services().monitor.history(found).series(queue_id, query.seconds, fleet().at)
+    return views.HistoryView(series, marks)
 
 
 @endpoint("POST", "/queues/<queue_id>/browse", "reader")
 def browse(queue_id: str, body: requests.Browse) -> Messages:
     """A page of messages, decoded and masked. `next` continues it."""
-    return desk().reader.browse(user(), queue_id, body)
+    return services().reader.browse(user(), queue_id, body)
 
 
 @endpoint("POST", "/queues/<queue_id>/groups", "reader")
 def group(queue_id: str, body: requests.Grouping) -> Shares:
     """Counts of messages by the values of some fields. `next` continues the count."""
-    return desk().reader.group(user(), queue_id, body)
+    return services().reader.group(user(), queue_id, body)
 
 
 @endpoint("POST", "/queues/<queue_id>/export", "reader", returns="application/jsonl")
 def export(queue_id: str, body: requests.Export) -> Response:
     """The selected messages as JSON Lines. Unmasked, it needs an operator."""
-    return attachment(desk().reader.export(user(), queue_id, body), f"{queue_id}.jsonl")
+    return attachment(services().reader.export(user(), queue_id, body), f"{queue_id}.jsonl")
 
 
 @endpoint("POST", "/queues/<queue_id>/download", "operator", returns="application/octet-stream")
 def download(queue_id: str, body: requests.Browse) -> Response:
     """The whole, unmasked body of the one message in `ids`."""
-    return attachment(desk().reader.download(user(), queue_id, body), "message.bin")
+    return attachment(services().reader.download(user(), queue_id, body), "message.bin")
 
 
 @endpoint("POST", "/plans", "operator")
 def make_plan(body: requests.PlanRequest) -> Plan:
     """Preview a change. Nothing changes until the plan is run."""
-    return desk().plans.make(user(), body)
+    return services().plans.make(user(), body)
 
 
 @endpoint("POST", "/plans/<plan_id>/run", "operator")
 def run_plan(plan_id: str, body: requests.Run) -> Job:
     """Start a plan's job, once each risk is accepted. Running it again gives the same job."""
-    return desk().plans.run(user(), plan_id, body)
+    return services().plans.run(user(), plan_id, body)
 
 
 @endpoint("GET", "/jobs/<job_id>", "viewer")
 def job(job_id: str) -> Job:
     """A job's progress, outcome and follow-up."""
-    return desk().jobs.get(user(), job_id)
+    return services().jobs.get(user(), job_id)
 
 
 @endpoint("POST", "/jobs/<job_id>/stop", "operator")
 def stop_job(job_id: str) -> Job:
     """Stop a job after the batch in hand."""
-    return desk().jobs.stop(user(), job_id)
+    return services().jobs.stop(user(), job_id)
 
 
 @endpoint("POST", "/jobs/<job_id>/continue", "operator")
 def continue_job(job_id: str) -> Job:
     """Send the rest without waiting for the trial."""
-    return desk().jobs.skip_trial(user(), job_id)
+    return services().jobs.skip_trial(user(), job_id)
 
 
 @endpoint("GET", "/activity", "viewer")
 def activity(query: Paging) -> list[Job | Act]:
     """The audit record, newest first."""
-    return desk().jobs.latest(user(), query.limit, query.cursor)
+    return services().jobs.latest(user(), query.limit, query.cursor)
 
 
 @endpoint("GET", "/findings", "viewer")
 def findings() -> list[Finding]:
     """Every finding, worst first."""
-    snapshots = desk().monitor.snapshots()
-    return sorted((each for snapshot in snapshots for each in snapshot.findings), key=worst_first)
+    return sorted(fleet().findings, key=worst_first)
 
 
 @endpoint("POST", "/findings/<finding_id>/silence", "operator")
 def silence(finding_id: str, body: requests.Silencing) -> Finding:
     """Silence a finding for some seconds; 0 ends a silence."""
-    return desk().silence(user(), finding_id, body)
+    return services().silence(user(), finding_id, body)
 
 
 @endpoint("POST", "/findings/<finding_id>/dismiss", "operator")
 def dismiss(finding_id: str) -> Finding:
     """Dismiss a `lost` finding, until more is lost."""
-    return desk().dismiss(user(), finding_id)
+    return services().dismiss(user(), finding_id)
 
 
 @endpoint("GET", "/routes", "viewer")
 def routes() -> dict[str, tuple[Route, ...]]:
     """Bindings and dead-letter paths, by broker."""
-    return {snapshot.name: snapshot.routes for snapshot in desk().monitor.snapshots()}
+    return {snapshot.name: snapshot.routes for snapshot in fleet().snapshots}
 
 
 @endpoint("GET", "/report", "viewer", returns="text/markdown")
 def report(query: Span) -> Response:
     """An incident report of the last `seconds`."""
-    return Response(desk().report(query.seconds), mimetype="text/markdown")
+    return Response(services().report(fleet(), query.seconds), mimetype="text/markdown")
 
 
 @endpoint("POST", "/alerts/test", "operator")
 def test_alerts() -> dict[str, str | None]:
     """Send a test notification. Gives, for each receiver, null or why it failed."""
-    return desk().test_alerts(user())
+    return services().test_alerts(user())
 
 
 @endpoint("GET", "/openapi.json", "viewer")

@@ -1,7 +1,5 @@
 """Snapshots in the shape that the API promises."""
 
-import time
-
 from msgspec import Struct
 
 from dashboard.model.queue import (
@@ -18,6 +16,7 @@ from dashboard.model.queue import (
 )
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.snapshot import Finding, Series, Snapshot, Trend
+from dashboard.web.context import fleet
 from dashboard.web.listing import Row
 
 
@@ -111,7 +110,7 @@ def broker_view(snapshot: Snapshot) -> BrokerView:
 
 
 def queue_view(row: Row) -> QueueView:
-    queue, now = row.queue, row.snapshot.polled_at or time.time()
+    queue, now = row.queue, row.snapshot.polled_at or fleet().at
     return QueueView(
         id=queue.id,
         broker=queue.broker,

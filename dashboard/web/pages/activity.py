@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Blueprint, Response, render_template, request
 
-from dashboard.web.context import allow, desk, user
+from dashboard.web.context import allow, services, user
 from dashboard.web.panels import live_page
 
 pages = Blueprint("activity", __name__)
@@ -16,12 +16,12 @@ _PAGE = 50
 def page() -> Response:
     def panel() -> dict[str, Any]:
         number = min(max(1, request.args.get("page", 1, int)), 1_000_000)
-        records = desk().jobs.latest(user(), _PAGE + 1, (number - 1) * _PAGE)
+        records = services().jobs.latest(user(), _PAGE + 1, (number - 1) * _PAGE)
         return {
             "records": records[:_PAGE],
             "number": number,
             "has_more": len(records) > _PAGE,
-            "receivers": desk().alerts.receivers,
+            "receivers": services().alerts.receivers,
         }
 
     return live_page("activity.html", "panels/activity.html", panel)
@@ -30,4 +30,4 @@ def page() -> Response:
 @pages.post("/alerts/test")
 @allow("operator")
 def test_alerts() -> str:
-    return render_template("dialog/alerts.html", results=desk().test_alerts(user()))
+    return render_template("dialog/alerts.html", results=services().test_alerts(user()))

@@ -3,7 +3,7 @@
 from flask import Blueprint, Response, render_template
 
 from dashboard.model import requests
-from dashboard.web.context import allow, desk, user
+from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.manual import findings_manual
 from dashboard.web.pages.forms import filled
 from dashboard.web.parsing import converted
@@ -21,18 +21,18 @@ def manual() -> str:
 @pages.get("/<finding_id>/silence")
 @allow("operator")
 def silence_form(finding_id: str) -> str:
-    return render_template("dialog/silence.html", finding=desk().monitor.finding(finding_id))
+    return render_template("dialog/silence.html", finding=fleet().finding(finding_id))
 
 
 @pages.post("/<finding_id>/silence")
 @allow("operator")
 def silence(finding_id: str) -> Response:
-    desk().silence(user(), finding_id, converted(filled("seconds", "note"), requests.Silencing))
+    services().silence(user(), finding_id, converted(filled("seconds", "note"), requests.Silencing))
     return Response(status=204, headers=_CHANGED)
 
 
 @pages.post("/<finding_id>/dismiss")
 @allow("operator")
 def dismiss(finding_id: str) -> Response:
-    desk().dismiss(user(), finding_id)
+    services().dismiss(user(), finding_id)
     return Response(status=204, headers=_CHANGED)

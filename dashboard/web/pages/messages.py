@@ -4,7 +4,7 @@ from flask import Blueprint, Response, render_template, request
 
 from dashboard.messages.terms import narrowed
 from dashboard.model import requests
-from dashboard.web.context import allow, desk, user
+from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.downloads import attachment
 from dashboard.web.pages.forms import filled, selected
 from dashboard.web.parsing import converted
@@ -18,12 +18,12 @@ _TAIL_PAGE = 500
 @allow("reader")
 def table(queue_id: str) -> str:
     """The first rows with their table, or with a cursor the next ones."""
-    queue, _ = desk().monitor.find(queue_id)
+    queue = fleet().queue(queue_id)
     fields = selected(ticked=False) | filled("cursor")
     before = request.form.get("shown", 0, int)
     limit = _TAIL_PAGE if "tail" in queue.can and "cursor" in fields else _PAGE - before % _PAGE
     asked = converted(fields | {"limit": limit}, requests.Browse)
-    page = desk().reader.browse(user(), queue_id, asked)
+    page = services().reader.browse(user(), queue_id, asked)
     return render_template(
         "messages/rows.html" if asked.cursor else "messages/table.html",
         queue=queue,
@@ -40,7 +40,7 @@ def table(queue_id: str) -> str:
 @pages.post("/groups")
 @allow("reader")
 def groups(queue_id: str) -> str:
-    queue, _ = desk().monitor.find(queue_id)
+    queue = fleet().queue(queue_id)
     by = request.form.get("by", "").replace(",", " ").split() or [
         "@origin",
         "@reason",
@@ -49,7 +49,7 @@ def groups(queue_id: str) -> str:
     by = list(dict.fromkeys(by))
     fields = selected(ticked=False) | filled("cursor") | {"by": by}
     asked = converted(fields, requests.Grouping)
-    shares = desk().reader.group(user(), queue_id, asked)
+    shares = services().reader.group(user(), queue_id, asked)
     return render_template(
         "messages/groups.html",
         queue=queue,
@@ -65,11 +65,11 @@ def groups(queue_id: str) -> str:
 @allow("reader")
 def export(queue_id: str) -> Response:
     asked = converted(selected(ticked=True) | filled("unmasked"), requests.Export)
-    return attachment(desk().reader.export(user(), queue_id, asked), f"{queue_id}.jsonl")
+    return attachment(services().reader.export(user(), queue_id, asked), f"{queue_id}.jsonl")
 
 
 @pages.post("/download")
 @allow("operator")
 def download(queue_id: str) -> Response:
     asked = converted(selected(ticked=True) | {"ids": [request.form["one"]]}, requests.Browse)
-    return attachment(desk().reader.download(user(), queue_id, asked), "message.bin")
+    return attachment(services().reader.download(user(), queue_id, asked), "message.bin")

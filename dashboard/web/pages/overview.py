@@ -1,6 +1,5 @@
 """The overview: brokers, what needs attention, and every queue."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,7 @@ from flask import Blueprint, Response, request, url_for
 from dashboard.model.snapshot import Finding
 from dashboard.monitor.history import RECENT_SECONDS
 from dashboard.triage.verdicts import worst_first
-from dashboard.web.context import allow, desk
+from dashboard.web.context import allow, fleet, services
 from dashboard.web.listing import list_queues
 from dashboard.web.panels import live_page
 
@@ -25,15 +24,13 @@ def page() -> Response:
 
 
 def _overview() -> dict[str, Any]:
-    monitor, now = desk().monitor, time.time()
-    words, snapshots = request.args.get("q", ""), monitor.snapshots()
+    monitor, now = services().monitor, fleet().at
+    words, snapshots = request.args.get("q", ""), fleet().snapshots
     rows = list_queues(words, request.args.get("sort", "worst"))
     rows = rows if words else [row for row in rows if row.queue.role != "bookkeeping"]
     last_page = max(1, -(-len(rows) // _PAGE))
     number = min(max(1, request.args.get("page", 1, int)), last_page)
-    findings = sorted(
-        (each for snapshot in snapshots for each in snapshot.findings), key=worst_first
-    )
+    findings = sorted(fleet().findings, key=worst_first)
     if words:
         shown = {None, *(row.queue.id for row in rows)}
         findings = [each for each in findings if each.queue in shown]
@@ -50,7 +47,7 @@ def _overview() -> dict[str, Any]:
         "number": number,
         "last_page": last_page,
         "span": span,
-        "recent": lambda queue: monitor.poller(queue.broker).history.recent(queue.id, span, now),
+        "recent": lambda queue: monitor.history(queue).recent(queue.id, span, now),
         "root": url_for("queue.page", queue_id=""),
     }
 

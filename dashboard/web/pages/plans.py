@@ -12,7 +12,7 @@ from dashboard.model.errors import BadRequest
 from dashboard.model.jobs import Job, Plan
 from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
-from dashboard.web.context import allow, desk, user
+from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.pages.forms import filled, on_browsers_clock, reset_values, scalar, selected
 from dashboard.web.parsing import converted, decoded
 
@@ -23,8 +23,9 @@ _SUGGESTIONS = 500
 @pages.post("/q/<queue_id>/<any(claim, requeue, discard, rotate, 'move-group'):action>")
 @allow("operator")
 def choices(queue_id: str, action: str) -> str:
-    queue, snapshot = desk().monitor.find(queue_id)
-    desk().access.require_change(user(), queue.broker)
+    queue = fleet().queue(queue_id)
+    snapshot = fleet().snapshot(queue.broker)
+    services().access.require_change(user(), queue.broker)
     selection = selected(ticked=True)
     if selection.pop("state") == "waiting" and queue.groups and action != "move-group":
         raise BadRequest("not-pending", "Choose a group's pending messages first.")
@@ -65,7 +66,7 @@ def preview() -> str:
     if request.form.get("where_to") == "origin":
         asked["to"] = "origin"
     elif request.form.get("where_to") == "named":
-        source, _ = desk().monitor.find(str(asked.get("queue")))
+        source = fleet().queue(str(asked.get("queue")))
         name = request.form.get("to_name", "").strip()
         asked["to"] = msgspec.to_builtins(Address.of(source)) | {"name": name}
     return _plan(_make(asked))
@@ -74,10 +75,12 @@ def preview() -> str:
 @pages.get("/publish")
 @allow("operator")
 def compose() -> str:
-    monitor, queue_id = desk().monitor, request.args.get("queue")
-    queue: Queue | None = monitor.find(queue_id)[0] if queue_id else None
-    desk().access.require_change(user(), queue.broker if queue else None)
-    writable = [each for each in monitor.snapshots() if desk().access.may_change(user(), each.name)]
+    queue_id = request.args.get("queue")
+    queue: Queue | None = fleet().queue(queue_id) if queue_id else None
+    services().access.require_change(user(), queue.broker if queue else None)
+    writable = [
+        each for each in fleet().snapshots if services().access.may_change(user(), each.name)
+    ]
     places = [
         (each.name, scope, kind)
         for each in writable
@@ -97,7 +100,7 @@ def publish() -> str:
         **filled("count", "priority", "push", "entry_id", "routing_key"),
     }
     if "queue" in form:
-        asked["queue"], kind = form["queue"], desk().monitor.find(form["queue"])[0].kind
+        asked["queue"], kind = form["queue"], fleet().queue(form["queue"]).kind
     else:
         broker, scope, kind = decoded(form["place"], tuple[str, str, str])
         asked["queue"] = {
@@ -118,36 +121,36 @@ def publish() -> str:
     may_create = "queue" not in form and kind in ("stream", "list")  # so a typo is seen first
     if plan.count > 1 or plan.risks or "lines" in asked or may_create:
         return _plan(plan)
-    return _job(desk().plans.run(user(), plan.id, requests.Run()))
+    return _job(services().plans.run(user(), plan.id, requests.Run()))
 
 
 @pages.post("/plans/<plan_id>/run")
 @allow("operator")
 def run(plan_id: str) -> str:
     fields = {"accept": request.form.getlist("accept"), **filled("confirm")}
-    return _job(desk().plans.run(user(), plan_id, converted(fields, requests.Run)))
+    return _job(services().plans.run(user(), plan_id, converted(fields, requests.Run)))
 
 
 @pages.get("/jobs/<job_id>")
 @allow("viewer")
 def job(job_id: str) -> str:
-    return _job(desk().jobs.get(user(), job_id))
+    return _job(services().jobs.get(user(), job_id))
 
 
 @pages.post("/jobs/<job_id>/stop")
 @allow("operator")
 def stop(job_id: str) -> str:
-    return _job(desk().jobs.stop(user(), job_id))
+    return _job(services().jobs.stop(user(), job_id))
 
 
 @pages.post("/jobs/<job_id>/continue")
 @allow("operator")
 def skip_trial(job_id: str) -> str:
-    return _job(desk().jobs.skip_trial(user(), job_id))
+    return _job(services().jobs.skip_trial(user(), job_id))
 
 
 def _make(asked: dict[str, Any]) -> Plan:
-    return desk().plans.make(user(), converted(asked, requests.PlanRequest))
+    return services().plans.make(user(), converted(asked, requests.PlanRequest))
 
 
 def _plan(plan: Plan) -> str:

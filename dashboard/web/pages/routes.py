@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Blueprint, Response, request
 
-from dashboard.web.context import allow, desk
+from dashboard.web.context import allow, fleet
 from dashboard.web.diagram import clusters
 from dashboard.web.panels import live_page
 
@@ -17,9 +17,7 @@ _PAGE = 12
 def page() -> Response:
     def panel() -> dict[str, Any]:
         words = request.args.get("q", "").casefold().split()
-        found = [
-            each for snapshot in desk().monitor.snapshots() for each in clusters(snapshot, words)
-        ]
+        found = [each for snapshot in fleet().snapshots for each in clusters(snapshot, words)]
         found.sort(key=lambda cluster: cluster.rank)
         last_page = max(1, -(-len(found) // _PAGE))
         number = min(max(1, request.args.get("page", 1, int)), last_page)

@@ -23,7 +23,7 @@ def test_a_queue_shows_its_counts_consumers_and_settings(vhost, rabbit_deck):
 
 
 def test_a_new_queue_never_shows_a_false_zero(vhost, open_deck):
-    poller = open_deck(vhost.url, interval=3600).desk.monitor.poller("main")
+    poller = open_deck(vhost.url, interval=3600).services.monitor.poller("main")
     for name in ("classic", "quorum"):
         vhost.declare(name, {"x-queue-type": name})
         vhost.publish(name, b"x")

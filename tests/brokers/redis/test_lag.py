@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from dashboard.brokers import open_broker
 from dashboard.brokers.redis.watch import lag, rounds, streams
+from dashboard.model.clock import Clock
 from dashboard.model.settings import BrokerSettings, Settings
 from tests.support.streams import add, read
 
@@ -13,7 +14,7 @@ from tests.support.streams import add, read
 @pytest.fixture
 def broker(redis_server, memory):
     given = Settings(brokers={"main": BrokerSettings(url=redis_server.url)})
-    with closing(open_broker("main", given, memory)) as opened:
+    with closing(open_broker("main", given, memory, Clock())) as opened:
         yield opened
 
 
@@ -107,7 +108,7 @@ def test_lag_equals_its_oracle_and_no_loss_is_invented(
         position = client.xinfo_groups("orders")[0]["last-delivered-id"]
         return len(client.xrange("orders", b"(" + position))
 
-    with closing(open_broker("main", given, memory)) as broker:
+    with closing(open_broker("main", given, memory, Clock())) as broker:
         for action, number, polls in script:
             before = waiting()
             if action in ("add", "cap"):

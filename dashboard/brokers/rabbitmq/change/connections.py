@@ -1,6 +1,5 @@
 """Closing a stuck consumer's connection, so that the broker takes back what it held."""
 
-import time
 from collections.abc import Callable, Iterator
 
 from dashboard.brokers.base import Control, Operation, Step
@@ -20,7 +19,7 @@ def prepare_close(
     order: CloseConnection,
     latest: Callable[[], dict[str, Queue]],
     management: Management,
-    stale_after: float,
+    active_since: float,
 ) -> Operation:
     source, name = order.source, order.connection
     own = [each for each in source.subscribers if each.connection == name]
@@ -37,7 +36,7 @@ def prepare_close(
     served, notes, losses = survey()
     risks = [Risk("permanent", " ".join(losses))] if losses else []
     others = [each.name for each in served if each.id != source.id and each.role != "bookkeeping"]
-    if others or any(time.time() - (each.acked_at or 0) < stale_after for each in own):
+    if others or any((each.acked_at or 0) > active_since for each in own):
         doing = f"also consumes {listed(others)}" if others else "has acknowledged messages lately"
         risks.append(Risk("active-consumer", f"This connection {doing}; that work is cut short."))
 

@@ -1,13 +1,11 @@
 """All that the management API knows beyond counts. It is slow and late, so is read less often."""
 
-import time
-
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS
 from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
 from dashboard.brokers.rabbitmq.watch.topology import Topology, read_topologies, text
-from dashboard.model.clock import monotonic
+from dashboard.model.clock import Clock, monotonic
 from dashboard.model.queue import BrokerFacts
 
 TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
@@ -30,7 +28,10 @@ _SMALL_FLEET = 200
 
 
 class Statistics:
-    def __init__(self, broker: str, management: Management, vhost: str | None) -> None:
+    def __init__(
+        self, broker: str, management: Management, vhost: str | None, clock: Clock
+    ) -> None:
+        self._clock = clock
         self.rows: dict[QueueKey, Row] = {}
         self.consumers = ConsumerWatch()
         self.topologies: dict[str, Topology] = {}
@@ -49,7 +50,7 @@ class Statistics:
         self.consumers.update(
             listing("consumers", vhost, consumers.CONSUMER_COLUMNS) if busy else [],
             listing("channels", None, consumers.CHANNEL_COLUMNS) if holding else [],
-            time.time(),
+            self._clock.now(),
         )
         # A queue is often declared just before its bindings, and must not be taken for a dead end.
         new = (row for key, row in rows.items() if "consumers" not in self.rows.get(key, ()))

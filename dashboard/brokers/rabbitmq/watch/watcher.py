@@ -1,6 +1,5 @@
 """One poll through the management API: fresh totals, with the latest statistics."""
 
-import time
 from collections import Counter, defaultdict
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
 from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Topology, text
+from dashboard.model.clock import Clock
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Capability, Framework, Queue, Reading
 from dashboard.model.routing import QueuePolicy, Route
@@ -39,11 +39,12 @@ class Watcher:
         vhost: str | None,
         settings: Settings,
         memory: Memory,
+        clock: Clock,
     ) -> None:
-        self.statistics = Statistics(name, management, vhost)
+        self.statistics = Statistics(name, management, vhost, clock)
         self.queues: dict[str, Queue] = {}
         self._name, self._management, self._vhost = name, management, vhost
-        self._settings, self._memory = settings, memory
+        self._settings, self._memory, self._clock = settings, memory, clock
         self._described: dict[QueueKey, Queue] = {}
         self._progress: dict[QueueKey, Progress] = {}
         self._first_seen: dict[QueueKey, float] = {}
@@ -54,17 +55,17 @@ class Watcher:
 
     def touch(self, touched_id: str, acks: int) -> None:
         """We are consuming from this queue, which does not make it a work queue."""
-        self._touched[touched_id] = time.time()
+        self._touched[touched_id] = self._clock.now()
         self._own_acks[touched_id] += acks
 
     def seconds_since_touch(self, touched_id: str) -> float:
-        return time.time() - self._touched.get(touched_id, 0)
+        return self._clock.now() - self._touched.get(touched_id, 0)
 
     def poll(self) -> Reading:
         # Statistics first: a quorum queue's totals are a false 0 until it has some.
         if self.statistics.refresh():
             self._describe_all()
-        asked_at = time.time()
+        asked_at = self._clock.now()
         rows = self._management.listing("queues", self._vhost, _TOTALS, **TOTALS_ONLY)
         watches = self._watches
         queues: dict[str, Queue] = {}
@@ -193,7 +194,7 @@ class Watcher:
             subscribers=consumers.by_queue.get(key, ()),
             size_bytes=row.get("message_bytes_ready"),
             oldest_waiting_at=stamp
-            if isinstance(stamp, int) and 1e9 < stamp < time.time() + 60
+            if isinstance(stamp, int) and 1e9 < stamp < self._clock.now() + 60
             else None,
             taken_total=_taken(row),
             in_rate=rates["publish"],

@@ -87,7 +87,7 @@ def prepare_move(order: MoveGroup, stream: StreamReader) -> Operation:
 
 
 def _lag(stream: StreamReader, extent: Extent, position: EntryId) -> int:
-    poll, ruler = Poll(stream.keyspace.deployment.read_script), Ruler(stream.key)
+    poll, ruler = Poll(stream.keyspace.deployment), Ruler(stream.key)
     poll.entries_left = math.inf
     hold(stream.keyspace, ruler.advance(extent, poll))
     return hold(stream.keyspace, ruler.lag(position, poll))[0]

@@ -6,7 +6,6 @@ from typing import Any
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.frameworks import JobQueue
-from dashboard.brokers.redis.ids import is_self_numbered
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import Extent
@@ -48,9 +47,9 @@ class StreamTarget:
         )
 
     def has_producer_ids(self) -> bool:
-        read = self.stream.keyspace.read
-        return self._exists and is_self_numbered(
-            Extent.parse(read("XINFO", "STREAM", self.key)).last
+        keyspace = self.stream.keyspace
+        return self._exists and keyspace.deployment.clock.is_producers_id(
+            Extent.parse(keyspace.read("XINFO", "STREAM", self.key)).last
         )
 
     def require_own_ids(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.ids import added_at, parse_id, typed_id
+from dashboard.brokers.redis.ids import parse_id, typed_id
 from dashboard.brokers.redis.node import as_dict, checked
 from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
 from dashboard.model.errors import BadRequest, Refused
@@ -22,11 +22,10 @@ Pending = list[Any]  # id, owner, idle milliseconds, deliveries
 
 
 class StreamReader:
-    def __init__(self, keyspace: Keyspace, name: str, clock_ahead: float) -> None:
+    def __init__(self, keyspace: Keyspace, name: str) -> None:
         self.keyspace = keyspace
         self.name = name
         self.key = to_bytes(name)
-        self._clock_ahead = clock_ahead
         self._stride = Stride()
 
     def groups(self) -> dict[str, dict[bytes, Any]]:
@@ -134,7 +133,7 @@ class StreamReader:
                 id=raw_id.decode(),
                 fields=tuple(zip(flat[::2], flat[1::2], strict=True)) if flat else (),
                 gone=flat is None,
-                at=added_at(parse_id(raw_id), self._clock_ahead),
+                at=self.keyspace.deployment.clock.added_at(parse_id(raw_id)),
                 group=group,
                 consumer=None if owner is None else to_text(owner),
                 idle_ms=idle,

@@ -1,7 +1,6 @@
 """Listening to a channel while someone asks. That makes us a subscriber, so it is kept short."""
 
 import threading
-import time
 from collections import deque
 from contextlib import suppress
 from itertools import islice
@@ -10,7 +9,7 @@ import redis
 
 from dashboard.brokers.base import BROWSE_SECONDS
 from dashboard.brokers.redis.node import Node, refusal
-from dashboard.model.clock import monotonic
+from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import BadRequest, Refused, Unavailable
 from dashboard.model.message import PAGE_BYTES, Message, Page, Query
 from dashboard.model.wording import counted
@@ -21,7 +20,8 @@ _MAX_TAILS = 8
 
 
 class Tails:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._tails: dict[bytes, _Tail] = {}
         self._lock = threading.Lock()
 
@@ -36,7 +36,7 @@ class Tails:
                     raise Refused(
                         "too-many-tails", f"{_MAX_TAILS} channels are being tailed already."
                     )
-                self._tails[channel] = _Tail(node, channel)
+                self._tails[channel] = _Tail(node, channel, self._clock)
             tail = self._tails[channel]
         return tail.page(query)
 
@@ -47,14 +47,14 @@ class Tails:
 
 
 class _Tail(threading.Thread):
-    def __init__(self, node: Node, channel: bytes) -> None:
+    def __init__(self, node: Node, channel: bytes, clock: Clock) -> None:
         super().__init__(name="tail", daemon=True)
         self.until = monotonic() + _UNASKED_SECONDS
-        self._node = node
+        self._node, self._clock = node, clock
         self._heard: deque[Message] = deque()
         self._size = 0
         # Numbers start from the clock, so that a cursor from an earlier tail is simply behind.
-        self._first = self._number = time.time_ns() // 1000
+        self._first = self._number = int(clock.now() * 1e6)
         self._arrived = threading.Condition()
         self._connection = node.connect()
         try:
@@ -105,7 +105,7 @@ class _Tail(threading.Thread):
     def _hear(self, body: bytes) -> None:
         with self._arrived:
             self._number += 1
-            self._heard.append(Message(id=str(self._number), body=body, at=time.time()))
+            self._heard.append(Message(id=str(self._number), body=body, at=self._clock.now()))
             self._size += len(body)
             while len(self._heard) > _KEPT or self._size > PAGE_BYTES:
                 self._size -= len(self._heard.popleft().body)

@@ -1,7 +1,6 @@
 """Finding the keys that are queues, a little in each poll."""
 
 import re
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -109,23 +108,23 @@ class Discovery:
             and key not in self._passed_over
             and not frameworks.BOOKKEEPING.search(key)
         ]
-        results = hold(self._keyspace, together(identify(key, name) for key in new))
+        now = self._keyspace.deployment.clock.now()
+        results = hold(self._keyspace, together(identify(key, name, now) for key in new))
         self._passed_over.update(k for k, found in zip(new, results, strict=True) if not found)
         return list(filter(None, results))
 
 
-def identify(key: bytes, key_type: str) -> Talk[Found | None]:
+def identify(key: bytes, key_type: str, now: float) -> Talk[Found | None]:
     for jobs in frameworks.candidates(key, is_list=key_type == "list"):
         if 1 in (yield [jobs.command(proof) for proof in jobs.layout.proofs]):
             return Found(jobs.lists[0], "list", jobs)
     if key_type != "zset":
         return Found(key, "list" if key_type == "list" else "stream")
-    return Found(key, "schedule") if (yield from _is_schedule(key)) else None
+    return Found(key, "schedule") if (yield from _is_schedule(key, now + 1)) else None
 
 
-def _is_schedule(key: bytes) -> Talk[bool]:
+def _is_schedule(key: bytes, now: float) -> Talk[bool]:
     """All scores are times, and its name says so or some of them are still to come."""
-    now = time.time() + 1
     counts: list[Any] = yield [
         ("ZCARD", key),
         *(("ZCOUNT", key, since * u, LATEST * u) for since in (EARLIEST, now) for u in (1, 1000)),

@@ -114,7 +114,7 @@ class ScheduleWatch(Watch):
         """Runs in every poll, since entries fall due without any change in Redis."""
         length, in_milliseconds = replies
         unit = 1000 if in_milliseconds else 1
-        now = (poll.now + poll.clock_ahead) * unit
+        now = (poll.now + poll.clock.ahead) * unit
         first: Command = ("WITHSCORES", "LIMIT", 0, 1)
         replies = yield [
             ("ZCOUNT", self._key, "-inf", now),
@@ -126,7 +126,7 @@ class ScheduleWatch(Watch):
             self.queue = _failed(self.blank, trouble)
             return
         due, overdue, *ends = replies
-        oldest, upcoming = (due_at(end[1], poll.clock_ahead) if end else None for end in ends)
+        oldest, upcoming = (due_at(end[1], poll.clock.ahead) if end else None for end in ends)
         self.queue = replace(
             self.blank,
             length=length,

@@ -1,6 +1,5 @@
 """Who holds a group's pending entries, and whether they acknowledge any."""
 
-import time
 from collections import defaultdict
 from typing import Any
 
@@ -32,12 +31,12 @@ class PendingWatch:
         self._with_body: set[bytes] = set()
         self._removals = -1
 
-    def read(self, pending: int, group_moved: bool) -> Talk[None]:
+    def read(self, pending: int, group_moved: bool, poll: Poll) -> Talk[None]:
         commands: list[Command] = [self.consumers_command]
         if pending:
             commands.append((*self._range, "-", "+", _HEAD))
         listed, *heads = map(checked, (yield commands))
-        now = time.time()
+        now = poll.clock.local.now()
         infos = list(map(as_dict, listed))
         entries = self._head = heads[0] if heads else []
         self.oldest = parse_id(entries[0][0]) if entries else None
@@ -61,11 +60,11 @@ class PendingWatch:
     def needs_rereading(self, ruler: Ruler) -> bool:
         return bool(self._stretch) or self._may_have_lost_bodies(ruler)
 
-    def heard_nothing(self, listed: Any) -> bool:
+    def heard_nothing(self, listed: Any, at: float) -> bool:
         """Whether each consumer is as it was, and has been idle for all the time since."""
         if failed(listed) or len(listed) != len(self._listed):
             return False
-        quiet_ms = (time.time() - self._read_at) * 1000 - _TRIP_MS
+        quiet_ms = (at - self._read_at) * 1000 - _TRIP_MS
         for now, then in zip(listed, self._listed, strict=True):
             # name, pending and idle, each after its label
             if now[:5] != then[:5] or then[5] <= _TRIP_MS or now[5] < then[5] + quiet_ms:

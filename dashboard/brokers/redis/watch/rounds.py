@@ -4,11 +4,10 @@ A conversation is a generator that yields commands and is sent their replies. Ea
 it had the connection to itself.
 """
 
-import time
 from collections.abc import Generator, Iterable
 from typing import Any, TypeVar
 
-from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.node import Command
 from dashboard.model.queue import Queue
 
@@ -52,10 +51,10 @@ def hold(keyspace: Keyspace, talk: Talk[T]) -> T:
 class Poll:
     """What every watch needs to know about the poll under way."""
 
-    def __init__(self, read_script: str | None, clock_ahead: float = 0, replica: bool = False):
-        self.now = time.time()
-        self.read_script = read_script
-        self.clock_ahead = clock_ahead  # of the server
+    def __init__(self, deployment: Deployment, replica: bool = False):
+        self.clock = deployment.clock
+        self.now = self.clock.local.now()
+        self.read_script = deployment.read_script
         self.replica = replica
         self.entries_left: float = _ENTRIES_COUNTED_PER_POLL
 

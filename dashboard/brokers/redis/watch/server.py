@@ -1,10 +1,9 @@
 """What the servers say of themselves."""
 
-import time
-
 from msgspec import Struct
 
 from dashboard.brokers.redis.node import Node, failed, parse_info
+from dashboard.model.clock import Clock
 from dashboard.model.queue import BrokerFacts
 from dashboard.model.wording import byte_size
 
@@ -18,12 +17,12 @@ class ServerReading(Struct, frozen=True):
     replica: bool
 
 
-def read_servers(nodes: list[Node]) -> ServerReading:
+def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
     infos, clock_ahead = [], None
     for node in nodes:
         clock, *sections = node.ask([("TIME",), *(("INFO", name) for name in _SECTIONS)])
         if not failed(clock):
-            clock_ahead = int(clock[0]) + int(clock[1]) / 1e6 - time.time()
+            clock_ahead = int(clock[0]) + int(clock[1]) / 1e6 - local.now()
         if not any(map(failed, sections)):
             infos.append(parse_info(sections))
     gaps = () if clock_ahead is not None else ("Without TIME, ages rely on this machine's clock.",)

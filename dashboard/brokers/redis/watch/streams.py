@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.redis.ids import EntryId, added_at, format_id, is_self_numbered, parse_id
+from dashboard.brokers.redis.ids import EntryId, format_id, parse_id
 from dashboard.brokers.redis.node import Command, as_dict, checked, failed
 from dashboard.brokers.redis.watch.lag import Extent, Ruler, parse_span
 from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
@@ -69,7 +69,7 @@ class StreamWatch(Watch):
     def _read(self, replies: list[Any], poll: Poll) -> Talk[None]:
         ruler, listed = self._ruler, replies[1]
         changed = replies != self.seen
-        if not changed and self.due and (yield from self._is_untouched()):
+        if not changed and self.due and (yield from self._is_untouched(poll)):
             self.due = poll.now + self._details_every
             return
         if changed:
@@ -97,7 +97,7 @@ class StreamWatch(Watch):
         if changed and all(group.lag_exact for group in groups):
             ruler.thin(positions)
         self._arm(infos, listed, groups, poll)
-        self.queue = self._describe(tuple(groups))
+        self.queue = self._describe(tuple(groups), poll)
 
     def _note_trimming(self, before: Extent, now: Extent) -> None:
         """A capped stream gains entries and loses its head, and stays about as long."""
@@ -106,13 +106,14 @@ class StreamWatch(Watch):
             trimmed = now.first != before.first and now.last_deleted == before.last_deleted
             self._trims = self._trims + 1 if as_long and trimmed else 0
 
-    def _is_untouched(self) -> Talk[bool]:
+    def _is_untouched(self, poll: Poll) -> Talk[bool]:
         """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
         held = [group.held for group in self._groups.values()]
         if any(each.needs_rereading(self._ruler) for each in held):
             return False
         replies = yield [each.consumers_command for each in held]
-        return all(map(PendingWatch.heard_nothing, held, replies))
+        now = poll.clock.local.now()
+        return all(each.heard_nothing(r, now) for each, r in zip(held, replies, strict=True))
 
     def _group(self, name: bytes) -> "GroupWatch":
         return self._groups.get(name) or GroupWatch(
@@ -139,9 +140,9 @@ class StreamWatch(Watch):
         if not all(group.lag_exact for group in groups):
             self.seen = None
 
-    def _describe(self, groups: tuple[Group, ...]) -> Queue:
+    def _describe(self, groups: tuple[Group, ...], poll: Poll) -> Queue:
         extent = self._ruler.extent
-        can = _CAN[bool(groups), is_self_numbered(extent.last)]
+        can = _CAN[bool(groups), poll.clock.is_producers_id(extent.last)]
         if not groups:
             return replace(self.blank, can=can, length=extent.length, added_total=extent.added)
         worst = max(groups, key=lambda group: (group.lag or 0, group.pending))
@@ -192,7 +193,7 @@ class GroupWatch:
             yield from self._find_next(ruler, poll)
         counts = (position, pending, info[b"consumers"])
         if due or counts != self._counts:
-            yield from held.read(pending, moved)
+            yield from held.read(pending, moved, poll)
             self._counts = counts
             if pending:
                 self._losses.count_pending((yield from held.gone(ruler, self._stale_ms, poll)))
@@ -204,10 +205,8 @@ class GroupWatch:
             pending=pending,
             position=raw_position.decode(),
             consumers=tuple(held.consumers.values()),
-            oldest_waiting_at=added_at(self._next, poll.clock_ahead)
-            if lag and self._next
-            else None,
-            oldest_pending_at=added_at(held.oldest, poll.clock_ahead) if held.oldest else None,
+            oldest_waiting_at=poll.clock.added_at(self._next) if lag and self._next else None,
+            oldest_pending_at=poll.clock.added_at(held.oldest) if held.oldest else None,
             read_total=ruler.added - lag if exact and ruler.extent.added is not None else None,
             most_deliveries=worst[3] if worst else None,
             most_delivered_id=worst[0].decode() if worst else None,

@@ -29,7 +29,6 @@ class Watcher:
         self.queues: dict[str, Queue] = {}
         self.home = deployment.endpoint.db or 0
         self.channels = ChannelWatch(name, str(self.home), settings, is_tailed)
-        self.clock_ahead = 0.0
         self._name, self._deployment = name, deployment
         self._settings, self._memory = settings, memory
         self._databases = {self.home}
@@ -50,12 +49,12 @@ class Watcher:
         deployment = self._deployment
         deployment.locate()
         nodes = deployment.primaries(self.home)
-        servers = read_servers(nodes)
-        self.clock_ahead = servers.clock_ahead
+        servers = read_servers(nodes, deployment.clock.local)
+        deployment.clock.ahead = servers.clock_ahead
         if deployment.endpoint.db is None and (new := servers.databases - self._databases):
             self._databases |= new
             self._memory.save("databases", dict.fromkeys(map(str, new), ""))
-        poll = Poll(deployment.read_script, servers.clock_ahead, servers.replica)
+        poll = Poll(deployment, servers.replica)
         queues: dict[str, Queue] = {}
         gaps = [*servers.facts.gaps, deployment.gap]
         for db in sorted(self._databases):

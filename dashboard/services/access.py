@@ -1,12 +1,12 @@
 """What the actions share: who may do what, with which masks, and the record of it."""
 
-import time
 import uuid
 
 from dashboard.brokers.base import Broker
 from dashboard.messages.mask import Masks, masks_for
 from dashboard.messages.match import Search
 from dashboard.messages.view import as_text
+from dashboard.model.clock import Clock
 from dashboard.model.errors import Forbidden, Unavailable
 from dashboard.model.jobs import Act
 from dashboard.model.orders import Address
@@ -19,7 +19,10 @@ from dashboard.store.activity import ActivityStore
 
 
 class Access:
-    def __init__(self, settings: Settings, monitor: Monitor, activity: ActivityStore) -> None:
+    def __init__(
+        self, settings: Settings, monitor: Monitor, activity: ActivityStore, clock: Clock
+    ) -> None:
+        self.clock = clock
         self.settings, self.monitor, self.activity = settings, monitor, activity
 
     def may_change(self, user: User, broker: str | None = None) -> bool:
@@ -70,7 +73,7 @@ class Access:
             action=action,
             summary=summary,
             user=user.name,
-            started_at=time.time(),
+            started_at=self.clock.now(),
             queue=queue_id,
         )
         self.activity.save(act, durable=True)

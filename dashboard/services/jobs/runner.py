@@ -11,17 +11,17 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dashboard.actions.access import Access
-from dashboard.actions.copies import Copies
-from dashboard.actions.evidence import Evidence
-from dashboard.actions.follow_up import FollowUps
-from dashboard.actions.trial import Trial
 from dashboard.brokers.base import Operation, Step
 from dashboard.messages.view import show
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Problem, Unavailable
 from dashboard.model.jobs import Job, JobState
 from dashboard.model.orders import Address
+from dashboard.services.access import Access
+from dashboard.services.jobs.copies import Copies
+from dashboard.services.jobs.evidence import Evidence
+from dashboard.services.jobs.follow_up import FollowUps
+from dashboard.services.jobs.trial import Trial
 from dashboard.store.trash import Trash
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,13 @@ class Runner(Copies, threading.Thread):
             log.exception("Job %s failed", self.job.id)
             detail = f"Outcome unknown: an error in Queuedeck ({type(error).__name__})."
             state = "interrupted"
-        job = replace(self.job, state=state, detail=detail, waiting_for=None, ended_at=time.time())
+        job = replace(
+            self.job,
+            state=state,
+            detail=detail,
+            waiting_for=None,
+            ended_at=self._access.clock.now(),
+        )
         evidence, follow_ups = self.evidence, None
         if evidence and job.done and state != "interrupted":
             tried = self._trial and self._trial.has_consumer

@@ -6,11 +6,11 @@ import weakref
 
 from msgspec.structs import replace
 
-from dashboard.actions.access import Access
-from dashboard.actions.runner import Runner, Work
 from dashboard.model.errors import NotFound, Refused
 from dashboard.model.jobs import Act, Job
 from dashboard.model.user import User
+from dashboard.services.access import Access
+from dashboard.services.jobs.runner import Runner, Work
 from dashboard.store.trash import Trash
 
 _MAX_RUNNING = 32

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dashboard.actions.access import Access
 from dashboard.messages.lines import incomplete_line, to_line
 from dashboard.messages.mask import MASK
 from dashboard.messages.match import Tally
@@ -18,6 +17,7 @@ from dashboard.model.message import Message, Page, Query, Shown
 from dashboard.model.queue import Queue
 from dashboard.model.times import as_position
 from dashboard.model.user import User
+from dashboard.services.access import Access
 
 _KEPT_TALLIES = 16
 
@@ -135,7 +135,7 @@ class Reader:
 
     def _query(self, user: User, queue_id: str, request: requests.Browse) -> tuple[Queue, Query]:
         user.require("reader")
-        queue, _ = self._access.monitor.find(queue_id)
+        queue = self._access.monitor.fleet().queue(queue_id)
         self._access.require_read(user, queue)
         state = request.state or ("pending" if request.consumer else "waiting")
         if state == "pending" and "pending" not in queue.can and "jump" not in queue.can:

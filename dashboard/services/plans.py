@@ -1,7 +1,6 @@
 """Previews, which change nothing, and the check that one may be run."""
 
 import threading
-import time
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +8,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.actions.access import Access
-from dashboard.actions.copies import KEPT_OVERHEAD
-from dashboard.actions.jobs import Jobs
-from dashboard.actions.ordering import Ordered, Ordering
-from dashboard.actions.runner import Work
-from dashboard.actions.trial import TRIAL_SIZE, trial_note
 from dashboard.brokers.base import Operation
 from dashboard.messages.edit import difference
 from dashboard.messages.mask import Masks
@@ -26,6 +19,12 @@ from dashboard.model.message import Matcher, Message
 from dashboard.model.orders import Risk
 from dashboard.model.user import User
 from dashboard.model.wording import byte_size, listed
+from dashboard.services.access import Access
+from dashboard.services.jobs.copies import KEPT_OVERHEAD
+from dashboard.services.jobs.registry import Jobs
+from dashboard.services.jobs.runner import Work
+from dashboard.services.jobs.trial import TRIAL_SIZE, trial_note
+from dashboard.services.ordering import Ordered, Ordering
 from dashboard.store.trash import Trash
 
 _PLAN_SECONDS = 600
@@ -89,7 +88,7 @@ class Plans:
             risks=list(operation.risks),
             diff=_diff(order, operation, masks),
             confirm=order.source.name if isinstance(order, orders.Discard) and permanent else None,
-            expires_at=time.time() + _PLAN_SECONDS,
+            expires_at=self._access.clock.now() + _PLAN_SECONDS,
         )
         job = _job(plan, ordered, _audited(request, masks))
         work = Work(
@@ -110,7 +109,7 @@ class Plans:
             if self._access.activity.job(plan_id):
                 return self._jobs.get(user, plan_id)
             prepared = self._prepared.get(plan_id)
-            if prepared is None or prepared.plan.expires_at < time.time():
+            if prepared is None or prepared.plan.expires_at < self._access.clock.now():
                 raise NotFound("no-such-plan", "That plan has expired. Preview it again.")
             plan = prepared.plan
             if unaccepted := [risk for risk in plan.risks if risk.code not in request.accept]:
@@ -119,14 +118,20 @@ class Plans:
             if plan.confirm is not None and (request.confirm or "").strip() != plan.confirm.strip():
                 raise Refused("not-confirmed", "Type the queue's name to delete for good.")
             accepted: list[str] = [risk.code for risk in plan.risks]
-            job = replace(prepared.job, user=user.name, started_at=time.time(), accepted=accepted)
+            job = replace(
+                prepared.job, user=user.name, started_at=self._access.clock.now(), accepted=accepted
+            )
             self._jobs.start(job, prepared.work)
             del self._prepared[plan_id]
         return self._jobs.get(user, plan_id, patience=0.15)
 
     def prune(self) -> None:
         with self._lock:
-            live = [(i, p) for i, p in self._prepared.items() if p.plan.expires_at > time.time()]
+            live = [
+                (i, p)
+                for i, p in self._prepared.items()
+                if p.plan.expires_at > self._access.clock.now()
+            ]
             self._prepared = dict(live[-_MAX_PLANS:])
 
     def _require_field(self, order: orders.Order, operation: Operation) -> None:

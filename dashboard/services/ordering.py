@@ -6,7 +6,6 @@ from typing import TypeVar
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from dashboard.actions.access import Access
 from dashboard.brokers.base import SAMPLE_SIZE
 from dashboard.brokers.selection import is_in_list_order
 from dashboard.messages import edit
@@ -19,6 +18,7 @@ from dashboard.model.message import Message
 from dashboard.model.orders import Address, KeptState, Risk, Selection
 from dashboard.model.queue import Capability, Queue, Side
 from dashboard.model.wording import counted
+from dashboard.services.access import Access
 from dashboard.store.trash import Trash
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Ordering:
             return self._publish(request)
         if isinstance(request, requests.Restore):
             return self._restore(request)
-        source, _ = self._access.monitor.find(request.queue)
+        source = self._access.monitor.fleet().queue(request.queue)
         needed = _NEEDS.get(type(request))
         if needed and needed not in source.can:
             raise Refused("not-possible", f"{source.name} does not allow {needed}.")
@@ -208,7 +208,7 @@ class Ordering:
 
     def _address(self, place: str | Address) -> Address:
         if isinstance(place, str):
-            return Address.of(self._access.monitor.find(place)[0])
+            return Address.of(self._access.monitor.fleet().queue(place))
         if place.broker not in self._access.monitor.pollers:
             raise BadRequest("no-such-broker", "There is no broker of that name.")
         if not place.name and place.kind != "exchange":

@@ -1,9 +1,9 @@
 """Trying a few messages before the rest, and stopping a requeue whose messages fail again."""
 
-from dashboard.actions.evidence import Evidence
 from dashboard.brokers.base import ConsumerSign
 from dashboard.model.clock import monotonic
 from dashboard.model.wording import duration, listed
+from dashboard.services.jobs.evidence import Evidence
 
 TRIAL_SIZE = 5
 # Redis does not show a consumer that is blocked on an empty queue, but one takes at once.

@@ -1,17 +1,14 @@
-"""The actions, put together."""
+"""All that a page or the API may call, put together."""
 
 import logging
 import sqlite3
 import threading
-import time
 
 from msgspec.structs import replace
 
-from dashboard.actions.access import Access
-from dashboard.actions.jobs import Jobs
-from dashboard.actions.plans import Plans
-from dashboard.actions.reading import Reader
+from dashboard.model.clock import Clock
 from dashboard.model.errors import Refused
+from dashboard.model.fleet import Fleet
 from dashboard.model.requests import Silencing
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Finding, Silence
@@ -19,6 +16,10 @@ from dashboard.model.user import User
 from dashboard.model.wording import duration
 from dashboard.monitor.alerts import Alerts
 from dashboard.monitor.monitor import Monitor
+from dashboard.services.access import Access
+from dashboard.services.jobs.registry import Jobs
+from dashboard.services.plans import Plans
+from dashboard.services.reading import Reader
 from dashboard.store.activity import ActivityStore
 from dashboard.store.database import Database
 from dashboard.store.trash import Trash
@@ -28,18 +29,19 @@ log = logging.getLogger(__name__)
 _TIDY_SECONDS = 300
 
 
-class Desk:
-    """All that a page or the API may call."""
-
-    def __init__(self, settings: Settings, monitor: Monitor, database: Database) -> None:
+class Services:
+    def __init__(
+        self, settings: Settings, monitor: Monitor, database: Database, clock: Clock
+    ) -> None:
         self.settings, self.monitor, self.database = settings, monitor, database
         self.activity = ActivityStore(database)
-        self.access = Access(settings, monitor, self.activity)
+        self.access = Access(settings, monitor, self.activity, clock)
         self.alerts = Alerts(settings, monitor, database)
         self.reader = Reader(self.access)
-        self._trash = Trash(database)
+        self._trash = Trash(database, clock)
         self.jobs = Jobs(self.access, self._trash)
         self.plans = Plans(self.access, self.jobs, self._trash)
+        self.clock = clock
         self._closed = threading.Event()
 
     def start(self) -> None:
@@ -55,9 +57,9 @@ class Desk:
 
     def silence(self, user: User, finding_id: str, request: Silencing) -> Finding:
         self.access.require_change(user)
-        finding = self.monitor.finding(finding_id)
+        finding = self.monitor.fleet().finding(finding_id)
         self.access.require_change(user, finding.broker)
-        silence = Silence(until=time.time() + request.seconds, note=request.note, by=user.name)
+        silence = Silence(until=self.clock.now() + request.seconds, note=request.note, by=user.name)
         self.monitor.poller(finding.broker).silence(finding, silence if request.seconds else None)
         what = f"{finding.code} on {finding.subject}"
         summary = f"Silenced {what} for {duration(request.seconds)}. {request.note}".strip()
@@ -67,7 +69,7 @@ class Desk:
 
     def dismiss(self, user: User, finding_id: str) -> Finding:
         self.access.require_change(user)
-        finding = self.monitor.finding(finding_id)
+        finding = self.monitor.fleet().finding(finding_id)
         self.access.require_change(user, finding.broker)
         if not finding.dismissible:
             raise Refused("not-dismissible", "This finding clears by itself. It can be silenced.")
@@ -82,16 +84,16 @@ class Desk:
         self.access.record(user, "alert-test", "Sent a test notification")
         return self.alerts.send_test()
 
-    def report(self, seconds: float) -> str:
-        now = time.time()
-        events, jobs = self.monitor.events(now - seconds), self.activity.jobs_since(now - seconds)
-        return incident_report(self.monitor.snapshots(), events, jobs, now)
+    def report(self, fleet: Fleet, seconds: float) -> str:
+        since = fleet.at - seconds
+        events, jobs = self.monitor.events(since), self.activity.jobs_since(since)
+        return incident_report(fleet.snapshots, events, jobs, fleet.at)
 
     def _tidy(self) -> None:
         while not self._closed.wait(_TIDY_SECONDS):
             self.plans.prune()
             try:
                 self._trash.prune()
-                self.activity.prune()
+                self.activity.prune(self.clock.now())
             except sqlite3.Error as error:
                 log.warning("Old records could not be removed: %s", error)

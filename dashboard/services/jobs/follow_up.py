@@ -1,10 +1,10 @@
 """After a job: how long to go on observing, and what to tell people."""
 
-from dashboard.actions.evidence import Evidence
 from dashboard.model.clock import monotonic
 from dashboard.model.jobs import FollowUp, Job
 from dashboard.model.snapshot import Remedy
 from dashboard.model.wording import duration
+from dashboard.services.jobs.evidence import Evidence
 
 _MAX_SECONDS = 3600
 _LATE_NEWS_SECONDS = 3  # to wait once no message is left in the queue

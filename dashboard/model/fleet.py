@@ -1,0 +1,31 @@
+"""Every broker at one moment. A page is given one of these, and never asks for the time."""
+
+from msgspec import Struct
+
+from dashboard.model.errors import NotFound
+from dashboard.model.queue import Queue
+from dashboard.model.snapshot import Finding, Snapshot
+
+
+class Fleet(Struct, frozen=True):
+    at: float
+    version: str  # the same for as long as every snapshot is
+    snapshots: tuple[Snapshot, ...]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [each for snapshot in self.snapshots for each in snapshot.findings]
+
+    def queue(self, queue_id: str) -> Queue:
+        for snapshot in self.snapshots:
+            if queue := snapshot.queues.get(queue_id):
+                return queue
+        raise NotFound("no-such-queue", "No broker has that queue. It may have been deleted.")
+
+    def snapshot(self, broker: str) -> Snapshot:
+        return next(each for each in self.snapshots if each.name == broker)
+
+    def finding(self, finding_id: str) -> Finding:
+        if found := next((each for each in self.findings if each.id == finding_id), None):
+            return found
+        raise NotFound("no-such-finding", "That finding has cleared.")

@@ -1,0 +1,1 @@
+"""What pages and the API call: permissions, scans, plans and jobs."""

@@ -1,0 +1,1 @@
+"""Running a plan: pacing, the trial, copies in the trash, and the follow-up."""
