@@ -1,74 +1,69 @@
 """Change a message on its way back. What was masked keeps its real value."""
 
-import codecs
 import difflib
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.messages.decode import decode, json_decoder
+from dashboard.messages.decoders.base import BINARY, Context
+from dashboard.messages.decoders.json import parse_json
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.view import SHOWN_CHARACTERS, View, as_text, laid_out, show
+from dashboard.messages.view import SHOWN_CHARACTERS, View, as_text, indented, show
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
 
 _raw_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_OTHER_CHARSET = re.compile(
-    r"(?:^|charset=\W?)((?:iso|latin|windows|cp|gb|big5|shift|euc|koi)[\w-]*)"
-)
 
 
 def edit(message: Message, typed: str, masks: Masks) -> Message:
-    """`typed` is the shown text, changed."""
+    """`typed` is the masked text that was shown, as the user has changed it."""
     if not show(message, masks).editable:
         raise BadRequest("not-editable", "Only whole JSON, text and stream fields can be edited.")
-    view = View(message, masks)
-    if view.decoded.format == "text":
+    view, context = View(message, masks), Context(masks.decoders, message)
+    if isinstance(view.decoded.value, str):
         if "\r\n" in view.value and "\r" not in typed:  # a browser's text box drops them
             typed = typed.replace("\n", "\r\n")
-        return replace(message, body=_like(message.body, refuse_mask(typed), message))
+        return replace(message, body=_encode(refuse_mask(typed), message.body, context))
     try:
-        value = _unmask(json_decoder.decode(typed), view.value, view.decoded.value)
+        value = _unmask(parse_json(typed), view.value, view.decoded.value)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadRequest("bad-json", f"The edited text is not JSON: {error}.") from None
-    if view.decoded.format == "json":
-        return replace(message, body=_like(message.body, as_text([value])[1:-1], message))
+    if not message.fields:
+        if isinstance(value, str):  # a body that was JSON stays so: the string keeps its quotes
+            value = msgspec.Raw(msgspec.json.encode(value))
+        return replace(message, body=_encode(value, message.body, context))
     if not isinstance(value, dict) or not value:
         raise BadRequest("bad-fields", "A stream entry is a JSON object with at least one field.")
-    return replace(message, fields=tuple(_fields(value, view)))
+    return replace(message, fields=tuple(_fields(value, view, context)))
 
 
-def _fields(edited: dict[str, Any], view: View) -> Iterator[tuple[bytes, bytes]]:
-    real, message = view.decoded.value, view.message
-    before = dict(zip(real, message.fields, strict=True))
+def _fields(edited: dict[str, Any], view: View, context: Context) -> Iterator[tuple[bytes, bytes]]:
+    real = view.decoded.value
+    before = dict(zip(real, view.message.fields, strict=True))
     has_new_names = not edited.keys() <= real.keys()
     for name, shown_name in zip(real, view.value, strict=True):
-        # One that is missing beside a new name may have been renamed.
+        # A field that is missing beside a new name may have been renamed.
         is_changed = edited[name] is not real[name] if name in edited else has_new_names
-        if is_changed and (packing := decode(before[name][1]).format) not in ("json", "text"):
+        if is_changed and not (old := context.decode(before[name][1])).is_editable:
             raise BadRequest(
                 "not-editable",
-                f"The field {shown_name} is {'binary' if packing == 'hex' else packing}, and an "
-                "edit could not be written back that way. Leave it as it is.",
+                f"The field {shown_name} is {'binary' if old.layers == (BINARY,) else old.format}, "
+                "and an edit could not be written back that way. Leave it as it is.",
             )
     for name, each in edited.items():
         raw_name, raw = before.get(name) or (to_bytes(name), b"")
         is_same = name in real and each is real[name]
-        yield raw_name, raw if is_same else _like(raw, as_text(each), message)
+        yield raw_name, raw if is_same else _encode(each, raw, context)
 
 
-def _like(original: bytes, text: str, message: Message) -> bytes:
-    """The text in the encoding of what it replaces."""
-    for name in ("content_type", "content_encoding"):
-        declared = _OTHER_CHARSET.search(str(message.properties.get(name)).lower())
-        if declared and not text.isascii():
-            detail = f"This message declares {declared[1]}, so an edit can hold only ASCII."
-            raise BadRequest("not-editable", detail)
-    return text.encode("utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8")
+def _encode(value: Any, original: bytes, context: Context) -> bytes:
+    """The value in the encoding of the bytes that it replaces."""
+    encode = context.decode(original).layers[0].encode
+    assert encode, "only what is editable gets this far"
+    return encode(value, original, context)
 
 
 def refuse_mask(text: str) -> str:
@@ -82,6 +77,7 @@ def refuse_mask(text: str) -> str:
 
 
 def _unmask(edited: Any, shown: Any, real: Any) -> Any:
+    """The edited value, with the real value back wherever the shown one was left alone."""
     if as_text([edited]) == as_text([shown]):
         return real
     if isinstance(edited, dict) and isinstance(shown, dict):
@@ -89,7 +85,7 @@ def _unmask(edited: Any, shown: Any, real: Any) -> Any:
         return dict(
             (keys[key], _unmask(each, shown[key], real[keys[key]]))
             if key in shown
-            else (refuse_mask(key), _typed(each))
+            else (refuse_mask(key), _without_mask(each))
             for key, each in edited.items()
         )
     if isinstance(edited, list) and isinstance(shown, list) and len(edited) == len(shown):
@@ -97,10 +93,10 @@ def _unmask(edited: Any, shown: Any, real: Any) -> Any:
         moved = [a for a, b in zip(edited, shown, strict=True) if a != b and MASK in as_text(a)]
         if len(moved) <= 1 and not any(each in shown for each in moved):
             return [_unmask(*each) for each in zip(edited, shown, real, strict=True)]
-    return _typed(edited)
+    return _without_mask(edited)
 
 
-def _typed(value: Any) -> Any:
+def _without_mask(value: Any) -> Any:
     refuse_mask(as_text(value))
     return value
 
@@ -109,7 +105,7 @@ def difference(before: Message, after: Message, masks: Masks) -> list[str]:
     """Lines of a unified diff between the masked texts."""
     old, new = View(before, masks), View(after, masks)
     kept = _still_masked(new.value, new.decoded.value, old.value, old.decoded.value)
-    lines = (laid_out(each)[:SHOWN_CHARACTERS].split("\n") for each in (old.value, kept))
+    lines = (indented(each)[:SHOWN_CHARACTERS].split("\n") for each in (old.value, kept))
     return list(difflib.unified_diff(next(lines), next(lines), lineterm=""))[2:]
 
 

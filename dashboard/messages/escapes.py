@@ -28,7 +28,7 @@ class Escaping:
         return "".join(batches)
 
     def trace(self, text: str, spans: list[Span]) -> Iterator[Span]:
-        """Where some stretches of `undo(text)`, in order and apart, lie in `text`."""
+        """Where sorted, disjoint spans of `undo(text)` lie in `text`."""
         escapes = self._escape.finditer(text)
         escape, shift = next(escapes, None), 0
 
@@ -82,7 +82,7 @@ _ESCAPINGS = (
 )
 
 
-def outermost(text: str) -> Escaping | None:
+def outermost_escaping(text: str) -> Escaping | None:
     if "&" in text or "\\" in text or "%" in text or "\0" in text:
         return next((each for each in _ESCAPINGS if each.is_in(text)), None)
     return None

@@ -1,26 +1,30 @@
 """Recognising a message that we sent, after a consumer has put it somewhere else.
 
 A consumer may count its retries in it, add an error, or wrap it in a report. So a message is
-reduced to its named values, and is recognised in any other that has all of those that last.
+reduced to its named values, and is recognised in any other that has all the stable ones:
+those that are neither times nor notes of a failure.
 """
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
 from dashboard.messages.decode import decode, decode_message
+from dashboard.messages.decoders import DECODERS
 from dashboard.model.message import Message
 
 _FAILURE_FIELD = re.compile(
     r"retr[yi]|attempt|tries|error|exception|fail|reason|cause|trace", re.IGNORECASE
 )
-_TIME_FIELD = re.compile(r"(?i:time|_at$|^ts$|^eta$)|[a-z]At$")
+_TIME_FIELD = re.compile(r"(?i:time|_at$|^ts$)|[a-z]At$")
+_RETRY_TIMES = {name for each in DECODERS.ordered for name in each.retry_times}
 _ID_FIELD = re.compile(r"(?:(?:message|msg|job|task)_?)?id|jid|uuid", re.IGNORECASE)
-_KEPT_MESSAGES, _KEPT_BYTES = 10_000, 16_000_000  # of the first that were sent, and of the latest
+_KEPT_MESSAGES, _KEPT_BYTES = 10_000, 16_000_000  # kept of the first sent, and again of the latest
 _MAX_KNOWN = 100_000
 _MAX_VALUES = 300
 _MAX_SHARING = 8  # a value that more messages have does not help to find one
@@ -28,12 +32,13 @@ _MAX_SHARING = 8  # a value that more messages have does not help to find one
 # same: nothing differs. marked: a consumer has added or counted something. similar: a time or
 # some other value differs, so it may be another message about the same thing.
 Resemblance = Literal["same", "marked", "similar"]
+_FieldKind = Literal["failure", "time", "id", "other"]
 
 
 class Known(Struct, eq=False):
     """Sent messages that cannot be told apart."""
 
-    lasting: frozenset[int]
+    stable: frozenset[int]
     times: set[frozenset[int]]
     wholes: set[int]
     ids: frozenset[int]
@@ -41,8 +46,8 @@ class Known(Struct, eq=False):
     count: int = 0
 
 
-class _Parts(Struct):
-    lasting: frozenset[int]
+class _Hashes(Struct):
+    stable: frozenset[int]
     times: frozenset[int]
     unnamed: frozenset[int]  # every value without its name, which is how a plain body is wrapped
     whole: int
@@ -73,68 +78,69 @@ class SentMessages:
             self._latest_bytes -= self._latest.popleft().size
 
     def recognise(self, message: Message) -> tuple[Known, Resemblance] | None:
-        self._learn()
-        parts = _parts(message)
-        values = parts.lasting | parts.unnamed
-        known = self._known.get(parts.lasting)
+        self._index_sent()
+        hashes = _hashes(message)
+        values = hashes.stable | hashes.unnamed
+        known = self._known.get(hashes.stable)
         if known is None:
             sharing = (each for value in values for each in self._by_value.get(value, ()))
-            within = (each for each in sharing if each.lasting <= values)
-            known = max(within, key=lambda each: len(each.lasting), default=None)
+            within = (each for each in sharing if each.stable <= values)
+            known = max(within, key=lambda each: len(each.stable), default=None)
         if known is None:
-            return self._nearly(values)
-        if parts.whole in known.wholes:
+            return self._similar_to(values)
+        if hashes.whole in known.wholes:
             return known, "same"
-        has_times = parts.times in known.times or (
-            len(known.times) <= _MAX_SHARING and any(each <= parts.times for each in known.times)
+        has_times = hashes.times in known.times or (
+            len(known.times) <= _MAX_SHARING and any(each <= hashes.times for each in known.times)
         )
-        is_retried = known.ids and parts.failure_notes != known.failure_notes
+        is_retried = known.ids and hashes.failure_notes != known.failure_notes
         return known, "marked" if has_times or is_retried else "similar"
 
-    def _nearly(self, values: frozenset[int]) -> tuple[Known, Resemblance] | None:
-        """One that shares a value of its own, its id if it has one, and most of the rest."""
+    def _similar_to(self, values: frozenset[int]) -> tuple[Known, Resemblance] | None:
+        """A sent message of which these hold a unique value, any id, and most other values."""
         for sharing in filter(None, map(self._by_value.get, values)):
-            known, shared = sharing[0], len(sharing[0].lasting & values) / len(sharing[0].lasting)
+            known, shared = sharing[0], len(sharing[0].stable & values) / len(sharing[0].stable)
             if len(sharing) == 1 and known.ids <= values and shared >= (0.5 if known.ids else 0.75):
                 return known, "similar"
         return None
 
-    def _learn(self) -> None:
+    def _index_sent(self) -> None:
         unread = [*self._first, *self._latest][: _MAX_KNOWN - self.known_count]
         self._first, self._latest = [], deque()
         self._first_bytes = self._latest_bytes = 0
         self.known_count += len(unread)
-        for parts in map(_parts, unread):
-            if (known := self._known.get(parts.lasting)) is None:
-                known = Known(parts.lasting, set(), set(), parts.ids, parts.failure_notes)
-                self._known[parts.lasting] = known
-                for value in parts.lasting:
+        for hashes in map(_hashes, unread):
+            if (known := self._known.get(hashes.stable)) is None:
+                known = Known(hashes.stable, set(), set(), hashes.ids, hashes.failure_notes)
+                self._known[hashes.stable] = known
+                for value in hashes.stable:
                     sharing = self._by_value.setdefault(value, [])
-                    sharing += [known] * (len(sharing) < _MAX_SHARING)
+                    if len(sharing) < _MAX_SHARING:
+                        sharing.append(known)
             known.count += 1
-            known.times.add(parts.times)
-            known.wholes.add(parts.whole)
+            known.times.add(hashes.times)
+            known.wholes.add(hashes.whole)
 
 
-def _parts(message: Message) -> _Parts:
-    groups: dict[str, set[int]] = {"lasting": set(), "time": set(), "failure": set(), "id": set()}
+def _hashes(message: Message) -> _Hashes:
+    groups: dict[_FieldKind, set[int]] = defaultdict(set)
     unnamed = set()
-    for _, (name, value) in zip(
-        range(_MAX_VALUES), _values("", decode_message(message).value), strict=False
-    ):
+    for name, value in islice(_values("", decode_message(message).value), _MAX_VALUES):
         groups[_kind(name)].add(hash((name, value)))
         unnamed.add(hash(("", value)))
     whole = hash((message.body, message.fields))
-    lasting = frozenset(groups["lasting"] | groups["id"] or groups["time"] or {whole})
-    times, ids, failure_notes = (frozenset(groups[kind]) for kind in ("time", "id", "failure"))
-    return _Parts(lasting, times, frozenset(unnamed), whole, ids, failure_notes)
+    times, ids = frozenset(groups["time"]), frozenset(groups["id"])
+    stable = ids | groups["other"] or times or frozenset({whole})
+    return _Hashes(stable, times, frozenset(unnamed), whole, ids, frozenset(groups["failure"]))
 
 
 @lru_cache(maxsize=1000)
-def _kind(name: str) -> str:
-    kinds = (("failure", _FAILURE_FIELD.search), ("time", _TIME_FIELD.search))
-    found = next((kind for kind, is_one in kinds if is_one(name)), None)
-    return found or ("id" if _ID_FIELD.fullmatch(name) else "lasting")
+def _kind(name: str) -> _FieldKind:
+    if _FAILURE_FIELD.search(name):
+        return "failure"
+    if _TIME_FIELD.search(name) or name.lower() in _RETRY_TIMES:
+        return "time"
+    return "id" if _ID_FIELD.fullmatch(name) else "other"
 
 
 def _values(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:

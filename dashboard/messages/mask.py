@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
-from dashboard.messages.named import Names
-from dashboard.messages.wrappings import Unwrapping
+from dashboard.messages.decoders import DECODERS
+from dashboard.messages.decoders.base import Decoders
+from dashboard.messages.secret_names import SecretNames
+from dashboard.messages.secret_search import SecretSearch, Signatures
 
 MASK = "••••••"
 WITHHELD = f"{MASK} (binary data that may hold a secret)"
@@ -22,8 +24,12 @@ _HARMLESS = re.compile(
 
 
 class Masks:
-    def __init__(self, extra_names: Iterable[str] = ()) -> None:
-        self._names = Names(extra_names)
+    """A queue's masks, and the decoders that go with them: what is decoded must be masked."""
+
+    def __init__(self, extra_names: Iterable[str] = (), decoders: Decoders = DECODERS) -> None:
+        self.decoders = decoders
+        self._names = SecretNames(extra_names)
+        self._new_search = partial(SecretSearch, self._names, Signatures(decoders))
         # Queue names, task names and the like repeat from one message to the next.
         self._mask_short = lru_cache(maxsize=2048)(self._mask_text)
         self._key = lru_cache(maxsize=2048)(self._read_key)
@@ -56,7 +62,7 @@ class Masks:
             return items
         if isinstance(value, bytes):
             named = self._names.are_in(value.replace(b"\0", b"").decode(errors="ignore"))
-            secret = named or Unwrapping(self._names, len(value)).holds_secret(value)
+            secret = named or self._new_search(len(value)).holds_secret(value)
             return WITHHELD if secret else value[:16_384].hex(" ")
         return value
 
@@ -73,7 +79,7 @@ class Masks:
     def _mask_text(self, text: str) -> str:
         if "\\u" in text:
             text = _UNICODE_ESCAPE.sub(_unescape, text)
-        spans = Unwrapping(self._names, len(text)).secrets(text)
+        spans = self._new_search(len(text)).secrets(text)
         if not spans:
             return text
         edges = [0, *chain(*spans), len(text)]

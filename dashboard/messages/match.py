@@ -8,7 +8,7 @@ from operator import contains
 
 from msgspec import json
 
-from dashboard.messages.decode import has_controls
+from dashboard.messages.decoders.text import has_controls
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.terms import Terms, each_of
 from dashboard.messages.view import View
@@ -32,6 +32,7 @@ class Search:
         self._texts = [each.casefold() for each in each_of(text) if each]
         self._where = [(path, each) for path, values in where.items() for each in each_of(values)]
         self._masks = masks
+        self._may_hide_text = [d.may_hide_text for d in masks.decoders.ordered if d.may_hide_text]
         # Layout and quoting may differ between the raw bytes and what is shown; a word cannot.
         values = [value for _, value in self._where]
         words = _WORD.findall(" ".join((*self._texts, *values)).casefold())
@@ -40,12 +41,12 @@ class Search:
         # Binary data is shown as hex, whose digits are not in the raw bytes.
         spelled = (bytes.fromhex(value) for value in values if _HEX.fullmatch(value))
         self._binary = next((raw for raw in spelled if has_controls(raw)), None)
-        self._is_plain = all(word.isascii() for word in self._words)
+        self._is_ascii = all(word.isascii() for word in self._words)
 
     def might_match(self, raw: bytes) -> bool:
         if self._binary and self._binary in raw:
             return True
-        if b"\\u" in raw and not self._is_plain:
+        if b"\\u" in raw and not self._is_ascii:
             raw = _ESCAPES.sub(_unescaped, raw)
         if raw.isascii():
             folded = raw.lower()
@@ -54,9 +55,15 @@ class Search:
                 folded = raw.decode().casefold().encode()
             except UnicodeDecodeError:
                 return True  # compressed or binary
-        return all(word in folded for word in self._words) or (
-            b"body_encoding" in raw or (self._is_plain and bool(_ESCAPED_ASCII.search(raw)))
-        )
+        for word in self._words:
+            if word not in folded:
+                break
+        else:
+            return True
+        for may_hide_text in self._may_hide_text:
+            if may_hide_text(raw):
+                return True
+        return self._is_ascii and bool(_ESCAPED_ASCII.search(raw))
 
     def matches(self, message: Message) -> bool:
         labels = (message.headers, message.properties, message.routing_key, message.task)

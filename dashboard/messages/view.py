@@ -18,21 +18,31 @@ _HEX_BYTES = 512
 
 class View:
     def __init__(self, message: Message, masks: Masks, *, to_show: bool = False) -> None:
-        self.message = message
-        self.decoded = decode_message(message)
+        self.message, self._masks = message, masks
+        self.decoded = decode_message(message, masks.decoders)
         value = self.decoded.value
         taken = count()
-        self.value = masks.apply(_beginning(value, taken) if to_show else value)
+        self.value = masks.apply(_truncated(value, taken) if to_show else value)
         self.is_cut = next(taken) > _SHOWN_PARTS
         self.routing_key: str = message.routing_key and masks.apply(message.routing_key)
         self.headers: dict[str, Any] = message.headers and masks.apply(message.headers)
         self.properties: dict[str, Any] = message.properties and masks.apply(message.properties)
         origin = message.origin
         self.origin = origin and Origin(origin.queue, origin.reason, masks.apply(origin.exception))
-        self.task: str | None = masks.apply(message.task) or self._named_task()
+
+    @property
+    def task(self) -> str | None:
+        if self.message.task:
+            return as_text(self._masks.apply(self.message.task))
+        for task_name in self._masks.decoders.task_names:
+            if isinstance(
+                name := task_name(self.decoded.layers[-1], self.value, self.headers), str
+            ):
+                return name
+        return None
 
     def texts(self) -> Iterator[str]:
-        """Every spelling in which someone might have seen it."""
+        """What a search looks in. JSON comes compact, spaced and unescaped, as it may be typed."""
         for part in (self.value, self.headers, self.properties):
             if isinstance(part, str):
                 yield part
@@ -50,8 +60,12 @@ class View:
         """A dotted path from the body, from any stream field or argument, or from the headers."""
         if path.startswith("@"):
             origin = self.origin or Origin()
-            known = {"@origin": origin.queue, "@reason": origin.reason, "@task": self.task}
-            found = (known | {"@exception": origin.exception}).get(path)
+            known = {
+                "@origin": origin.queue,
+                "@reason": origin.reason,
+                "@exception": origin.exception,
+            }
+            found = self.task if path == "@task" else known.get(path)
             return [] if found is None else [found]
         for root in self._roots():
             if values := [as_text(each) for each in _follow(root, path)]:
@@ -60,42 +74,28 @@ class View:
 
     def _roots(self) -> Iterator[Any]:
         yield self.value
-        if self.decoded.format == "fields":
-            yield from self.value.values()
-        elif self.decoded.format == "celery":
-            yield from (self.value.get("body"), self.value.get("headers"))
+        yield from self.decoded.layers[-1].roots(self.value)
         yield from (self.headers, self.properties)
         yield {"headers": self.headers, "properties": self.properties}
-
-    def _named_task(self) -> str | None:
-        match self.value, self.headers:
-            case {"headers": {"task": str(task)}}, _ if self.decoded.format == "celery":
-                return task
-            case ({"actor_name": str(task)}, _) | (
-                _,
-                {"task": str(task)},
-            ):  # Dramatiq; Celery on AMQP
-                return task
-        return None
 
 
 def show(message: Message, masks: Masks) -> Shown:
     view = View(message, masks, to_show=True)
-    text, format_, note = laid_out(view.value), view.decoded.format, view.decoded.note
+    text, real, note = indented(view.value), view.decoded.value, view.decoded.note
     masked = MASK in text or MASK in as_text([view.headers, view.properties, view.routing_key])
-    limit = _HEX_BYTES * 3 if format_.endswith("hex") else SHOWN_CHARACTERS
+    limit = _HEX_BYTES * 3 if isinstance(real, bytes) else SHOWN_CHARACTERS
     if message.gone:
         note = "The entry was trimmed or deleted; only its id is left."
     elif len(text) > limit or view.is_cut:
         note = f"{note or ''} Cut; the whole message is {byte_size(message.size)}.".strip()
-    editable = format_ in ("json", "fields") or (
-        format_ == "text" and view.value == view.decoded.value
-    )
+    # In loose text, a mask could not be matched up again with the value that it hides.
+    is_masked_text = isinstance(real, str) and view.value != real
+    editable = bool(message.fields) or (view.decoded.is_editable and not is_masked_text)
     return Shown(
         id=message.id,
         text=text[:limit],
         size=message.size,
-        format=format_,
+        format=view.decoded.format,
         note=note,
         masked=masked,
         editable=editable and not note,
@@ -111,7 +111,7 @@ def show(message: Message, masks: Masks) -> Shown:
     )
 
 
-def laid_out(value: Any) -> str:
+def indented(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.format(as_text(value))
 
 
@@ -119,20 +119,20 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _beginning(value: Any, taken: Iterator[int]) -> Any:
-    """More of it than can be shown, without all the rest that would have to be masked."""
-    if isinstance(value, dict | list):
+def _truncated(value: Any, taken: Iterator[int]) -> Any:
+    """The start of a value, more than can be shown, so that the rest need not be masked."""
+    if isinstance(value, (dict, list)):
         parts = takewhile(lambda _: next(taken) < _SHOWN_PARTS, value)
         if isinstance(value, dict):
-            return {key: _beginning(value[key], taken) for key in parts}
-        return [_beginning(each, taken) for each in parts]
+            return {key: _truncated(value[key], taken) for key in parts}
+        return [_truncated(each, taken) for each in parts]
     return value
 
 
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
+    elif isinstance(value, (dict, list)):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _strings(each)
 

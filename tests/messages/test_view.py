@@ -57,6 +57,7 @@ def test_any_bytes_can_be_shown(start, rest):
 
 
 def test_a_celery_envelope_shows_its_task_and_arguments():
+    assert shown(gzip.compress(envelope([[], {}]).encode())).task == "shop.charge"
     result = shown(envelope([[4711], {}, {}]))
     assert (result.format, result.task) == ("celery", "shop.charge")
     assert json.loads(result.text)["body"] == [[4711], {}, {}]

@@ -16,16 +16,16 @@ _PIECE = 1_000_000
 _TO_ASCII = bytes(range(128)) + b"?" * 128
 _GAP = r"[\s+]{0,64}+"  # a form writes a space as a plus
 _REST = r"[\w-]{0,64}+"
-# Perhaps cut short. A quote that no delimiter follows is taken to be part of the value.
+# A quoted value, perhaps cut short. A quote that no delimiter follows is part of the value.
 _QUOTED = "|".join(
     rf"[bu]?{quote}(?:[^{quote}\\]++|\\.?|{quote}(?=[^\s,;:)\]}}/>&<+{other}]))*+{quote}?+"
     for quote, other in ("\"'", "'\"")
 )
-_NESTED = r"[\[{(<|].*+"  # its end cannot be known, so the rest goes
+_NESTED = r"[\[{(<|].*+"  # its end cannot be known, so all that follows is masked
 _LINE = r"(?:[^\r\n<]++|<(?!/))++"
 _PHP_STRING = r'"(?:[^"]++|"(?!;(?:[a-zA-Z]:|N;|\}|\Z)))*+"?+'
 _VALUE_KEY = r"""["']val(?:ues?)?["']"""
-# Each way to write it has one group, which is the value.
+# The ways to write a value after its name. Each has one group, which is the value.
 _AFTER_NAME = re.compile(
     rf"""{_REST}(?:
     ";(?:s:5:"value";|i:\d;(?=s:))?+s:\d++:({_PHP_STRING}|{_LINE})   # PHP
@@ -54,11 +54,11 @@ _VALUE_FIRST = re.compile(
     ,?{_GAP}["']?(?:name|key)["']?{_GAP}[:=]{_GAP}["']([\w.-]{{1,40}}+)""",
     re.I | re.X,
 )
-# What stands beside a name in text, MessagePack, a pickle and their like.
+# What comes before a name of three or four letters: its length, a quote, or more of a name.
 _BEFORE_SHORT = re.compile(rb"""(?:[\x02-\x04\xa3\xa4_"'-]|[a-z]{2})\Z""")
 
 
-class Names:
+class SecretNames:
     def __init__(self, extra: Iterable[str]) -> None:
         names = (*SECRET_NAMES, *(name.rpartition(".")[2] for name in extra))
         words = [re.findall(r"[^\W_]+", _lowered(name)) or [name] for name in names if name]
@@ -76,7 +76,7 @@ class Names:
     def are_in(self, text: str) -> bool:
         return bool(self._find(text))
 
-    def are_in_noise(self, raw: bytes) -> bool:
+    def are_in_binary(self, raw: bytes) -> bool:
         """Random bytes spell three or four letters too often for those alone to count."""
         for start, end in self._find(raw.translate(_TO_ASCII).decode()):
             is_led = _BEFORE_SHORT.search(raw, max(0, start - 2), start)
@@ -84,7 +84,8 @@ class Names:
                 return True
         return not self._are_ascii and self.are_in(raw.decode(errors="ignore"))
 
-    def values(self, text: str) -> list[Span]:
+    def value_spans(self, text: str) -> list[Span]:
+        """Where the values that belong to these names lie."""
         names, spans, place = self._find(text), [], 0
         for start, end in names:
             before = text, max(0, start - 64), start
@@ -111,7 +112,7 @@ class Names:
 
 
 def _lowered(text: str) -> str:
-    """With every character in its place: İ alone would become two."""
+    """Lower case of the same length, so that spans still fit. `lower` turns İ into two."""
     if len(text) > _PIECE:  # `lower` takes twelve bytes for each character while it works
         return "".join(_lowered(text[at : at + _PIECE]) for at in range(0, len(text), _PIECE))
     return text.replace("İ", "i").lower()

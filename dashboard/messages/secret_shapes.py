@@ -25,13 +25,13 @@ _LOGIN = re.compile(rb"[!-9;-~]*+:[ -~]++")
 
 
 def from_base64(digits: str) -> bytes:
-    """Of either alphabet, and perhaps cut short."""
+    """Accepts the standard and the URL alphabet, and digits that were cut short."""
     whole = digits.rstrip("=").encode().translate(_TO_STANDARD)
     return binascii.a2b_base64(whole[: len(whole) - (len(whole) % 4 == 1)] + b"==")
 
 
-def may_be_shaped(text: str) -> bool:
-    """A quick test of text that has no colon."""
+def may_have_secret_shape(text: str) -> bool:
+    """A quick first test. It misses URLs and keys, which the caller knows by ":" and "--"."""
     return "earer" in text or "EARER" in text or "Basic" in text or _may_be_jwt(text)
 
 
@@ -39,7 +39,7 @@ def _may_be_jwt(text: str) -> bool:
     return "." in text and ("eyJ" in text or "eyA" in text or "ewo" in text)
 
 
-def shaped(text: str) -> list[Span]:
+def secrets_by_shape(text: str) -> list[Span]:
     spans: list[Span] = []
     if "://" in text:
         spans += [each.span(each.lastindex or 0) for each in _URL_PASSWORD.finditer(text)]

@@ -1,0 +1,42 @@
+"""UTF-8 text."""
+
+import codecs
+import re
+from typing import Any
+
+import msgspec
+
+from dashboard.messages.decoders.base import BINARY, Context, Decoded, Decoder
+from dashboard.model.errors import BadRequest
+
+_CONTROL_TO_ZERO = bytes(byte >= 0x20 or byte in b"\t\n\f\r\x1b" for byte in range(256))
+_OTHER_CHARSET = re.compile(
+    r"(?:^|charset=\W?)((?:iso|latin|windows|cp|gb|big5|shift|euc|koi)[\w-]*)"
+)
+
+
+def has_controls(raw: bytes) -> bool:
+    return 0 in raw[:4096].translate(_CONTROL_TO_ZERO)
+
+
+def decode_text(body: bytes, context: Context) -> Decoded | None:
+    try:
+        text = body.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        return None
+    # Control characters betray binary data that happens to be UTF-8, such as Protobuf.
+    return Decoded((BINARY,), body) if has_controls(body) else Decoded((TEXT,), text)
+
+
+def encode_text(value: Any, original: bytes, context: Context) -> bytes:
+    """A string as it is, and any other value as JSON. A byte order mark is kept."""
+    raw = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+    for name in ("content_type", "content_encoding"):
+        declared = _OTHER_CHARSET.search(str(context.message.properties.get(name)).lower())
+        if declared and not raw.isascii():
+            detail = f"This message declares {declared[1]}, so an edit can hold only ASCII."
+            raise BadRequest("not-editable", detail)
+    return codecs.BOM_UTF8 + raw if original.startswith(codecs.BOM_UTF8) else raw
+
+
+TEXT = Decoder("text", decode_text, encode=encode_text)

@@ -1,0 +1,200 @@
+"""Find the secrets in loose text or bytes, through whatever they are wrapped in.
+
+Escapes are undone a layer at a time, and only the secret is marked. Base64, hex and binary data
+are marked whole. What is too deep or too large to look through counts as a secret.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from dashboard.messages.decoders.base import Compression, Decoders
+from dashboard.messages.escapes import Span, outermost_escaping
+from dashboard.messages.secret_names import SecretNames
+from dashboard.messages.secret_shapes import from_base64, may_have_secret_shape, secrets_by_shape
+
+_MAX_LAYERS = 40
+_LARGEST_STEP = 4096
+_DIGIT = "[A-Za-z0-9+/_-]"
+_ENCODED = re.compile(rf"{_DIGIT}{{12,}}+(?:(?<={_DIGIT}{{60}})\r?\n[ \t]*+{_DIGIT}++)*+=*+")
+_HEX = re.compile(r"[0-9a-fA-F]{20,}+")
+# Control characters other than NUL, ESC and white space, and bytes that were not UTF-8.
+_BINARY = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f\x80-\x9f\udc80-\udcff]")
+# zstd, LZ4, xz, bzip2, Snappy and zip. Each counts as a secret unless a decoder can look inside.
+_OPAQUE = rb'\(\xb5/\xfd|\x04"M\x18|\xfd7zXZ|BZh[1-9]1AY&SY|sNaPpY|PK\x03\x04'
+_PICKLE = b"\x80"
+_HEAD = 128  # digits of base64, or bytes, within which a wrapping shows what it is
+_DECOMPRESSION_COST = 2000  # what it costs to begin decompressing, counted in characters searched
+
+
+def _class_table(**patterns: bytes) -> bytes:
+    """A table that turns each byte into the letter of its class, or a space.
+
+    Translating and then looking for a substring is many times faster than a pattern.
+    """
+    return bytes(
+        next((ord(name) for name, p in patterns.items() if re.match(p, bytes([byte]))), ord(" "))
+        for byte in range(256)
+    )
+
+
+_PUNCTUATION = _class_table(
+    s=rb"""[:=>"'&%\\\0-\x1f\xc2]"""
+)  # separators, escapes and control characters
+_IS_PUNCTUATION = ord("s")
+_DIGITS = _class_table(d=_DIGIT.encode())
+_PRINTABLE = _class_table(p=rb"[\t\n\r -~]")
+_HEX_DIGITS = _class_table(h=rb"[0-9a-fA-F]")
+
+
+def _may_be_encoded(raw: bytes) -> bool:
+    """Base64 is of mixed case, which leaves out UUIDs and most other ids."""
+    if raw.islower() or raw.isupper():
+        return b"h" * 20 in raw.translate(_HEX_DIGITS)
+    return b"d" * 12 in raw.translate(_DIGITS)
+
+
+class Signatures:
+    """How binary encodings show themselves inside a value, as the decoders declare it."""
+
+    def __init__(self, decoders: Decoders) -> None:
+        compressions = (each.compression for each in decoders.ordered if each.compression)
+        self.compressions = {start: each for each in compressions for start in each.signatures}
+        self.compressed = re.compile(b"|".join((*map(re.escape, self.compressions), _OPAQUE)))
+        # Bytes come to be in text as Latin-1, or as the surrogates that stand for bad UTF-8.
+        heads = [start[:2] for start in self.compressions if not re.match(b"[ -~]{2}", start)]
+        texts = {h.decode(code, "surrogateescape") for h in heads for code in ("latin-1", "ascii")}
+        self.compressed_in_text = re.compile("|".join(map(re.escape, sorted(texts))))
+        firsts = b"".join(each.first_bytes for each in decoders.ordered if each.has_legible_names)
+        self.serialised = re.compile(b"[%b](?!PNG)" % re.escape(firsts + _PICKLE))
+
+
+class SecretSearch:
+    """One search of one value. Its work is bounded by a multiple of the value's size."""
+
+    def __init__(self, names: SecretNames, signatures: Signatures, size: int) -> None:
+        self._names, self._signatures = names, signatures
+        self._budget = min(300 * size + 2 * _DECOMPRESSION_COST, 8 * size + 16_000_000)
+
+    def secrets(self, text: str, layer: int = 0) -> list[Span]:
+        """Where the secrets lie, as sorted and disjoint spans."""
+        self._budget -= len(text)
+        if self._budget < 0 or layer > _MAX_LAYERS:
+            return [(0, len(text))]
+        utf8 = text.encode("utf-8", "replace")
+        if not (
+            _IS_PUNCTUATION in utf8.translate(_PUNCTUATION)
+            or "--" in text
+            or may_have_secret_shape(text)
+        ):
+            return self._encoded_secrets(text, utf8, layer)  # most values end here
+        spans = self._names.value_spans(text) + secrets_by_shape(text)
+        binary = None if text.isprintable() else _BINARY.search(text)
+        if binary and (
+            self._signatures.compressed_in_text.search(text) or self._names.are_in(text)
+        ):
+            spans.append((binary.start(), len(text)))
+        if escaping := outermost_escaping(text):
+            spans += escaping.trace(text, self.secrets(escaping.undo(text), layer + 1))
+        else:
+            spans += self._encoded_secrets(text, utf8, layer)
+        return _merged(spans) if spans else spans
+
+    def _encoded_secrets(self, text: str, utf8: bytes, layer: int) -> list[Span]:
+        spans = []
+        for run in _ENCODED.finditer(text) if _may_be_encoded(utf8) else ():
+            for raw in _possible_decodings(run[0], self._signatures):
+                if self.holds_secret(raw, layer + 1):
+                    spans.append(run.span())
+                    break
+        return spans
+
+    def holds_secret(self, raw: bytes, layer: int = 0) -> bool:
+        narrow = raw.replace(b"\0", b"")
+        if layer > _MAX_LAYERS or self._names.are_in_binary(narrow):
+            return True
+        if _has_text(narrow) and self.secrets(_text_within(narrow), layer + 1):
+            return True
+        for header in self._signatures.compressed.finditer(raw):
+            kind = self._signatures.compressions.get(header[0])
+            if not kind or self._decompresses_to_secret(kind, raw, header.start(), layer + 1):
+                return True
+        return False
+
+    def _decompresses_to_secret(
+        self, kind: Compression, raw: bytes, start: int, layer: int
+    ) -> bool:
+        stream, pieces = kind.decompressor(), []
+        place, step = start, 16
+        self._budget -= _DECOMPRESSION_COST
+        try:
+            # In growing steps, so that what comes before a damaged part is still seen.
+            while place < len(raw) and not stream.eof:
+                pieces.append(stream.decompress(raw[place : place + step]))
+                place, step = place + step, min(step + 16, _LARGEST_STEP)
+                self._budget -= len(pieces[-1]) + step
+                if self._budget < 0:
+                    return True
+        except kind.error:
+            if not kind.occurs_by_chance:
+                return True
+            # Random bytes often hold a short signature, but then seldom give text.
+            if start > _HEAD and not _has_text(b"".join(pieces)):
+                return False
+        if self.holds_secret(b"".join(pieces), layer):
+            return True
+        # A stream that breaks off may have been escaped after it was compressed.
+        text = raw[start : start + _LARGEST_STEP].decode(errors="surrogateescape")
+        if stream.eof or not (escaping := outermost_escaping(text)):
+            return False
+        self._budget -= len(text)
+        unescaped = escaping.undo(text).encode(errors="surrogateescape")
+        return self._decompresses_to_secret(kind, unescaped, 0, layer + 1)
+
+
+def _possible_decodings(run: str, signatures: Signatures) -> Iterator[bytes]:
+    """What a run of letters and digits may stand for."""
+    has_hex = b"h" * 20 in run.encode().translate(_HEX_DIGITS)
+    for digits in _HEX.findall(run) if has_hex else ():
+        yield bytes.fromhex(digits[: len(digits) // 2 * 2])
+        if len(digits) % 2 or digits != run:
+            yield bytes.fromhex(digits[1 : (len(digits) - 1) // 2 * 2 + 1])
+    if not (run.islower() or run.isupper() or run.isdigit()):
+        # The base64 may follow a path or a prefix, so it can begin at any of four places.
+        digits = "".join(run.split()).rstrip("=")
+        if len(digits) <= _HEAD:  # four copies, each shifted by one, are read at once
+            yield from_base64((digits + "/" * (4 + (1 - len(digits)) % 4)) * 4)
+            return
+        for start in range(4):
+            head = from_base64(digits[start : 2 * _HEAD])
+            is_serialised = not start and signatures.serialised.match(head)
+            if (
+                is_serialised
+                or signatures.compressed.search(head)
+                or _has_text(head.replace(b"\0", b""))
+            ):
+                yield from_base64(digits[start:])
+            elif not start:  # other binary data, such as an image, is searched only at its head
+                yield head
+
+
+def _has_text(raw: bytes) -> bool:
+    return b"p" * 10 in raw.translate(_PRINTABLE)
+
+
+def _text_within(raw: bytes) -> str:
+    """The stretches of ASCII text in it."""
+    classes, stretches, end = raw.translate(_PRINTABLE) + b" ", [], 0
+    while (start := classes.find(b"p" * 10, end)) >= 0:
+        end = classes.find(b" ", start)
+        stretches.append(raw[start:end])
+    return b"\n\n".join(stretches).decode()
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
