@@ -72,7 +72,9 @@ def _watch(poller: Poller, settings: Settings, watch: float) -> Snapshot:
 
 
 def _is_whole(snapshot: Snapshot) -> bool:
-    return snapshot.facts.discovered == 1 and all(q.ready_exact for q in snapshot.queues.values())
+    return snapshot.facts.discovered == 1 and all(
+        q.figures.ready_exact for q in snapshot.queues.values()
+    )
 
 
 def _is_unreadable(snapshot: Snapshot) -> bool:

@@ -8,7 +8,8 @@ from msgspec import Struct
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message, Page, Query
 from dashboard.model.orders import Address, Kept, KeptState, Order, Risk
-from dashboard.model.queue import Queue, Reading
+from dashboard.model.queue import Queue
+from dashboard.model.reading import Reading
 
 SAMPLE_SIZE = 5
 MAX_QUEUES = 20_000

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from dashboard.model.details import Side
 from dashboard.model.message import Shown
 from dashboard.model.orders import Address, Risk
-from dashboard.model.queue import Side
 from dashboard.model.snapshot import Remedy
 
 JobState = Literal["running", "done", "stopped", "failed", "interrupted"]

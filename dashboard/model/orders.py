@@ -6,9 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dashboard.model.details import Side
+from dashboard.model.kinds import TRAITS, PlaceKind, Traits
 from dashboard.model.message import Matcher, Message, MessageState
 from dashboard.model.names import queue_id
-from dashboard.model.queue import Queue, Side
+from dashboard.model.queue import Queue
 
 RiskCode = Literal[
     "other-groups",
@@ -31,7 +33,7 @@ class Address(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     broker: str
     scope: str
-    kind: Literal["stream", "list", "schedule", "channel", "rabbitmq", "exchange"]
+    kind: PlaceKind
     name: str
     routing_key: str = ""
 
@@ -39,6 +41,10 @@ class Address(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def of(cls, queue: Queue) -> "Address":
         name = queue.key or queue.name
         return cls(broker=queue.broker, scope=queue.scope, kind=queue.kind, name=name)
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
 
     @property
     def id(self) -> str:

@@ -1,76 +1,64 @@
-"""What one poll reads from a broker.
+"""A queue as one poll reads it.
 
-`None` always means "not known". Ages are kept as moments, so a queue that did not change is the
-same object in the next reading and later stages can skip it.
+Ages are kept as moments, so a queue that did not change is the same object in the next reading,
+and later stages can skip it.
 """
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from dashboard.model.routing import QueuePolicy, Route
-
-Kind = Literal["stream", "list", "schedule", "channel", "rabbitmq"]
-Side = Literal["left", "right"]
-BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied"]
+from dashboard.model.details import (
+    AmqpDetails,
+    Consumer,
+    Details,
+    Group,
+    ListDetails,
+    Side,
+    StreamDetails,
+)
+from dashboard.model.kinds import TRAITS, Kind, Traits
+from dashboard.model.routing import QueuePolicy
 
 # work: known to be consumed. log: retains what was read. bookkeeping: a framework's own.
 Role = Literal["work", "delay", "dead-letter", "log", "bookkeeping"]
 
-Capability = Literal[
+ReadMode = Literal[
     "browse",  # waiting messages can be read without touching them
-    "look",  # waiting messages can be read only by a delivery and a return
-    "rotate",  # waiting messages can be read only by moving each to the tail
-    "tail",  # messages can be read only as they pass
-    "pending",  # delivered, unacknowledged messages can be listed, by group
-    "jump",  # browsing can start at an id or a time
-    "claim",
-    "requeue",
-    "requeue-to-origin",
-    "discard",
-    "publish",
-    "publish-fields",  # a message is fields, not a body
-    "publish-properties",  # headers, priority and TTL
-    "push-side",  # either end may be the tail
-    "remove-consumers",
-    "move-group",
-    "close-connection",
+    "look",  # only by a delivery and a return
+    "rotate",  # only by moving each to the tail
+    "tail",  # only as they pass
 ]
 
 
-class Consumer(Struct, frozen=True, kw_only=True, gc=False):
-    name: str
-    pending: int | None = None
-    seen_at: float | None = None  # its last contact with the broker
-    held_since: float | None = None  # earliest last delivery among the messages that it holds
-    received_at: float | None = None  # latest delivery among them
-    acked_at: float | None = None  # when we last saw evidence of an acknowledgement
-    prefetch: int | None = None  # 0 is unlimited
-    host: str | None = None
-    connection: str | None = None
+class Refusal(NamedTuple):
+    code: str
+    detail: str
 
 
-class Group(Struct, frozen=True, kw_only=True, gc=False):
-    name: str
-    lag: int | None
-    lag_exact: bool  # otherwise a lower bound
-    pending: int
-    position: str  # last delivered id
-    consumers: tuple[Consumer, ...] = ()
+class Figures(Struct, frozen=True, kw_only=True, gc=False):
+    """`None` means "not known". A queue's traits say which figures its kind has at all."""
+
+    length: int | None = None
+    ready: int | None = None
+    ready_exact: bool = True  # otherwise a lower bound
+    in_flight: int | None = None
+    consumers: int | None = None
+    size_bytes: int | None = None
     oldest_waiting_at: float | None = None
     oldest_pending_at: float | None = None
-    read_total: int | None = None  # a counter; only its differences mean anything
-    most_deliveries: int | None = None  # highest delivery count among pending entries
-    most_delivered_id: str | None = None
-    lost_unread: int = 0  # proved to be removed before the group read them, since we first looked
-    lost_pending: int = 0  # removed while they were pending, likewise
+    added_total: int | None = None  # counters, which may reset
+    taken_total: int | None = None
+    in_rate: float | None = None  # a second, by the broker's own measure
+    out_rate: float | None = None
+    acked_at: float | None = None  # when we last saw evidence of any acknowledgement
+    held_since: float | None = None  # since when some message has always been in flight
 
-
-class Schedule(Struct, frozen=True, kw_only=True, gc=False):
-    """A sorted set of due times. The queue's `ready` is what is due."""
-
-    next_due_at: float | None = None
-    overdue: int | None = None  # due for longer than the window
+    @property
+    def backlog(self) -> int | None:
+        """What is ready, or the length where nothing says which messages were read."""
+        return self.length if self.ready is None else self.ready
 
 
 class Framework(Struct, frozen=True, kw_only=True, gc=False):
@@ -88,58 +76,39 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     name: str
     kind: Kind
     key: str | None = None  # the broker's name for it, where a framework's differs
-    can: frozenset[Capability] = frozenset()
     role: Role | None = None
-    declared: bool = False
-    was_consumed: bool | None = None  # ever seen with a consumer or an acknowledgement
-    error: str | None = None  # why figures that this kind of queue has are unknown
+    declared: bool = False  # named in the settings, so listed even while it does not exist
 
-    length: int | None = None
-    ready: int | None = None
-    ready_exact: bool = True
-    in_flight: int | None = None
-    consumers: int | None = None
-    size_bytes: int | None = None
-    is_capped: bool = False  # it is being trimmed to about its present length
-    oldest_waiting_at: float | None = None
-    oldest_pending_at: float | None = None
+    can: frozenset[str] = frozenset()  # names of actions, and "requeue-to-origin"
+    cannot: Mapping[str, Refusal] = {}  # why it lacks an action that others of its kind have
+    read_by: ReadMode | None = None  # None: its messages cannot be read
+    seeks_by: Literal["id", "offset"] | None = None  # None: reading starts only at the head
 
-    # A broker gives counters, which may reset, or rates a second, or neither.
-    added_total: int | None = None
-    taken_total: int | None = None
-    in_rate: float | None = None
-    out_rate: float | None = None
-    acked_at: float | None = None  # when we last saw evidence of any acknowledgement
-    held_since: float | None = None  # since when some message has always been in flight
-
-    groups: tuple[Group, ...] = ()
-    subscribers: tuple[Consumer, ...] = ()  # consumers that belong to no group
-    pattern_subscribers: int | None = None  # on the whole server; any of them may receive this
-    push: Side | None = None  # the end that producers add to
-    failure_queue: str | None = None  # id of the list where its failures are parked
-    policy: QueuePolicy | None = None
-    schedule: Schedule | None = None
+    figures: Figures = Figures()
+    details: Details
     framework: Framework | None = None
+    error: str | None = None  # why its figures are unknown
 
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
 
-class BrokerFacts(Struct, frozen=True, kw_only=True):
-    product: str | None = None  # Redis, Valkey, RabbitMQ
-    version: str | None = None
-    memory_bytes: int | None = None
-    memory_limit_bytes: int | None = None
-    keys: int | None = None
-    pattern_subscriptions: int | None = None
-    evicts_queues: str | None = None  # the eviction policy, where it can delete a whole queue
-    alarms: tuple[str, ...] | None = None
-    scopes: tuple[str, ...] = ()
-    kinds: tuple[str, ...] = ()  # what can be published to by name
-    discovered: float = 1.0  # share of the first search for queues that is done
-    evidence_seconds: float = 0  # how late the broker's word on consumers may be
-    gaps: tuple[str, ...] = ()  # what should be readable and is not; makes the broker `degraded`
-    notes: tuple[str, ...] = ()  # limits of this way of connecting that hide no queue
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return self.details.groups if type(self.details) is StreamDetails else ()
 
+    @property
+    def subscribers(self) -> tuple[Consumer, ...]:
+        return self.details.subscribers if type(self.details) is AmqpDetails else ()
 
-class Reading(Struct, frozen=True, kw_only=True):
-    facts: BrokerFacts
-    queues: dict[str, Queue]  # by id; never changed once returned
-    routes: tuple[Route, ...] = ()
+    @property
+    def policy(self) -> QueuePolicy | None:
+        return self.details.policy if type(self.details) is AmqpDetails else None
+
+    @property
+    def push(self) -> Side | None:
+        return self.details.push if type(self.details) is ListDetails else None
+
+    @property
+    def failure_queue(self) -> str | None:
+        return self.details.failure_queue if type(self.details) is ListDetails else None

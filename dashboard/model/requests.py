@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from dashboard.model.details import Side
 from dashboard.model.message import MessageState
 from dashboard.model.orders import Address, RiskCode
-from dashboard.model.queue import Side
 
 Text = Annotated[str, Meta(min_length=1, max_length=4096)]
 Words = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"\S")]

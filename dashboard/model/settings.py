@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
-from dashboard.model.queue import Kind, Role, Side
+from dashboard.model.details import Side
+from dashboard.model.kinds import Kind
+from dashboard.model.queue import Role
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 UserRole = Literal["viewer", "reader", "operator"]

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dashboard.model.queue import BrokerFacts, BrokerState, Queue
+from dashboard.model.queue import Queue
+from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import Route
 
 Severity = Literal["info", "warning", "critical"]

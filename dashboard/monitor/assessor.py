@@ -5,7 +5,9 @@ import random
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Memory
-from dashboard.model.queue import Group, Queue, Reading
+from dashboard.model.details import Group
+from dashboard.model.queue import Queue
+from dashboard.model.reading import Reading
 from dashboard.model.settings import QueueRule, Settings
 from dashboard.model.snapshot import Trend
 from dashboard.model.window import Window
@@ -97,10 +99,10 @@ class Assessor:
         if queue.error:
             track.windows, track.since = {}, now
         track.queue = queue
-        size = queue.length if queue.ready is None else queue.ready
-        figures = (queue.added_total, queue.taken_total)
+        size = queue.figures.backlog
+        figures = (queue.figures.added_total, queue.figures.taken_total)
         window = self._observe(
-            track, None, size if queue.ready_exact else None, figures, seconds, now
+            track, None, size if queue.figures.ready_exact else None, figures, seconds, now
         )
         cases = [self._group_case(track, group, seconds, now) for group in queue.groups] or [
             Case(
@@ -132,7 +134,7 @@ class Assessor:
         position, moved_at = track.positions.get(group.name, (group.position, None))
         moved_at = now if position != group.position else moved_at
         track.positions[group.name] = (group.position, moved_at)
-        figures = (track.queue.added_total, group.read_total)
+        figures = (track.queue.figures.added_total, group.read_total)
         lag = group.lag if group.lag_exact else None
         return Case(
             now=now,

@@ -112,9 +112,11 @@ class History:
         for queue_id, queue in queues.items():
             if before.get(queue_id) is not queue:
                 slot = slots[queue_id] if queue_id in slots else self._assign(queue_id)
-                waiting = queue.length if queue.ready is None else queue.ready
+                waiting = queue.figures.backlog
                 current[slot] = UNKNOWN if waiting is None else waiting
-                current[slot + 1] = UNKNOWN if queue.in_flight is None else queue.in_flight
+                current[slot + 1] = (
+                    UNKNOWN if queue.figures.in_flight is None else queue.figures.in_flight
+                )
         for gone in before.keys() - queues.keys():
             current[slots[gone]] = current[slots[gone] + 1] = UNKNOWN
             self._released[gone] = now

@@ -36,7 +36,7 @@ class Access:
             raise Forbidden("read-only", f"{what} is read-only.")
 
     def may_read(self, user: User, queue: Queue) -> bool:
-        touches = not queue.can & {"browse", "tail"}
+        touches = queue.read_by not in ("browse", "tail")
         return user.has("reader") and not (touches and self.settings.is_read_only(queue.broker))
 
     def require_read(self, user: User, queue: Queue) -> None:

@@ -12,18 +12,19 @@ from dashboard.messages import edit
 from dashboard.messages.lines import from_lines
 from dashboard.messages.view import as_text
 from dashboard.model import orders, requests
+from dashboard.model.details import Side
 from dashboard.model.errors import BadRequest, NotFound, Refused
 from dashboard.model.jobs import Job
 from dashboard.model.message import Message
 from dashboard.model.orders import Address, KeptState, Risk, Selection
-from dashboard.model.queue import Capability, Queue, Side
+from dashboard.model.queue import Queue
 from dashboard.model.wording import counted
 from dashboard.services.access import Access
 from dashboard.store.trash import Trash
 
 T = TypeVar("T")
 _MAX_PUBLISH_BYTES = 1_000_000_000
-_NEEDS: dict[type, Capability] = {
+_NEEDS: dict[type, str] = {
     requests.Claim: "claim",
     requests.RemoveConsumers: "remove-consumers",
     requests.MoveGroup: "move-group",
@@ -86,7 +87,7 @@ class Ordering:
 
     def _selection(self, source: Queue, request: requests.Selecting) -> Selection:
         ids, consumer = _given(request.ids), _given(request.consumer)
-        pending = "pending" in source.can or (request.group is not None and "jump" in source.can)
+        pending = bool(source.groups) or (request.group is not None and source.traits.has_groups)
         if not pending and (request.group or consumer or request.min_idle_ms is not None):
             detail = f"{source.name} has no `group`, `consumer` or `min_idle_ms` to select by."
             raise BadRequest("bad-selector", detail)
@@ -125,12 +126,12 @@ class Ordering:
         if typed is not None:
             if reset or len(_given(request.ids) or ()) != 1:
                 raise BadRequest("one-id", "An edit needs exactly one of `ids`, and no `reset`.")
-            if "rotate" in source.can:
+            if source.read_by == "rotate":
                 detail = f"An edit in {source.name} cannot be previewed. Move the message first."
                 raise Refused("look-would-harm", detail)
             return lambda message: edit.edit(message, typed, self._access.masks(source))
         if reset:
-            if "publish-fields" in source.can:
+            if source.traits.has_fields:
                 raise BadRequest("not-possible", "`reset` works on JSON bodies, not stream fields.")
             edit.refuse_mask(as_text(reset))
             return lambda message: edit.reset_fields(message, reset)

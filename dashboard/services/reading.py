@@ -60,7 +60,7 @@ class Reader:
 
     def group(self, user: User, queue_id: str, request: requests.Grouping) -> Shares:
         queue, query = self._query(user, queue_id, request)
-        if "tail" in queue.can:
+        if queue.read_by == "tail":
             raise Refused("not-possible", "A channel keeps no messages to count.")
         token, _, cursor = (request.cursor or "").partition(":")
         with self._lock:
@@ -87,7 +87,7 @@ class Reader:
 
     def export(self, user: User, queue_id: str, request: requests.Export) -> Iterator[bytes]:
         queue, query = self._query(user, queue_id, request)
-        if "tail" in queue.can:
+        if queue.read_by == "tail":
             raise Refused("not-possible", "A channel keeps no messages to export.")
         if request.unmasked:
             user.require("operator")
@@ -138,11 +138,13 @@ class Reader:
         queue = self._access.monitor.fleet().queue(queue_id)
         self._access.require_read(user, queue)
         state = request.state or ("pending" if request.consumer else "waiting")
-        if state == "pending" and "pending" not in queue.can and "jump" not in queue.can:
+        if state == "pending" and not queue.traits.has_groups:
             raise Refused("not-possible", f"{queue.name} cannot list messages that are in flight.")
         if request.consumer and state != "pending":
             raise BadRequest("bad-selector", "Only pending messages have a `consumer`.")
-        if (request.start or request.group) and "jump" not in queue.can:
+        if (request.start and not queue.seeks_by) or (
+            request.group and not queue.traits.has_groups
+        ):
             raise BadRequest("bad-selector", "Only a stream has a `group` or a `start`.")
         return queue, Query(
             state=state,

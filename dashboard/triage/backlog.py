@@ -4,7 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from dashboard.model.queue import BrokerFacts
+from dashboard.model.details import (
+    StreamDetails,
+)
+from dashboard.model.reading import BrokerFacts
 from dashboard.model.window import Window
 from dashboard.model.wording import byte_size, counted, duration, per_second
 from dashboard.triage.case import Case, Suspicion
@@ -21,7 +24,7 @@ _LOG_NAME = re.compile(
 
 def falling_behind(case: Case) -> Iterator[Suspicion]:
     queue, window = case.queue, case.window
-    if window is None or not case.should_drain or (not case.group and queue.ready is None):
+    if window is None or not case.should_drain or (not case.group and queue.figures.ready is None):
         return
     needed = max(case.seconds, case.three_polls)
     seconds = min(needed, case.now - window.since)
@@ -30,12 +33,12 @@ def falling_behind(case: Case) -> Iterator[Suspicion]:
     arriving, leaving, net = rates(window, seconds, case.now)
     if not net or net < 0:
         return
-    if queue.kind == "rabbitmq":
-        arriving, leaving = queue.in_rate, queue.out_rate
+    if queue.traits.rates == "broker":
+        arriving, leaving = queue.figures.in_rate, queue.figures.out_rate
     if case.group:
         workers = sum(case.is_recent(each.received_at) for each in case.group.consumers)
     else:
-        workers = queue.consumers or 0
+        workers = queue.figures.consumers or 0
     next_step, evidence = "Add consumers, or slow the producers.", []
     if arriving is not None and leaving is not None:
         evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
@@ -56,7 +59,7 @@ def _may_be_no_queue(case: Case, window: Window) -> bool:
     """A log or an index of expiry times grows by nature."""
     queue = case.queue
     unsure = queue.kind == "schedule" or (queue.kind == "list" and _LOG_NAME.search(queue.name))
-    return bool(unsure) and not (queue.role == "work" or window.drains or queue.acked_at)
+    return bool(unsure) and not (queue.role == "work" or window.drains or queue.figures.acked_at)
 
 
 def lost(case: Case) -> Iterator[Suspicion]:
@@ -77,18 +80,18 @@ def lost(case: Case) -> Iterator[Suspicion]:
 
 def dead_letters(case: Case) -> Iterator[Suspicion]:
     queue, window = case.queue, case.window
-    if queue.role != "dead-letter" or case.group or not queue.ready or window is None:
+    if queue.role != "dead-letter" or case.group or not queue.figures.ready or window is None:
         return
     _, _, net = rates(window, case.seconds, case.now)
     growing = net is not None and net > 0
-    remedy = case.remedy(f"Requeue {queue.ready:,}", "requeue", to="origin")
+    remedy = case.remedy(f"Requeue {queue.figures.ready:,}", "requeue", to="origin")
     yield Suspicion(
         code="dead-letters",
-        summary=f"Holds {counted(queue.ready, 'dead letter')}"
+        summary=f"Holds {counted(queue.figures.ready, 'dead letter')}"
         + (f", and gains {per_second(60 * net)} a minute." if net and growing else "."),
         next_step="Fix what made them fail. Then requeue them to their origin, or discard them.",
         # A queue with its own consumer holds each one for a moment.
-        proven=not queue.consumers or case.lasted(window.waiting_since or case.now),
+        proven=not queue.figures.consumers or case.lasted(window.waiting_since or case.now),
         urgent=growing,
         remedy=remedy if "requeue-to-origin" in queue.can else None,
     )
@@ -97,7 +100,9 @@ def dead_letters(case: Case) -> Iterator[Suspicion]:
 def dead_end(case: Case) -> Iterator[Suspicion]:
     queue, policy = case.queue, case.queue.policy
     if policy and policy.dead_end and queue.role != "bookkeeping":
-        vanishing = not queue.consumers and case.window and case.is_recent(case.window.fell_at)
+        vanishing = (
+            not queue.figures.consumers and case.window and case.is_recent(case.window.fell_at)
+        )
         yield Suspicion(
             code="dead-end",
             summary=f"Expired and rejected messages vanish: {policy.dead_end}.",
@@ -111,8 +116,8 @@ def near_limit(case: Case) -> Iterator[Suspicion]:
     if policy is None or queue.role in ("log", "bookkeeping"):
         return
     limits = (
-        (queue.ready, policy.max_length, "{:,} messages".format),
-        (queue.size_bytes, policy.max_bytes, byte_size),
+        (queue.figures.ready, policy.max_length, "{:,} messages".format),
+        (queue.figures.size_bytes, policy.max_bytes, byte_size),
     )
     for used, most, words in limits:
         if used and most and used >= (case.rule.near_limit or NEAR_LIMIT) * most:
@@ -132,9 +137,12 @@ def near_limit(case: Case) -> Iterator[Suspicion]:
 
 def near_trimming(case: Case) -> Iterator[Suspicion]:
     """Also stands in for `lost` where Redis leaves no proof."""
-    length, lag = case.queue.length or 0, case.group.lag or 0 if case.group else 0
-    if case.queue.is_capped and lag >= max(
-        _SMALLEST_CAP, (case.rule.near_limit or NEAR_LIMIT) * length
+    length, lag = case.queue.figures.length or 0, case.group.lag or 0 if case.group else 0
+    details = case.queue.details
+    if (
+        type(details) is StreamDetails
+        and details.is_capped
+        and lag >= max(_SMALLEST_CAP, (case.rule.near_limit or NEAR_LIMIT) * length)
     ):
         yield Suspicion(
             code="near-limit",

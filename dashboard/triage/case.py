@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from dashboard.model.queue import Group, Queue
+from dashboard.model.details import Group
+from dashboard.model.queue import Queue
 from dashboard.model.settings import QueueRule
 from dashboard.model.snapshot import Code, Remedy
 from dashboard.model.window import Window
@@ -32,7 +33,9 @@ class Case(Struct, frozen=True, kw_only=True):
     def should_drain(self) -> bool:
         """A reply or result queue that its reader has left will go by itself."""
         queue, policy = self.queue, self.queue.policy
-        abandoned = policy and (policy.auto_delete or policy.expires_ms) and not queue.consumers
+        abandoned = (
+            policy and (policy.auto_delete or policy.expires_ms) and not queue.figures.consumers
+        )
         return queue.role in (None, "work") and not abandoned
 
     def worth_saying(self, since: float) -> bool:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from dashboard.model.queue import Consumer
+from dashboard.model.details import (
+    ChannelDetails,
+    Consumer,
+)
 from dashboard.model.snapshot import Remedy
 from dashboard.model.wording import counted, duration, listed
 from dashboard.triage.case import Case, Suspicion
@@ -14,7 +17,7 @@ _SWALLOWED = 10  # messages in flight for each consumer
 def consumer_stuck(case: Case) -> Iterator[Suspicion]:
     queue = case.queue
     holds_scheduled = queue.framework and queue.framework.holds_scheduled
-    if queue.role in ("log", "bookkeeping") or (holds_scheduled and not queue.ready):
+    if queue.role in ("log", "bookkeeping") or (holds_scheduled and not queue.figures.ready):
         return
     consumers = case.group.consumers if case.group else _holders(case)
     for consumer in consumers:
@@ -38,7 +41,7 @@ def consumer_stuck(case: Case) -> Iterator[Suspicion]:
 def _holders(case: Case) -> Sequence[Consumer]:
     """Where a channel serves several queues, only the queue's own figures tell."""
     queue = case.queue
-    if not queue.in_flight or queue.held_since is None:
+    if not queue.figures.in_flight or queue.figures.held_since is None:
         return ()
     if len(queue.subscribers) > 1 and all(each.pending is not None for each in queue.subscribers):
         return queue.subscribers
@@ -47,9 +50,9 @@ def _holders(case: Case) -> Sequence[Consumer]:
     return [
         Consumer(
             name=known.name if known else "",
-            pending=queue.in_flight,
-            held_since=queue.held_since,
-            acked_at=queue.acked_at,
+            pending=queue.figures.in_flight,
+            held_since=queue.figures.held_since,
+            acked_at=queue.figures.acked_at,
             host=hosts or None,
             connection=known.connection if known else None,
         )
@@ -131,8 +134,12 @@ def _rescue(
 
 def no_consumer(case: Case) -> Iterator[Suspicion]:
     queue, group, window = case.queue, case.group, case.window
-    if queue.kind == "channel":
-        if queue.declared and queue.consumers == 0 and queue.pattern_subscribers == 0:
+    if type(queue.details) is ChannelDetails:
+        if (
+            queue.declared
+            and queue.figures.consumers == 0
+            and queue.details.pattern_subscribers == 0
+        ):
             summary = "Nobody subscribes, so whatever is published here is gone."
             yield Suspicion(
                 code="no-consumer", summary=summary, next_step="Start a subscriber.", proven=None
@@ -146,9 +153,16 @@ def no_consumer(case: Case) -> Iterator[Suspicion]:
         heard = [each.seen_at for each in group.consumers]
         oldest, consumers = group.oldest_waiting_at, len(group.consumers)
         plain = case.is_long_ago(oldest) and all(map(case.is_long_ago, heard))
-    elif queue.ready and (queue.role == "work" or window.drains) and not queue.in_flight:
-        taken_at = [queue.acked_at, None if queue.consumers == 0 else window.fell_at]
-        oldest, consumers, plain = queue.oldest_waiting_at, queue.consumers, False
+    elif (
+        queue.figures.ready
+        and (queue.role == "work" or window.drains)
+        and not queue.figures.in_flight
+    ):
+        taken_at = [
+            queue.figures.acked_at,
+            None if queue.figures.consumers == 0 else window.fell_at,
+        ]
+        oldest, consumers, plain = queue.figures.oldest_waiting_at, queue.figures.consumers, False
     else:
         return
     since = max(window.waiting_since, *(at or 0 for at in taken_at))
@@ -157,7 +171,7 @@ def no_consumer(case: Case) -> Iterator[Suspicion]:
         return
     plain = plain and not any(taken_at)
     # One that has been read with basic.get has no consumer to count, and its reads are told late.
-    late = case.evidence_seconds if consumers or window.fell_at or queue.acked_at else 0
+    late = case.evidence_seconds if consumers or window.fell_at or queue.figures.acked_at else 0
     waiting = counted(window.latest.backlog, "message")
     began = min(since, oldest) if plain and oldest else since
     evidence = [] if consumers is None else [f"It has {counted(consumers, 'consumer')}."]
@@ -186,17 +200,25 @@ def poison(case: Case) -> Iterator[Suspicion]:
 
 def priority_defeated(case: Case) -> Iterator[Suspicion]:
     queue = case.queue
-    if not (queue.policy and queue.policy.max_priority and queue.consumers and queue.in_flight):
+    if not (
+        queue.policy
+        and queue.policy.max_priority
+        and queue.figures.consumers
+        and queue.figures.in_flight
+    ):
         return
-    if queue.in_flight >= _SWALLOWED * queue.consumers and queue.in_flight > (queue.ready or 0):
+    if (
+        queue.figures.in_flight >= _SWALLOWED * queue.figures.consumers
+        and queue.figures.in_flight > (queue.figures.ready or 0)
+    ):
         prefetches = sorted(
             {each.prefetch for each in queue.subscribers if each.prefetch is not None}
         )
         named = listed([str(each or "unlimited") for each in prefetches])
         yield Suspicion(
             code="priority-defeated",
-            summary=f"Consumers already hold {queue.in_flight:,} of {queue.length:,} messages, "
-            "so an urgent one cannot overtake those.",
+            summary=f"Consumers already hold {queue.figures.in_flight:,} of "
+            f"{queue.figures.length:,} messages, so an urgent one cannot overtake those.",
             next_step="Lower the consumers' prefetch to 1 or 2.",
             proven=None,
             evidence=(f"Prefetch: {named}.",) if named else (),

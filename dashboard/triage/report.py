@@ -22,9 +22,9 @@ def incident_report(
         (
             queue.name,
             snapshot.name,
-            queue.ready,
-            queue.in_flight,
-            queue.consumers,
+            queue.figures.ready,
+            queue.figures.in_flight,
+            queue.figures.consumers,
             "stale" * snapshot.stale,
         )
         for snapshot in snapshots

@@ -89,16 +89,18 @@ def rates(
 def trend(queue: Queue, window: Window, seconds: float, now: float) -> Trend:
     span = _rate_span(seconds)
     added, taken, net = rates(window, span, now)
-    if queue.kind == "rabbitmq":
-        added, taken = queue.in_rate, queue.out_rate
+    if queue.traits.rates == "broker":
+        added, taken = queue.figures.in_rate, queue.figures.out_rate
     known = Trend(in_rate=added, out_rate=taken, net_rate=net)
-    if not queue.ready:
-        return replace(known, outlook="unknown" if queue.ready is None else "empty")
+    if not queue.figures.ready:
+        return replace(known, outlook="unknown" if queue.figures.ready is None else "empty")
     if net is not None and net < 0:
-        return replace(known, outlook="clearing", clears_in=queue.ready / -net)
+        return replace(known, outlook="clearing", clears_in=queue.figures.ready / -net)
     waited = now - (window.waiting_since or now) >= span
     lows = [each.low for each in window.samples if each.at >= now - span]
-    empties = bool(lows) and 4 * min(lows) < queue.ready and (window.fell_at or 0) > now - span
+    empties = (
+        bool(lows) and 4 * min(lows) < queue.figures.ready and (window.fell_at or 0) > now - span
+    )
     return replace(known, outlook="not-draining") if waited and not empties else known
 
 

@@ -57,7 +57,7 @@ def label(queue: Queue) -> str:
         return queue.framework.name
     if queue.policy:
         return "priority" if queue.policy.max_priority else queue.policy.type
-    return "queue" if queue.kind == "rabbitmq" else queue.kind
+    return queue.traits.noun
 
 
 def explanation(queue: Queue) -> str:

@@ -35,7 +35,10 @@ class Row(Struct, frozen=True, gc=False):
     @property
     def oldest_at(self) -> float | None:
         queue = self.queue
-        return min(filter(None, (queue.oldest_waiting_at, queue.oldest_pending_at)), default=None)
+        return min(
+            filter(None, (queue.figures.oldest_waiting_at, queue.figures.oldest_pending_at)),
+            default=None,
+        )
 
 
 def row_of(queue_id: str) -> Row:
@@ -56,11 +59,11 @@ SORTS: dict[str, Callable[[Row], Any]] = {
     "worst": _worst,
     "name": lambda row: 0,
     "kind": lambda row: (row.queue.kind, row.queue.role or ""),
-    "waiting": lambda row: _most(row.queue.ready),
-    "in_flight": lambda row: _most(row.queue.in_flight),
+    "waiting": lambda row: _most(row.queue.figures.ready),
+    "in_flight": lambda row: _most(row.queue.figures.in_flight),
     "oldest": lambda row: row.oldest_at or float("inf"),
     "rate": lambda row: _most(row.trend.in_rate),
-    "consumers": lambda row: _most(row.queue.consumers),
+    "consumers": lambda row: _most(row.queue.figures.consumers),
 }
 
 

@@ -72,9 +72,9 @@ def _samples(snapshot: Snapshot, now: float) -> Iterator[Sample]:
         used.add(labels)
         labelled[queue.id] = labels
         oldest = Row(queue, snapshot).oldest_at
-        yield "queue_ready", labels, queue.ready if queue.ready_exact else None
-        yield "queue_in_flight", labels, queue.in_flight
-        yield "queue_consumers", labels, queue.consumers
+        yield "queue_ready", labels, queue.figures.ready if queue.figures.ready_exact else None
+        yield "queue_in_flight", labels, queue.figures.in_flight
+        yield "queue_consumers", labels, queue.figures.consumers
         yield "queue_oldest_seconds", labels, oldest and round(max(0, now - oldest), 1)
         for group in queue.groups:
             yield "group_lag", (*labels, group.name), group.lag if group.lag_exact else None

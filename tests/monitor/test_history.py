@@ -2,8 +2,9 @@ import random
 from array import array
 from contextlib import closing
 
+from dashboard.model.details import ListDetails
 from dashboard.model.names import stable_id
-from dashboard.model.queue import Queue
+from dashboard.model.queue import Figures, Queue
 from dashboard.monitor.history import History
 from dashboard.store.database import FILE_NAME, Database
 from dashboard.store.history import KEPT_HOURS, HistoryStore
@@ -14,7 +15,13 @@ START = 1_800_000_000  # on the hour
 def play(history, seconds, ready, name="q"):
     for second in seconds:
         queue = Queue(
-            id=name, broker="main", scope="0", name=name, kind="list", ready=ready(second)
+            id=name,
+            broker="main",
+            scope="0",
+            name=name,
+            kind="list",
+            figures=Figures(ready=ready(second)),
+            details=ListDetails(),
         )
         history.record({name: queue}, START + second)
         history.save(START + second)

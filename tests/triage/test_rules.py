@@ -9,7 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from dashboard.model.queue import BrokerFacts, Consumer, Framework, Group, Queue, Reading
+from dashboard.model.details import (
+    AmqpDetails,
+    ChannelDetails,
+    Consumer,
+    Group,
+    ListDetails,
+    Schedule,
+    StreamDetails,
+)
+from dashboard.model.queue import Figures, Framework, Queue
+from dashboard.model.reading import BrokerFacts, Reading
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.settings import QueueRule, Settings
 from dashboard.model.snapshot import Code
@@ -19,11 +29,25 @@ from dashboard.triage import windows
 
 START = 1_800_000_000
 CAN = frozenset({"requeue", "claim", "requeue-to-origin"})
+DETAILS = {
+    "stream": StreamDetails,
+    "list": ListDetails,
+    "schedule": Schedule,
+    "channel": ChannelDetails,
+    "rabbitmq": AmqpDetails,
+}
 
 
 def queue(kind, ready=0, **fields):
-    fields = {"length": ready, "can": CAN} | fields
-    return Queue(id="q", broker="main", scope="0", name="jobs", kind=kind, ready=ready, **fields)
+    fields = {"name": "jobs", "length": ready, "ready": ready, "can": CAN} | fields
+
+    def build(struct):
+        return struct(**{n: fields.pop(n) for n in struct.__struct_fields__ if n in fields})
+
+    figures, details = build(Figures), build(DETAILS[kind])
+    return Queue(
+        id="q", broker="main", scope="0", kind=kind, figures=figures, details=details, **fields
+    )
 
 
 def stream(lag=0, consumers=(), position=0, others=0, **fields):

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from dashboard.model.details import AmqpDetails
 from dashboard.model.errors import BadRequest
 from dashboard.model.queue import Queue
 from dashboard.model.routing import Route, Stop
@@ -48,7 +49,9 @@ def test_a_panel_answers_204_until_there_is_a_new_snapshot(redis_server, open_de
 
 def test_a_thousand_queues_on_one_exchange_stay_readable(open_deck):
     queues = {
-        str(n): Queue(id=str(n), broker="b", scope="/", name=f"q{n}", kind="rabbitmq")
+        str(n): Queue(
+            id=str(n), broker="b", scope="/", name=f"q{n}", kind="rabbitmq", details=AmqpDetails()
+        )
         for n in range(1000)
     }
     events = Stop("x", "events", "exchange")

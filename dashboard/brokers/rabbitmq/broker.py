@@ -31,7 +31,8 @@ from dashboard.model.errors import BadRequest, Refused, Unavailable
 from dashboard.model.message import Page, Query
 from dashboard.model.names import queue_id
 from dashboard.model.orders import Address
-from dashboard.model.queue import Queue, Reading, Role
+from dashboard.model.queue import Queue, Role
+from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
 
 

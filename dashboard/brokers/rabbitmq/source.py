@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from dashboard.brokers.rabbitmq import refusals
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.read.origin import Origins
@@ -40,7 +41,7 @@ class Source:
             raise Refused("gone", f"{self.name} no longer exists.")
         self.inspection, self.policy = inspection, inspection.policy
         if self.policy.exclusive:
-            raise Refused("exclusive", f"{self.name} is exclusive to the connection that made it.")
+            raise Refused(*refusals.exclusive(self.name))
 
     @contextmanager
     def opened(self, patience: float = 8) -> Iterator[Channel]:
@@ -99,7 +100,7 @@ class Source:
         return None
 
     def _danger_of_dropping(self, ready: int) -> str | None:
-        policy, arriving = self.policy, 30 * (self.queue.in_rate or 0)
+        policy, arriving = self.policy, 30 * (self.queue.figures.in_rate or 0)
         waiting = ready + self.inspection.withheld + arriving
         near = policy.max_length is not None and waiting >= _NEARLY_FULL * policy.max_length
         near = near or self._is_near_byte_limit(arriving)

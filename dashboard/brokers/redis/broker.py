@@ -23,11 +23,15 @@ from dashboard.brokers.redis.watch.watcher import Watcher
 from dashboard.brokers.selection import Overlap
 from dashboard.model import orders
 from dashboard.model.clock import Clock
+from dashboard.model.details import (
+    Side,
+)
 from dashboard.model.errors import BadRequest, Refused
 from dashboard.model.message import Page, Query
 from dashboard.model.names import to_bytes
 from dashboard.model.orders import Address
-from dashboard.model.queue import Queue, Reading, Side
+from dashboard.model.queue import Queue
+from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
 
 
@@ -221,7 +225,7 @@ class RedisBroker:
 
     def _push(self, address: Address, answer: Side | None = None) -> Side | None:
         if jobs := self._owner(address):
-            return jobs.layout.push
+            return jobs.push
         catalog = self._watcher.catalogs.get(int(address.scope))
         return catalog.push_of(to_bytes(address.name), answer) if catalog else answer
 

@@ -1,13 +1,19 @@
 """How job frameworks lay out their keys. In a template <p> is a prefix and <q> the queue's name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from msgspec import Struct
 
-from dashboard.brokers.redis.node import Command
-from dashboard.model.queue import Side
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.node import Command, failed
+from dashboard.model.details import (
+    Side,
+)
+from dashboard.model.errors import Refused
+from dashboard.model.names import to_text
+from dashboard.model.queue import Refusal
 
 
 class Layout(Struct, frozen=True, kw_only=True):
@@ -134,6 +140,41 @@ class JobQueue(Struct, frozen=True):
     @property
     def lists(self) -> tuple[bytes, ...]:
         return tuple(map(self.fill, self.layout.lists))
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Why its messages may not be moved or added as those of a plain list are."""
+        detail = (
+            f"{self.layout.name} keeps a job's state in several keys, which a plain change would "
+            f"corrupt. Use {self.layout.tool}."
+        )
+        return Refusal("framework-owned", detail) if self.layout.tool else None
+
+    @property
+    def push(self) -> Side:
+        return self.layout.push
+
+    def require_fit(self, name: str, elements: Iterable[bytes]) -> None:
+        layout = self.layout
+        if not all(layout.marker in element for element in elements):
+            raise Refused(
+                "framework-owned",
+                f"{name} takes only {layout.name}'s own envelopes; anything else "
+                f"would crash its workers. Send a task with `{layout.name.lower()} call`.",
+            )
+
+    def read_tasks(
+        self, keyspace: Keyspace, elements: list[bytes]
+    ) -> list[tuple[str | None, bytes]] | None:
+        """The name and body of each, or None where a list's elements are the tasks themselves."""
+        if not self.layout.job:
+            return None
+        replies = keyspace.ask([self.command(self.layout.job, each) for each in elements])
+        stored = [(None, None) if failed(reply) else reply for reply in replies]
+        return [
+            (task and to_text(task.partition(b"(")[0]), body or element)
+            for (task, body), element in zip(stored, elements, strict=True)
+        ]
 
     @property
     def keys(self) -> set[bytes]:

@@ -4,6 +4,7 @@ import re
 
 from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest
+from dashboard.model.queue import Refusal
 
 EntryId = tuple[int, int]
 ZERO: EntryId = (0, 0)
@@ -27,6 +28,14 @@ def typed_id(text: str) -> bytes:
         if max(entry) <= _LARGEST:
             return format_id(entry)
     raise BadRequest("bad-id", f"{text[:40]!r} is not a stream id such as 1798795470200-0.")
+
+
+def producer_ids_refusal(stream: str) -> Refusal:
+    return Refusal(
+        "producer-ids",
+        f"The producer of {stream} chooses its own entry ids. An id made by Redis would be "
+        "higher, and the producer's next add would fail.",
+    )
 
 
 class ServerClock:

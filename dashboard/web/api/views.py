@@ -2,18 +2,16 @@
 
 from msgspec import Struct
 
-from dashboard.model.queue import (
-    BrokerFacts,
-    BrokerState,
-    Capability,
+from dashboard.model.details import (
+    ChannelDetails,
     Consumer,
-    Framework,
     Group,
-    Kind,
-    Role,
     Schedule,
     Side,
 )
+from dashboard.model.kinds import Kind
+from dashboard.model.queue import Framework, Queue, Role
+from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.snapshot import Finding, Series, Snapshot, Trend
 from dashboard.web.context import fleet
@@ -64,7 +62,7 @@ class QueueView(Struct, kw_only=True, gc=False):
     policy: QueuePolicy | None
     schedule: Schedule | None
     framework: Framework | None
-    can: frozenset[Capability]
+    can: frozenset[str]
     findings: tuple[Finding, ...]
 
 
@@ -111,6 +109,7 @@ def broker_view(snapshot: Snapshot) -> BrokerView:
 
 def queue_view(row: Row) -> QueueView:
     queue, now = row.queue, row.snapshot.polled_at or fleet().at
+    figures, details = queue.figures, queue.details
     return QueueView(
         id=queue.id,
         broker=queue.broker,
@@ -120,24 +119,40 @@ def queue_view(row: Row) -> QueueView:
         role=queue.role,
         stale=row.snapshot.stale,
         error=queue.error,
-        length=queue.length,
-        ready=queue.ready,
-        ready_exact=queue.ready_exact,
-        in_flight=queue.in_flight,
-        consumers=queue.consumers,
-        oldest_waiting_ms=_ms_since(queue.oldest_waiting_at, now),
-        oldest_pending_ms=_ms_since(queue.oldest_pending_at, now),
+        length=figures.length,
+        ready=figures.ready,
+        ready_exact=figures.ready_exact,
+        in_flight=figures.in_flight,
+        consumers=figures.consumers,
+        oldest_waiting_ms=_ms_since(figures.oldest_waiting_at, now),
+        oldest_pending_ms=_ms_since(figures.oldest_pending_at, now),
         trend=row.trend,
         groups=[_group_view(group, now) for group in queue.groups],
         subscribers=[_consumer_view(each, now) for each in queue.subscribers],
-        pattern_subscribers=queue.pattern_subscribers,
+        pattern_subscribers=details.pattern_subscribers
+        if type(details) is ChannelDetails
+        else None,
         push=queue.push,
         policy=queue.policy,
-        schedule=queue.schedule,
+        schedule=details if type(details) is Schedule else None,
         framework=queue.framework,
-        can=queue.can,
+        can=_can(queue),
         findings=row.findings,
     )
+
+
+def _can(queue: Queue) -> frozenset[str]:
+    """The actions that it allows, how its messages are read, and what publishing to it takes."""
+    traits, publishes = queue.traits, "publish" in queue.can
+    features = {
+        queue.read_by or "": queue.read_by,
+        "pending": queue.groups,
+        "jump": queue.seeks_by,
+        "publish-fields": publishes and traits.has_fields,
+        "publish-properties": publishes and traits.has_properties,
+        "push-side": publishes and traits.has_push_side,
+    }
+    return queue.can.union([name for name, applies in features.items() if applies])
 
 
 def _group_view(group: Group, now: float) -> GroupView:

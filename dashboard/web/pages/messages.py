@@ -21,7 +21,7 @@ def table(queue_id: str) -> str:
     queue = fleet().queue(queue_id)
     fields = selected(ticked=False) | filled("cursor")
     before = request.form.get("shown", 0, int)
-    limit = _TAIL_PAGE if "tail" in queue.can and "cursor" in fields else _PAGE - before % _PAGE
+    limit = _TAIL_PAGE if queue.read_by == "tail" and "cursor" in fields else _PAGE - before % _PAGE
     asked = converted(fields | {"limit": limit}, requests.Browse)
     page = services().reader.browse(user(), queue_id, asked)
     return render_template(

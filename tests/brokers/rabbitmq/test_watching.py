@@ -28,7 +28,7 @@ def test_a_new_queue_never_shows_a_false_zero(vhost, open_deck):
         vhost.declare(name, {"x-queue-type": name})
         vhost.publish(name, b"x")
         wait_for(lambda name=name: vhost.depth(name) == 1)
-    ready = {queue.name: queue.ready for queue in poller.poll().queues.values()}
+    ready = {queue.name: queue.figures.ready for queue in poller.poll().queues.values()}
     assert ready["classic"] == 1
     assert ready["quorum"] in (None, 1)
 

@@ -193,4 +193,7 @@ def test_a_changed_count_is_in_the_very_next_snapshot(client, redis_server, open
     poller = open_deck(redis_server.url, interval=3600).services.monitor.poller("main")
     add(client, 2)
     client.rpush("new", "a")
-    assert {q.name: q.ready for q in poller.poll().queues.values()} == {"orders": 2, "new": 1}
+    assert {q.name: q.figures.ready for q in poller.poll().queues.values()} == {
+        "orders": 2,
+        "new": 1,
+    }

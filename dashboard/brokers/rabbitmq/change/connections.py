@@ -64,7 +64,7 @@ def _refuse_deletion(
 ) -> None:
     """Its exclusive queues go with it, as do auto-delete ones that it alone consumes."""
     doomed = {
-        queue.name: queue.length
+        queue.name: queue.figures.length
         for queue in served
         if queue.policy
         and (queue.policy.exclusive or (queue.policy.auto_delete and _is_alone(queue, connection)))
@@ -95,7 +95,7 @@ def _consequences(
             continue
         policy = seen.policy
         held = sum(s.pending or 0 for s in queue.subscribers if s.connection == connection)
-        held = held or (_is_alone(queue, connection) and queue.in_flight) or 0
+        held = held or (_is_alone(queue, connection) and queue.figures.in_flight) or 0
         given_up = _ways_to_be_given_up(queue, seen, held or seen.in_flight)
         onward = around.dead_lettering(policy) if given_up else None
         said = [f"{way} is {onward.phrase}." for way in given_up if onward]
@@ -119,7 +119,7 @@ def _ways_to_be_given_up(queue: Queue, seen: Inspection, held: int) -> list[str]
     policy, name = seen.policy, queue.name
     if policy.delivery_limit == 0:
         return [f"{name} allows one delivery, so every message that this connection holds"]
-    waiting = (queue.ready or 0) + seen.withheld + held
+    waiting = (queue.figures.ready or 0) + seen.withheld + held
     overfull = policy.max_length is not None and waiting > policy.max_length
     if policy.max_bytes is not None:
         size = (seen.size_bytes or 0) + seen.in_flight_bytes

@@ -13,6 +13,10 @@ from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.brokers.rabbitmq.watch.roles import DEAD_LETTER_NAME
 from dashboard.brokers.rabbitmq.watch.topology import Reach
+from dashboard.model.details import (
+    AmqpDetails,
+    Details,
+)
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.orders import Address, Risk
@@ -105,7 +109,11 @@ def _reached(around: Surroundings, name: str) -> Target | None:
     with suppress(Refused):
         if seen := around.inspect(name):
             polled = around.polled.get(name)
-            ready = seen.ready if polled is None or polled.ready is None else polled.ready
+            ready = (
+                seen.ready
+                if polled is None or polled.figures.ready is None
+                else polled.figures.ready
+            )
             return Target(name, seen, ready, seen.consumers or 0, keeps_keys=True)
     return None
 
@@ -165,11 +173,15 @@ def _delay(around: Surroundings, target: Target, load: _Load) -> list[str]:
     return said
 
 
+def _was_consumed(details: Details) -> bool | None:
+    return type(details) is AmqpDetails and details.was_consumed
+
+
 def _is_delay_queue(around: Surroundings, target: Target, onward: tuple[str, ...]) -> bool:
     polled = around.polled.get(target.name)
     if target.consumers or not onward:
         return False
-    if polled and (polled.role == "delay" or polled.was_consumed):
+    if polled and (polled.role == "delay" or _was_consumed(polled.details)):
         return polled.role == "delay"
     return not all(map(DEAD_LETTER_NAME.search, onward))
 

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Operation
-from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq import refusals, wire
 from dashboard.brokers.rabbitmq.change.choosing import Choice
 from dashboard.brokers.rabbitmq.change.sending import require_right_to_publish
 from dashboard.brokers.rabbitmq.change.targets import Target, Targets
@@ -44,9 +44,7 @@ class Moves:
     def prepare(self) -> Operation:
         order, source = self._order, self._source
         if source.policy.type == "stream":
-            raise Refused(
-                "not-possible", "A stream queue keeps its messages; they cannot be moved."
-            )
+            raise Refused(*refusals.STREAM_QUEUE)
         with source.opened() as channel:
             to_origin = isinstance(order, Requeue) and order.to == "origin"
             to_tail = (
@@ -73,7 +71,7 @@ class Moves:
         phrase = self._phrase(choice)
         if isinstance(order, Rotate):
             if not choice.careful:
-                raise Refused("not-needed", f"{source.name} can be searched without rotating it.")
+                raise Refused(*refusals.needless_rotation(source.name))
             summary = f"Search {source.name} by rotating {counted(choice.depth, 'message')}"
             return self._operation(
                 choice, summary, self._transfer(choice, lambda *_: Fate(found=True))

@@ -55,7 +55,7 @@ class QueueObserver:
         polled = (self.paths.around.polled.get(target.name) for target in targets)
         if any(target.consumers for target in targets):
             return "seen"
-        is_active = any(queue and queue.out_rate for queue in polled)
+        is_active = any(queue and queue.figures.out_rate for queue in polled)
         return "possible" if is_active or any(map(self.paths.is_read, targets)) else "none"
 
     def watch_source(self, source: Queue, taken: Callable[[], int]) -> None:
@@ -146,7 +146,7 @@ class QueueObserver:
             heard = sum(n for way, n in arrivals if source.name in around.reach(*way).queues)
             returns.note(length - start - heard, monotonic(), with_ours=has_ours)
         explained = 0 if listener else seen.failed + seen.expired + seen.suspected
-        count = min(seen.finished, returns.beyond(source.in_rate or 0) - explained)
+        count = min(seen.finished, returns.beyond(source.figures.in_rate or 0) - explained)
         if count <= 0:
             return seen
         seen = replace(seen, finished=seen.finished - count)

@@ -26,7 +26,7 @@ class Paths:
 
     def is_read(self, target: Target) -> bool:
         polled = self.around.polled.get(target.name)
-        is_draining = target.ready and polled and polled.out_rate
+        is_draining = target.ready and polled and polled.figures.out_rate
         return bool(target.consumers or target.inspection.is_polled or is_draining)
 
     def is_safe(self, target: Target, key: object) -> bool:

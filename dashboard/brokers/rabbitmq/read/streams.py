@@ -55,7 +55,7 @@ def browse_stream(source: Source, query: Query) -> Page:
             if len(messages) >= query.limit or size >= PAGE_BYTES or monotonic() > deadline:
                 more = f"{offset + 1}.{end or ''}"
                 break
-    return Page(messages=messages, scanned=scanned, next=more, total=source.queue.length)
+    return Page(messages=messages, scanned=scanned, next=more, total=source.queue.figures.length)
 
 
 def _subscribe(source: Source, channel: Channel, position: object, window: int) -> deque[Delivery]:

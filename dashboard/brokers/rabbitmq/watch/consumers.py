@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from dashboard.brokers.rabbitmq.management import Row
 from dashboard.brokers.rabbitmq.watch.topology import text
-from dashboard.model.queue import Consumer
+from dashboard.model.details import Consumer
 
 OWN_TAG = "queuedeck."
 CONSUMER_COLUMNS = ("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details")

@@ -5,9 +5,13 @@ from msgspec.structs import replace
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.rabbitmq.watch.watcher import PUBLISH
+from dashboard.model.details import (
+    AmqpDetails,
+)
 from dashboard.model.errors import Unavailable
 from dashboard.model.names import queue_id
-from dashboard.model.queue import BrokerFacts, Queue, Reading
+from dashboard.model.queue import Figures, Queue
+from dashboard.model.reading import BrokerFacts, Reading
 from dashboard.model.settings import Settings
 
 _LIMITS = (
@@ -58,10 +62,12 @@ class PassiveWatcher:
             kind="rabbitmq",
             can=PUBLISH,
             declared=True,
+            details=AmqpDetails(),
             role=self._settings.rule_for(self._name, self._vhost, name).role,
         )
         try:
             ready, consumers = self._open().depth(name)
         except ChannelClosed as refusal:
             return replace(queue, error=refusal.detail)
-        return replace(queue, ready=ready, consumers=consumers, role=queue.role or "work")
+        figures = Figures(ready=ready, consumers=consumers)
+        return replace(queue, figures=figures, role=queue.role or "work")

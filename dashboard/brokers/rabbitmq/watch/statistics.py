@@ -6,7 +6,7 @@ from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
 from dashboard.brokers.rabbitmq.watch.topology import Topology, read_topologies, text
 from dashboard.model.clock import Clock, monotonic
-from dashboard.model.queue import BrokerFacts
+from dashboard.model.reading import BrokerFacts
 
 TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
 _COLUMNS = (

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
+from dashboard.brokers.rabbitmq import refusals
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withheld_of
 from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
@@ -12,18 +13,17 @@ from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Topology, text
 from dashboard.model.clock import Clock
+from dashboard.model.details import (
+    AmqpDetails,
+)
 from dashboard.model.names import queue_id
-from dashboard.model.queue import Capability, Framework, Queue, Reading
+from dashboard.model.queue import Figures, Framework, Queue
+from dashboard.model.reading import Reading
 from dashboard.model.routing import QueuePolicy, Route
 from dashboard.model.settings import Settings
 
-PUBLISH: frozenset[Capability] = frozenset(("publish", "publish-properties"))
-_MOVE: frozenset[Capability] = PUBLISH | {
-    "requeue",
-    "requeue-to-origin",
-    "discard",
-    "close-connection",
-}
+PUBLISH = frozenset({"publish"})
+_MOVES = frozenset(("requeue", "requeue-to-origin", "discard", "rotate", "close-connection"))
 _TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unacknowledged")
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
 _OWN_HOLD_SECONDS = 6
@@ -73,7 +73,7 @@ class Watcher:
             key = (text(row["vhost"]), text(row["name"]))
             described = self._described.get(key)
             if described is None and watches(key[1]):
-                described = replace(self._blank(key), can=PUBLISH | _MOVE | {"look"})
+                described = self._blank(key)
             if described and len(queues) < MAX_QUEUES:
                 queues[described.id] = self._counted(key, described, row, asked_at)
         self.queues = queues
@@ -89,10 +89,11 @@ class Watcher:
     def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
         statistics = self.statistics.rows.get(key, {})
+        figures = described.figures
         is_new = "messages" not in statistics and not self._has_had_time_to_report(key, now)
         is_false_zero = totals.get("type") == "quorum" and is_new and not totals.get("messages")
         if totals.get("type") == "stream":
-            queue = replace(described, length=statistics.get("messages"))
+            queue = replace(described, figures=replace(figures, length=statistics.get("messages")))
         elif ready is None or held is None or is_false_zero:
             queue = replace(
                 described, error="RabbitMQ has no counts for it yet, or its node is down."
@@ -104,17 +105,18 @@ class Watcher:
             progress = self._progress.get(key) or self._progress.setdefault(key, Progress())
             # Our own acks reach the statistics late; while they may, the figure can only be low.
             progress.note(
-                (described.taken_total or 0) - self._own_acks[described.id], bool(held), now
+                (figures.taken_total or 0) - self._own_acks[described.id], bool(held), now
             )
-            queue = replace(
-                described,
+            figures = replace(
+                figures,
                 length=ready + held + withheld_of(totals),
                 ready=ready,
                 in_flight=held,
                 acked_at=progress.moved_at,
                 held_since=progress.held_since,
-                oldest_waiting_at=described.oldest_waiting_at if ready else None,
+                oldest_waiting_at=figures.oldest_waiting_at if ready else None,
             )
+            queue = replace(described, figures=figures)
         before = self.queues.get(queue.id)
         return before if before == queue else queue
 
@@ -125,9 +127,18 @@ class Watcher:
         return now - self._first_seen.setdefault(key, now) > _FIRST_REPORT_SECONDS
 
     def _blank(self, key: QueueKey) -> Queue:
+        """Until its policy is read it is offered everything, since a plan inspects it anyway."""
         vhost, name = key
-        blank_id = queue_id(self._name, vhost, "rabbitmq", name)
-        return Queue(id=blank_id, broker=self._name, scope=vhost, name=name, kind="rabbitmq")
+        return Queue(
+            id=queue_id(self._name, vhost, "rabbitmq", name),
+            broker=self._name,
+            scope=vhost,
+            name=name,
+            kind="rabbitmq",
+            can=PUBLISH | _MOVES,
+            read_by="look",
+            details=AmqpDetails(),
+        )
 
     def _describe_all(self) -> None:
         by_vhost: dict[str, dict[str, Known]] = defaultdict(dict)
@@ -184,14 +195,8 @@ class Watcher:
         }
         out_rates = [rate for name in TAKEN if (rate := rates[name]) is not None]
         count, stamp = row.get("consumers"), row.get("head_message_timestamp")
-        return replace(
-            blank,
-            can=_capabilities(known.policy),
-            role=known.role,
-            was_consumed=known.consumed,
-            policy=known.policy,
+        figures = Figures(
             consumers=None if count is None else max(0, count - consumers.own[key]),
-            subscribers=consumers.by_queue.get(key, ()),
             size_bytes=row.get("message_bytes_ready"),
             oldest_waiting_at=stamp
             if isinstance(stamp, int) and 1e9 < stamp < self._clock.now() + 60
@@ -199,6 +204,12 @@ class Watcher:
             taken_total=_taken(row),
             in_rate=rates["publish"],
             out_rate=sum(out_rates) if out_rates else None,
+        )
+        return replace(
+            _with_abilities(blank, known.policy),
+            role=known.role,
+            figures=figures,
+            details=AmqpDetails(known.policy, consumers.by_queue.get(key, ()), known.consumed),
             framework=_CELERY if key in consumers.celery else None,
         )
 
@@ -208,10 +219,14 @@ def _taken(row: Row) -> int | None:
     return sum(stats.get(name, 0) for name in TAKEN) if "ack" in stats else None
 
 
-def _capabilities(policy: QueuePolicy) -> frozenset[Capability]:
+def _with_abilities(queue: Queue, policy: QueuePolicy) -> Queue:
     if policy.type == "stream":
-        return PUBLISH | {"look", "jump"}
+        cannot = dict.fromkeys(_MOVES, refusals.STREAM_QUEUE)
+        return replace(queue, can=PUBLISH, cannot=cannot, seeks_by="offset")
     if policy.exclusive:
-        return PUBLISH
-    harmed = policy.delivery_limit is not None or policy.delays_what_is_handed_back
-    return _MOVE | {"rotate" if harmed else "look"}
+        cannot = dict.fromkeys(_MOVES, refusals.exclusive(queue.name))
+        return replace(queue, can=PUBLISH, cannot=cannot, read_by=None)
+    if policy.delivery_limit is not None or policy.delays_what_is_handed_back:
+        return replace(queue, read_by="rotate")
+    cannot = {"rotate": refusals.needless_rotation(queue.name)}
+    return replace(queue, can=queue.can - {"rotate"}, cannot=cannot)

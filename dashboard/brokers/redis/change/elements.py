@@ -11,10 +11,11 @@ from dashboard.brokers.redis.change.survival import Survival
 from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, ListTarget
 from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.read.lists import parse_element_id
+from dashboard.model.details import Side
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.orders import Discard, Requeue, Risk
-from dashboard.model.queue import Queue, Side
+from dashboard.model.queue import Queue
 
 
 def part_of(message: Message) -> int:

@@ -6,14 +6,15 @@ from typing import Any
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.ids import producer_ids_refusal
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import Extent
+from dashboard.model.details import Side
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
 from dashboard.model.orders import Address, Risk
-from dashboard.model.queue import Side
 
 ACROSS_SLOTS = (
     "The two keys are in different cluster slots, so each batch is added, and removed once the "
@@ -29,12 +30,8 @@ def _exists(keyspace: Keyspace, address: Address) -> bool:
 
 
 def refuse_if_owned(jobs: JobQueue | None) -> None:
-    if jobs and jobs.layout.tool:
-        raise Refused(
-            "framework-owned",
-            f"{jobs.layout.name} keeps a job's state in several keys, which a plain change would "
-            f"corrupt. Use {jobs.layout.tool}.",
-        )
+    if jobs and jobs.refusal:
+        raise Refused(*jobs.refusal)
 
 
 class StreamTarget:
@@ -54,11 +51,7 @@ class StreamTarget:
 
     def require_own_ids(self) -> None:
         if self.has_producer_ids():
-            raise Refused(
-                "producer-ids",
-                f"The producer of {self.address.name} chooses its own entry ids. An id made by "
-                "Redis would be higher, and the producer's next add would fail.",
-            )
+            raise Refused(*producer_ids_refusal(self.address.name))
 
     def add(self, messages: Sequence[Message]) -> list[Any]:
         """The new id of each, or an error."""
@@ -95,13 +88,8 @@ class ListTarget:
         return self.lists[part if part < len(self.lists) else 0]
 
     def require_fit(self, elements: Iterable[bytes]) -> None:
-        layout = self._jobs and self._jobs.layout
-        if layout and not all(layout.marker in element for element in elements):
-            raise Refused(
-                "framework-owned",
-                f"{self.address.name} takes only {layout.name}'s own envelopes; anything else "
-                f"would crash its workers. Send a task with `{layout.name.lower()} call`.",
-            )
+        if self._jobs:
+            self._jobs.require_fit(self.address.name, elements)
 
     def risks(self, count: int) -> list[Risk]:
         text = (

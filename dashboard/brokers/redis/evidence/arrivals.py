@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import parse_id
 from dashboard.brokers.redis.node import Command, checked
+from dashboard.model.details import Side
 from dashboard.model.message import Message
-from dashboard.model.queue import Side
 
 _PAGE = 250
 _MOST = 2000  # in one look

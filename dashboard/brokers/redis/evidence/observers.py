@@ -7,8 +7,9 @@ from dashboard.brokers.redis.evidence.lists import ListObserver
 from dashboard.brokers.redis.evidence.nearby import Nearby
 from dashboard.brokers.redis.evidence.streams import StreamObserver
 from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.model.details import Side
 from dashboard.model.orders import Address
-from dashboard.model.queue import Queue, Side
+from dashboard.model.queue import Queue
 
 
 class Observers:

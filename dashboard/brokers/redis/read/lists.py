@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.frameworks import JobQueue
-from dashboard.brokers.redis.node import failed
 from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
 from dashboard.brokers.redis.watch.lists import due_at
 from dashboard.messages.fingerprint import fingerprint
+from dashboard.model.details import Side
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message, Page, Query
-from dashboard.model.names import to_text
-from dashboard.model.queue import Queue, Side
+from dashboard.model.queue import Queue
 
 _Stretch = tuple[int, list[bytes], bool]  # the place before them, elements, whether the last
 _EXTENSIONS = 3
@@ -56,13 +55,13 @@ class ListReader:
         self.lists = lists
         self.head = head_of(push or guess)
         self._suffix = "" if push else self.head[0]
-        self._jobs = jobs if jobs and jobs.layout.job else None
+        self._jobs = jobs
         self._stride = Stride()
         self._length = 0  # of the list being read, when we last knew our place in it
 
     def browse(self, queue: Queue, query: Query) -> Page:
         if query.ids is None:
-            return fill_page(self.elements(query.cursor), query, queue.length)
+            return fill_page(self.elements(query.cursor), query, queue.figures.length)
         found = self.find(query.ids)
         found = [each for each in found if not query.matcher or query.matcher.matches(each)]
         return Page(messages=found, scanned=len(found), next=None)
@@ -158,14 +157,12 @@ class ListReader:
         def cursor(index: int) -> str:
             return f"{element(index).id}.{self._length}"
 
-        if not (jobs := self._jobs):
+        if not (tasks := self._jobs and self._jobs.read_tasks(self.keyspace, items)):
             return Chunk(items, b"\n".join, element, cursor, last)
-        stored = self.keyspace.ask([jobs.command(jobs.layout.job or "", each) for each in items])
 
         def job(index: int) -> Message:
-            task, body = (None, None) if failed(stored[index]) else stored[index]
-            name = task and to_text(task.partition(b"(")[0])
-            return replace(element(index), body=body or items[index], task=name)
+            task, body = tasks[index]
+            return replace(element(index), body=body, task=task)
 
         return Chunk(items, b"\n".join, job, cursor, last, sieved=False)
 
@@ -183,7 +180,7 @@ def browse_schedule(keyspace: Keyspace, key: bytes, queue: Queue, query: Query) 
             rank += count
 
     after = parse_element_id(query.cursor)[2] if query.cursor else -1
-    return fill_page(chunks(after + 1), query, queue.length)
+    return fill_page(chunks(after + 1), query, queue.figures.length)
 
 
 def _schedule_chunk(rank: int, members: list[bytes], scores: list[bytes], last: bool) -> Chunk:

@@ -64,7 +64,7 @@ class StreamReader:
             return fill_page(chunks, query, None if query.consumer else info[b"pending"])
         if query.ids is not None:
             return fill_page(self.by_id(query.ids), query, None)
-        total = queue.length
+        total = queue.figures.length
         if query.group:
             _, info = self.group(query.group)
             start = b"(" + info[b"last-delivered-id"] if start == b"-" else start

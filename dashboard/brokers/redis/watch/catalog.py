@@ -15,15 +15,21 @@ from dashboard.brokers.redis.watch.lists import JobQueueWatch, ListWatch, Schedu
 from dashboard.brokers.redis.watch.loss import Losses
 from dashboard.brokers.redis.watch.rounds import Poll, Watch, hold, together
 from dashboard.brokers.redis.watch.streams import StreamWatch
+from dashboard.model.details import (
+    ListDetails,
+    Schedule,
+    Side,
+    StreamDetails,
+)
+from dashboard.model.kinds import Kind
 from dashboard.model.names import queue_id, to_bytes, to_text
-from dashboard.model.queue import Capability, Kind, Queue, Side
+from dashboard.model.queue import Queue
 from dashboard.model.settings import QueueRule, Settings
 
 _FORGET_EMPTY_SECONDS = 86_400
 _MAX_EMPTY = 2000
 _FAILURE_NAME = re.compile(rb"(.+)[:._-](?:failed|failures|dead|dlq|errors?|parked)", re.I | re.S)
-_READ_ONLY: frozenset[Capability] = frozenset(("browse",))
-_LIST: frozenset[Capability] = frozenset(("browse", "requeue", "discard", "publish", "push-side"))
+_LIST = frozenset(("requeue", "discard", "publish"))
 
 
 class Remembered(msgspec.Struct, omit_defaults=True):
@@ -92,7 +98,8 @@ class Catalog:
             self._add(found)
             if push and found.key in self._notes and self._takes_answer(found.key):
                 self._notes[found.key].push = push
-                self._amend(self.watches[found.key], push=push)
+                watch = self.watches[found.key]
+                self._amend(watch, details=replace(watch.blank.details, push=push))
             self.told.popleft()  # only now, so that `push_of` never misses it
         if not self.overflowed:
             for found in self.discovery.step():
@@ -162,19 +169,21 @@ class Catalog:
             scope=self._scope,
             name=name,
             kind=found.kind,
-            can=_READ_ONLY,
+            read_by="browse",
+            details=ListDetails(jobs.layout.push if jobs else rule.push or note.push),
             declared=rule.declares,
             role=rule.role or ("work" if rule.declares or jobs else None),
         )
         if found.kind == "stream":
+            blank = replace(blank, seeks_by="id", details=StreamDetails())
             return StreamWatch(blank, key, stale_after, details_every, note.losses)
         if found.kind == "schedule":
-            return ScheduleWatch(blank, key, stale_after)
+            return ScheduleWatch(replace(blank, details=Schedule()), key, stale_after)
         if not jobs:
-            blank = replace(blank, can=_LIST, push=rule.push or note.push)
-            return ListWatch(blank, key, details_every)
-        can = _READ_ONLY if jobs.layout.tool else _LIST
-        blank = replace(blank, name=to_text(jobs.name), key=name, can=can, push=jobs.layout.push)
+            return ListWatch(replace(blank, can=_LIST), key, details_every)
+        cannot = dict.fromkeys(_LIST, jobs.refusal) if jobs.refusal else {}
+        can = _LIST.difference(cannot)
+        blank = replace(blank, name=to_text(jobs.name), key=name, can=can, cannot=cannot)
         return JobQueueWatch(blank, jobs, details_every)
 
     def _rule(self, name: str) -> QueueRule:
@@ -190,8 +199,11 @@ class Catalog:
             pairs += [(key, to_bytes(failures)) for key, failures in named if failures]
         for work_key, failures_key in pairs:
             work, failures = lists.get(work_key), lists.get(failures_key)
-            if work and failures and work.blank.failure_queue != failures.blank.id:
-                self._amend(work, failure_queue=failures.blank.id, role=work.blank.role or "work")
+            if not (work and failures):
+                continue
+            details = ListDetails(work.blank.push, failures.blank.id)
+            if work.blank.details != details:
+                self._amend(work, details=details, role=work.blank.role or "work")
                 role = self._rule(failures.blank.name).role or "dead-letter"
                 self._amend(failures, role=role, can=failures.blank.can | {"requeue-to-origin"})
 
@@ -212,7 +224,7 @@ class Catalog:
                 return None
             note = replace(note, losses=lossy)
         else:
-            in_use = queue.length != 0 or queue.declared or queue.framework
+            in_use = queue.figures.length != 0 or queue.declared or queue.framework
             note.empty_since = None if in_use else note.empty_since or now
         stored = msgspec.json.encode(note).decode()
         if self._saved.get(name := to_text(key)) != stored:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dashboard.brokers.base import MAX_QUEUES
 from dashboard.brokers.redis.frameworks import BOOKKEEPING
 from dashboard.brokers.redis.node import Node, failed
+from dashboard.model.details import (
+    ChannelDetails,
+)
 from dashboard.model.names import queue_id, to_bytes, to_text
-from dashboard.model.queue import Capability, Queue
+from dashboard.model.queue import Figures, Queue
 from dashboard.model.settings import Settings
 
 _LINGER_SECONDS = 600  # a channel stays listed this long after its last subscriber left
-_CAN: frozenset[Capability] = frozenset(("tail", "publish"))
 
 
 class ChannelWatch:
@@ -59,11 +61,12 @@ class ChannelWatch:
                 scope=self._scope,
                 name=to_text(channel),
                 kind="channel",
-                can=_CAN,
+                can=frozenset({"publish"}),
+                read_by="tail",
                 declared=channel in self._declared,
                 error=self.gap,
-                consumers=count,
-                pattern_subscribers=self.patterns,
+                figures=Figures(consumers=count),
+                details=ChannelDetails(self.patterns),
             )
             for channel, count in subscribers.items()
         )

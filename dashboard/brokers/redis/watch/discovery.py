@@ -13,7 +13,7 @@ from dashboard.brokers.redis.node import Command, Heavy, Node, failed, reason
 from dashboard.brokers.redis.watch.lists import EARLIEST, LATEST
 from dashboard.brokers.redis.watch.rounds import Talk, hold, together
 from dashboard.model.clock import monotonic
-from dashboard.model.queue import Kind
+from dashboard.model.kinds import Kind
 
 _COUNT = 1000
 _FILTERS: dict[str, Command] = {

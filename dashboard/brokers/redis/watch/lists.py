@@ -8,7 +8,10 @@ from msgspec.structs import replace
 from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.node import Command, failed, reason
 from dashboard.brokers.redis.watch.rounds import Poll, Talk, Watch
-from dashboard.model.queue import Framework, Queue, Schedule
+from dashboard.model.details import (
+    Schedule,
+)
+from dashboard.model.queue import Figures, Framework, Queue
 
 # Scores that are plausible as seconds since the epoch; a thousand times these, as milliseconds.
 EARLIEST, LATEST = 1_400_000_000, 4_000_000_000
@@ -36,7 +39,8 @@ class ListWatch(Watch):
 
     def _describe(self, replies: list[Any], poll: Poll) -> Talk[Queue]:
         yield from self._compare_ends(replies[0], poll)
-        return replace(self.blank, length=replies[0], ready=replies[0], acked_at=self._taken_at)
+        figures = Figures(length=replies[0], ready=replies[0], acked_at=self._taken_at)
+        return replace(self.blank, figures=figures)
 
     def _compare_ends(self, length: int, poll: Poll) -> Talk[None]:
         """A consumer slower than the producer never shortens a list, but does move its head."""
@@ -79,11 +83,13 @@ class JobQueueWatch(ListWatch):
             in_flight, scheduled = yield from self._own_share(layout.reserved, next(counts))
         return replace(
             self.blank,
-            length=ready,
-            ready=ready,
-            in_flight=in_flight,
-            consumers=consumers,
-            acked_at=self._taken_at,
+            figures=Figures(
+                length=ready,
+                ready=ready,
+                in_flight=in_flight,
+                consumers=consumers,
+                acked_at=self._taken_at,
+            ),
             framework=Framework(
                 name=layout.name, scheduled=scheduled, failed=failures, tool=layout.tool
             ),
@@ -129,10 +135,8 @@ class ScheduleWatch(Watch):
         oldest, upcoming = (due_at(end[1], poll.clock.ahead) if end else None for end in ends)
         self.queue = replace(
             self.blank,
-            length=length,
-            ready=due,
-            oldest_waiting_at=oldest,
-            schedule=Schedule(next_due_at=upcoming, overdue=overdue),
+            figures=Figures(length=length, ready=due, oldest_waiting_at=oldest),
+            details=Schedule(next_due_at=upcoming, overdue=overdue),
         )
 
 

@@ -7,8 +7,8 @@ from dashboard.brokers.redis.ids import EntryId, parse_id
 from dashboard.brokers.redis.node import Command, as_dict, checked, failed
 from dashboard.brokers.redis.watch.lag import Ruler
 from dashboard.brokers.redis.watch.rounds import Poll, Talk
+from dashboard.model.details import Consumer
 from dashboard.model.names import to_text
-from dashboard.model.queue import Consumer
 
 # A long pending list is sampled: its head, the head of each consumer's part, and a moving stretch.
 _HEAD, _CONSUMER_HEAD, _STRETCH, _MAX_HOLDERS = 200, 20, 500, 200

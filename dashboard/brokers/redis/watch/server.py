@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from dashboard.brokers.redis.node import Node, failed, parse_info
 from dashboard.model.clock import Clock
-from dashboard.model.queue import BrokerFacts
+from dashboard.model.reading import BrokerFacts
 from dashboard.model.wording import byte_size
 
 _SECTIONS = ("server", "memory", "persistence", "replication", "keyspace")

@@ -5,28 +5,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.redis.ids import EntryId, format_id, parse_id
+from dashboard.brokers.redis.ids import EntryId, format_id, parse_id, producer_ids_refusal
 from dashboard.brokers.redis.node import Command, as_dict, checked, failed
 from dashboard.brokers.redis.watch.lag import Extent, Ruler, parse_span
 from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
 from dashboard.brokers.redis.watch.pending import PendingWatch
 from dashboard.brokers.redis.watch.rounds import Poll, Talk, Watch, together
+from dashboard.model.details import (
+    Group,
+    StreamDetails,
+)
 from dashboard.model.errors import Refused
 from dashboard.model.names import to_text
-from dashboard.model.queue import Capability, Group, Queue
+from dashboard.model.queue import Figures, Queue
 
-_ALWAYS: frozenset[Capability] = frozenset(
-    ("browse", "jump", "discard", "publish", "publish-fields")
-)
-_WITH_GROUPS: frozenset[Capability] = frozenset(
-    ("pending", "claim", "remove-consumers", "move-group")
-)
-_CAN: dict[tuple[bool, bool], frozenset[Capability]] = {  # by (has groups, numbers its own entries)
-    (False, False): _ALWAYS | {"requeue"},
-    (False, True): _ALWAYS,
-    (True, False): _ALWAYS | _WITH_GROUPS | {"requeue"},
-    (True, True): _ALWAYS | _WITH_GROUPS,
-}
+_WITHOUT_GROUPS = frozenset(("requeue", "discard", "publish"))
+_WITH_GROUPS = _WITHOUT_GROUPS | {"claim", "remove-consumers", "move-group"}
 
 
 class StreamWatch(Watch):
@@ -60,7 +54,7 @@ class StreamWatch(Watch):
         self.seen, self.probe = None, self._counts
         if "no such key" in str(error) or "WRONGTYPE" in str(error):
             self._ruler, self._groups = Ruler(self._ruler.key), {}
-            empty = replace(self.blank, length=0, can=_CAN[False, False])
+            empty = replace(self.blank, figures=Figures(length=0), can=_WITHOUT_GROUPS)
             declared = replace(self.blank, error=str(error)) if "WRONGTYPE" in str(error) else empty
             self.queue = declared if self.blank.declared else None
         elif "NOGROUP" not in str(error) or self.queue is None:  # a group went while we read it
@@ -142,16 +136,25 @@ class StreamWatch(Watch):
 
     def _describe(self, groups: tuple[Group, ...], poll: Poll) -> Queue:
         extent = self._ruler.extent
-        can = _CAN[bool(groups), poll.clock.is_producers_id(extent.last)]
-        if not groups:
-            return replace(self.blank, can=can, length=extent.length, added_total=extent.added)
-        worst = max(groups, key=lambda group: (group.lag or 0, group.pending))
-        reads = [group.read_total for group in groups if group.read_total is not None]
+        can, cannot = _WITH_GROUPS if groups else _WITHOUT_GROUPS, self.blank.cannot
+        if poll.clock.is_producers_id(extent.last):
+            can, cannot = can - {"requeue"}, {"requeue": producer_ids_refusal(self.blank.name)}
         return replace(
             self.blank,
             can=can,
+            cannot=cannot,
+            figures=self._figures(groups),
+            details=StreamDetails(groups, is_capped=self._trims >= 3),
+        )
+
+    def _figures(self, groups: tuple[Group, ...]) -> Figures:
+        extent = self._ruler.extent
+        if not groups:
+            return Figures(length=extent.length, added_total=extent.added)
+        worst = max(groups, key=lambda group: (group.lag or 0, group.pending))
+        reads = [group.read_total for group in groups if group.read_total is not None]
+        return Figures(
             length=extent.length,
-            is_capped=self._trims >= 3,
             ready=worst.lag,
             ready_exact=all(group.lag_exact for group in groups),
             in_flight=sum([group.pending for group in groups]),
@@ -164,7 +167,6 @@ class StreamWatch(Watch):
             ),
             added_total=extent.added,
             taken_total=min(reads) if len(reads) == len(groups) else None,
-            groups=groups,
         )
 
 

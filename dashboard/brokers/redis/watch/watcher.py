@@ -11,7 +11,8 @@ from dashboard.brokers.redis.watch.channels import ChannelWatch
 from dashboard.brokers.redis.watch.rounds import Poll
 from dashboard.brokers.redis.watch.server import read_servers
 from dashboard.model.errors import Unavailable
-from dashboard.model.queue import Queue, Reading
+from dashboard.model.queue import Queue
+from dashboard.model.reading import Reading
 from dashboard.model.routing import Route, Stop
 from dashboard.model.settings import Settings
 

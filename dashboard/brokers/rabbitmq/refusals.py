@@ -1,0 +1,13 @@
+"""Why a queue lacks an action. A poll says so, and a plan checks again on fresher facts."""
+
+from dashboard.model.queue import Refusal
+
+STREAM_QUEUE = Refusal("not-possible", "A stream queue keeps its messages; they cannot be moved.")
+
+
+def exclusive(name: str) -> Refusal:
+    return Refusal("exclusive", f"{name} is exclusive to the connection that made it.")
+
+
+def needless_rotation(name: str) -> Refusal:
+    return Refusal("not-needed", f"{name} can be searched without rotating it.")

@@ -1,0 +1,34 @@
+"""What one poll reads from a broker."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from dashboard.model.kinds import PlaceKind
+from dashboard.model.queue import Queue
+from dashboard.model.routing import Route
+
+BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied"]
+
+
+class BrokerFacts(Struct, frozen=True, kw_only=True):
+    product: str | None = None  # Redis, Valkey, RabbitMQ
+    version: str | None = None
+    memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    keys: int | None = None
+    pattern_subscriptions: int | None = None
+    evicts_queues: str | None = None  # the eviction policy, where it can delete a whole queue
+    alarms: tuple[str, ...] | None = None
+    scopes: tuple[str, ...] = ()
+    kinds: tuple[PlaceKind, ...] = ()  # what can be published to by name
+    discovered: float = 1.0  # share of the first search for queues that is done
+    evidence_seconds: float = 0  # how late the broker's word on consumers may be
+    gaps: tuple[str, ...] = ()  # what should be readable and is not; makes the broker `degraded`
+    notes: tuple[str, ...] = ()  # limits of this way of connecting that hide no queue
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    facts: BrokerFacts
+    queues: dict[str, Queue]  # by id; never changed once returned
+    routes: tuple[Route, ...] = ()
