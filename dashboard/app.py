@@ -43,12 +43,12 @@ def serving(settings: Settings) -> Iterator[Any]:
 
 @contextmanager
 def demonstrating(settings: Settings) -> Iterator[Any]:
+    from dashboard.demo.lab import open_lab
     from dashboard.demo.pages import lab_pages
-    from dashboard.demo.stage import open_stage
     from dashboard.web.site import create_site
 
-    with open_stage(settings) as stage, open_services(stage.settings, Clock()) as services:
-        yield _tuned(create_site(services, lab_pages(stage, services)))
+    with open_lab(settings) as lab, open_services(lab.settings, Clock()) as services:
+        yield _tuned(create_site(services, lab_pages(lab, services)))
 
 
 def _tuned(site: Any) -> Any:

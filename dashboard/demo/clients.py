@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,8 +26,22 @@ def redis_client(server: RedisServer) -> Any:
     return redis.Redis("127.0.0.1", server.port, protocol=2, decode_responses=True, retry=once)
 
 
+def read_group(
+    redis: Any,
+    key: str,
+    group: str,
+    name: str,
+    count: int = 1,
+    starts: Iterable[str] = ("0", ">"),
+    block: int | None = None,
+) -> list[Any]:
+    """Entries from the first start that has any: "0" is the consumer's own pending, ">" new."""
+    replies = (redis.xreadgroup(group, name, {key: start}, count, block) for start in starts)
+    return next((reply[0][1] for reply in replies if reply and reply[0][1]), [])
+
+
 class Inbox:
-    """One consumer, on a connection of its own."""
+    """The deliveries to one RabbitMQ consumer, which has a connection of its own."""
 
     def __init__(self, channel: Channel, queue: str, prefetch: int) -> None:
         self.prefetched: deque[Delivery] = deque()
@@ -105,6 +119,7 @@ class Amqp:
             self._session.close()
 
     def _open(self) -> Channel:
+        """RabbitMQ closes a channel on which it refuses something, so take a new one then."""
         if self._channel.refusal:
             self._channel = self._session.channel()
         return self._channel

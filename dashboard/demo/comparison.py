@@ -1,134 +1,106 @@
 """The same messages through four kinds of queue, with the same crash in each."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
-
-from dashboard.demo.clients import Amqp
+from dashboard.demo.clients import Amqp, read_group
 
 MESSAGES = range(1, 11)
 CRASH_ON = 4
 SENT_WHILE_DOWN = (5, 6, 7)
 _NAME = "lab.compare"
-Take = Callable[[], tuple[int, Callable[[], object]] | None]  # a message, and how to acknowledge it
+_LIST, _STREAM = f"{_NAME}.list", f"{_NAME}.stream"
+
+# A consumer connects, calls back to say so, and yields each message that it gets. It acknowledges
+# a message when it is resumed, so closing it is a crash.
+Connected = Callable[[], object]
+Consumer = Callable[[Connected], Generator[int]]
 
 
-class Transport(Struct):
-    title: str
-    why: str
-    send: Callable[[int], object]
-    connect: Callable[[], AbstractContextManager[Take]]
+class CrashTest:
+    def __init__(self, title: str, why: str, send: Callable[[int], object], consumer: Consumer):
+        self.title, self.why, self._send = title, why, send
+        self.deliveries: Counter[int] = Counter()
+        self.finished: set[int] = set()
+        self._consume(consumer, MESSAGES[:CRASH_ON], crash_on=CRASH_ON)
+        self._send_all(SENT_WHILE_DOWN)
+        self._consume(consumer, MESSAGES[SENT_WHILE_DOWN[-1] :], crash_on=None)
+        self.lost = len(set(MESSAGES) - self.finished)
+        self.repeated = sum(count > 1 for count in self.deliveries.values())
+
+    def _send_all(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self._send(number)
+
+    def _consume(self, consumer: Consumer, sent_meanwhile: range, crash_on: int | None) -> None:
+        with closing(consumer(partial(self._send_all, sent_meanwhile))) as received:
+            for number in received:
+                self.deliveries[number] += 1
+                if number == crash_on:
+                    return
+                self.finished.add(number)
 
 
-class Outcome(Struct):
-    title: str
-    why: str
-    deliveries: Counter[int]
-    finished: set[int]
-
-    @property
-    def lost(self) -> int:
-        return len(set(MESSAGES) - self.finished)
-
-    @property
-    def repeated(self) -> int:
-        return sum(count > 1 for count in self.deliveries.values())
-
-
-def compare(redis: Any, amqp: Amqp | None) -> list[Outcome]:
-    transports = [
-        _pub_sub(redis),
-        _list(redis),
-        _stream(redis),
-        *([_rabbitmq(amqp)] if amqp else []),
-    ]
+def compare(redis: Any, amqp: Amqp | None) -> list[CrashTest]:
     try:
-        return list(map(_crash_test, transports))
+        tests = [_pub_sub(redis), _list(redis), _stream(redis)]
+        return [*tests, _rabbitmq(amqp)] if amqp else tests
     finally:
-        redis.delete(f"{_NAME}.list", f"{_NAME}.stream")
+        redis.delete(_LIST, _STREAM)
         if amqp:
             amqp.call("queue_delete", queue=_NAME)
 
 
-def _crash_test(transport: Transport) -> Outcome:
-    outcome = Outcome(transport.title, transport.why, Counter(), set())
-
-    def handle_all(take: Take, crash_on: int | None) -> None:
-        while taken := take():
-            number, acknowledge = taken
-            outcome.deliveries[number] += 1
-            if number == crash_on:
-                return
-            outcome.finished.add(number)
-            acknowledge()
-
-    with transport.connect() as take:
-        for number in MESSAGES[:CRASH_ON]:
-            transport.send(number)
-        handle_all(take, CRASH_ON)
-    for number in SENT_WHILE_DOWN:
-        transport.send(number)
-    with transport.connect() as take:
-        for number in MESSAGES[SENT_WHILE_DOWN[-1] :]:
-            transport.send(number)
-        handle_all(take, None)
-    return outcome
-
-
-def _pub_sub(redis: Any) -> Transport:
-    @contextmanager
-    def connect() -> Iterator[Take]:
+def _pub_sub(redis: Any) -> CrashTest:
+    def consumer(connected: Connected) -> Generator[int]:
         with redis.pubsub() as listener:
             listener.subscribe(_NAME)
-            listener.get_message(timeout=5)
-            yield (
-                lambda: (m := listener.get_message(timeout=0.3)) and (int(m["data"]), lambda: None)
-            )
+            listener.get_message(timeout=5)  # Redis confirms the subscription
+            connected()
+            while message := listener.get_message(timeout=0.3):
+                yield int(message["data"])
 
     why = (
         "Nothing is stored, so what the consumer held and what was sent while it was down are gone."
     )
-    return Transport("Pub/Sub", why, lambda number: redis.publish(_NAME, number), connect)
+    return CrashTest("Pub/Sub", why, partial(redis.publish, _NAME), consumer)
 
 
-def _list(redis: Any) -> Transport:
-    key = f"{_NAME}.list"
-
-    @contextmanager
-    def connect() -> Iterator[Take]:
-        yield lambda: (popped := redis.rpop(key)) and (int(popped), lambda: None)
+def _list(redis: Any) -> CrashTest:
+    def consumer(connected: Connected) -> Generator[int]:
+        connected()
+        while popped := redis.rpop(_LIST):
+            yield int(popped)
 
     why = "The list keeps what waits, but a popped job exists only in the consumer that crashed."
-    return Transport("List", why, lambda number: redis.lpush(key, number), connect)
+    return CrashTest("List", why, partial(redis.lpush, _LIST), consumer)
 
 
-def _stream(redis: Any) -> Transport:
-    key = f"{_NAME}.stream"
-    redis.delete(key)
-    redis.xgroup_create(key, "group", "0", mkstream=True)
+def _stream(redis: Any) -> CrashTest:
+    def consumer(connected: Connected) -> Generator[int]:
+        connected()
+        while entries := read_group(redis, _STREAM, "group", "worker"):
+            entry_id, fields = entries[0]
+            yield int(fields["n"])
+            redis.xack(_STREAM, "group", entry_id)
 
-    def take() -> tuple[int, Callable[[], object]] | None:
-        for start in ("0", ">"):
-            reply = redis.xreadgroup("group", "worker", {key: start}, count=1)
-            for entry_id, fields in reply[0][1] if reply else ():
-                return int(fields["n"]), partial(redis.xack, key, "group", entry_id)
-        return None
-
+    redis.delete(_STREAM)
+    redis.xgroup_create(_STREAM, "group", "0", mkstream=True)
     why = "The entry stays pending, and the restarted consumer reads its own pending entries first."
-    return Transport("Stream", why, lambda n: redis.xadd(key, {"n": n}), lambda: nullcontext(take))
+    return CrashTest("Stream", why, lambda number: redis.xadd(_STREAM, {"n": number}), consumer)
 
 
-def _rabbitmq(amqp: Amqp) -> Transport:
-    amqp.declare(_NAME)
-
-    @contextmanager
-    def connect() -> Iterator[Take]:
+def _rabbitmq(amqp: Amqp) -> CrashTest:
+    def consumer(connected: Connected) -> Generator[int]:
         with amqp.inbox(_NAME, prefetch=1) as inbox:
-            yield lambda: (int(d.body), partial(inbox.ack, d)) if (d := inbox.take(1)) else None
+            connected()
+            while delivery := inbox.take(1):
+                yield int(delivery.body)
+                inbox.ack(delivery)
 
+    amqp.declare(_NAME)
     why = "The broker requeues an unacknowledged message as soon as its connection closes."
-    return Transport("RabbitMQ", why, lambda number: amqp.publish(_NAME, str(number)), connect)
+    return CrashTest("RabbitMQ", why, lambda number: amqp.publish(_NAME, str(number)), consumer)

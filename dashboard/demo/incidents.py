@@ -1,8 +1,7 @@
 """The ways to break the pipelines. Each is a generator: it yields until the incident is over."""
 
 import json
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Generator
 
 from msgspec import Struct
 
@@ -13,95 +12,91 @@ from dashboard.model.snapshot import Code
 
 _OUTAGE_SECONDS = 10
 _MAX_FLOOD = 20_000
-HasCleared = Callable[[Code], bool]  # whether such a finding has, since the drill began
 
 
 class Incident(Struct, frozen=True):
     title: str
     finding: Code
     lesson: str
-    unfold: Callable[[Pipelines, HasCleared], Iterator[None]]
+    steps: Callable[[Pipelines], Generator[None]]
     needs_rabbitmq: bool = False
+    lasts_until_cleared: bool = False  # after its steps, the drill waits for its finding to clear
 
 
-def _until(condition: Callable[[], object]) -> Iterator[None]:
+def _until(condition: Callable[[], object]) -> Generator[None]:
     while not condition():
         yield
 
 
-def _strand(lines: Pipelines, count: int) -> Callable[[], bool]:
-    """A third consumer takes some payments and dies. Returns a test for their being dealt with."""
-    with lines.reading:
+def _wait(seconds: float) -> Generator[None]:
+    end = monotonic() + seconds
+    return _until(lambda: monotonic() >= end)
+
+
+def _leave_pending(pipelines: Pipelines, count: int) -> Callable[[], bool]:
+    """A third consumer takes some payments and dies. Returns a test of whether they are freed."""
+    with pipelines.reading:
         for _ in range(count):
-            lines.pay()
-        lines.redis.xreadgroup(names.GROUP, "ledger-3", {names.STREAM: ">"})
-    return lambda: (
-        not lines.redis.xpending_range(names.STREAM, names.GROUP, "-", "+", 1, "ledger-3")
-    )
+            pipelines.pay()
+        pipelines.redis.xreadgroup(names.GROUP, names.DEAD_CONSUMER, {names.STREAM: ">"})
+    return lambda: not pipelines.pending(consumer=names.DEAD_CONSUMER)
 
 
-def _dead_consumer(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
-    yield from _until(_strand(lines, 40))
+def _dead_consumer(pipelines: Pipelines) -> Generator[None]:
+    yield from _until(_leave_pending(pipelines, 40))
 
 
-def _poison(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
-    entry = lines.redis.xadd(names.STREAM, {"payment": "0", "amount": names.BAD_AMOUNT})
-    pending = partial(lines.redis.xpending_range, names.STREAM, names.GROUP, entry, entry, 1)
-    yield from _until(pending)
-    yield from _until(lambda: not pending())
+def _poison(pipelines: Pipelines) -> Generator[None]:
+    entry = pipelines.redis.xadd(names.STREAM, {"payment": "0", "amount": names.BAD_AMOUNT})
+    yield from _until(lambda: entry in pipelines.pending())
+    yield from _until(lambda: entry not in pipelines.pending())
 
 
-def _flood(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
+def _flood(pipelines: Pipelines) -> Generator[None]:
     junk, peak = json.dumps({"type": "heartbeat", "from": "runaway-cron"}), 0
-    while (length := lines.redis.llen(names.LIST)) >= peak / 2 or peak < 50:
+    while (length := pipelines.redis.llen(names.LIST)) >= peak / 2 or peak < 50:
         peak = max(peak, length)
         if length < _MAX_FLOOD:
-            lines.redis.rpush(names.LIST, *[junk] * 12)
-        if len(lines.unhandled) < 10:
-            lines.notify()
+            pipelines.redis.rpush(names.LIST, *[junk] * 12)
+        if len(pipelines.unhandled) < 10:
+            pipelines.notify()
         yield
-    yield from _until(lambda: lines.redis.llen(names.LIST) < 5)
+    yield from _until(lambda: pipelines.redis.llen(names.LIST) < 5)
 
 
-def _trimming(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
-    with lines.reading:
+def _trimming(pipelines: Pipelines) -> Generator[None]:
+    with pipelines.reading:
         for _ in range(60):
-            lines.redis.xadd(names.ARCHIVE, lines.pay())
-        yield from _until(_after(2))
-        lines.redis.xtrim(names.STREAM, maxlen=1, approximate=False)
-        yield from _until(_after(3))  # long enough for a poll to see the gap
-    yield from _until(lambda: has_cleared("lost"))
+            pipelines.redis.xadd(names.ARCHIVE, pipelines.pay())
+        yield from _wait(2)
+        pipelines.redis.xtrim(names.STREAM, maxlen=1, approximate=False)
+        yield from _wait(3)  # long enough for a poll to see the gap
 
 
-def _storm(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
+def _storm(pipelines: Pipelines) -> Generator[None]:
     for _ in range(200):
-        lines.refund()
-    yield from _until(lambda: not lines.to_reject)
-    yield from _until(_after(1))
-    yield from _until(lambda: lines.amqp and not lines.amqp.depth(names.DEAD_LETTERS))
+        pipelines.refund()
+    yield from _until(lambda: not pipelines.to_reject)
+    yield from _wait(1)
+    yield from _until(lambda: pipelines.amqp and not pipelines.amqp.depth(names.DEAD_LETTERS))
 
 
-def _parked_jobs(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
+def _parked_jobs(pipelines: Pipelines) -> Generator[None]:
     for _ in range(12):
-        lines.notify(key=names.FAILURES)
-    yield from _until(lambda: not lines.redis.llen(names.FAILURES))
-    yield from _until(lambda: lines.redis.llen(names.LIST) < 3)
+        pipelines.notify(key=names.FAILURES)
+    yield from _until(lambda: not pipelines.redis.llen(names.FAILURES))
+    yield from _until(lambda: pipelines.redis.llen(names.LIST) < 3)
 
 
-def _outage(lines: Pipelines, has_cleared: HasCleared) -> Iterator[None]:
-    rescued = _strand(lines, 25)
-    lines.server.stop()
+def _outage(pipelines: Pipelines) -> Generator[None]:
+    rescued = _leave_pending(pipelines, 25)
+    pipelines.server.stop()
     try:
-        yield from _until(_after(_OUTAGE_SECONDS))
+        yield from _wait(_OUTAGE_SECONDS)
     finally:
-        lines.server.start()
-    yield from _until(_after(1))
+        pipelines.server.start()
+    yield from _wait(1)
     yield from _until(rescued)
-
-
-def _after(seconds: float) -> Callable[[], bool]:
-    end = monotonic() + seconds
-    return lambda: monotonic() >= end
 
 
 INCIDENTS = {
@@ -128,6 +123,7 @@ INCIDENTS = {
         "lost",
         "The stream was trimmed before ledger had read it. The copies were in payments.archive.",
         _trimming,
+        lasts_until_cleared=True,
     ),
     "storm": Incident(
         "A dead-letter storm",

@@ -16,27 +16,27 @@ from dashboard.model.clock import monotonic
 from dashboard.model.errors import StartupError
 
 _START_SECONDS = 120
-# Below the range of outgoing connections, one of which could take a port before its server does.
+# Below the ephemeral range, where an outgoing connection could take a port before its server does.
 _PORTS = range(10_000, 20_000)
 _port_numbers = itertools.count(random.SystemRandom().randrange(len(_PORTS)))
-_claims: deque[int] = deque()
-_MAX_CLAIMS = 64
+_reservations: deque[int] = deque()
+_MAX_RESERVATIONS = 64
 
 
 def free_port() -> int:
-    """A server may take seconds to bind it, so we hold its UDP twin to keep other callers off."""
+    """A server may take seconds to bind it, so binding the same UDP port reserves it till then."""
     while True:
         address = ("127.0.0.1", _PORTS[next(_port_numbers) % len(_PORTS)])
         with (
             socket.socket() as probe,
-            socket.socket(type=socket.SOCK_DGRAM) as claim,
+            socket.socket(type=socket.SOCK_DGRAM) as reservation,
             suppress(OSError),
         ):
-            claim.bind(address)
+            reservation.bind(address)
             probe.bind(address)
-            _claims.append(claim.detach())
-            if len(_claims) > _MAX_CLAIMS:
-                os.close(_claims.popleft())
+            _reservations.append(reservation.detach())
+            if len(_reservations) > _MAX_RESERVATIONS:
+                os.close(_reservations.popleft())
             return address[1]
 
 
@@ -75,8 +75,8 @@ class Child:
         while not ready():
             if self.process.poll() is not None or monotonic() > deadline:
                 self.kill()
-                said = " ".join(self._log.read_text(errors="replace").split())[-400:]
-                raise StartupError(f"{self._name} did not start: {said}")
+                log_end = " ".join(self._log.read_text(errors="replace").split())[-400:]
+                raise StartupError(f"{self._name} did not start: {log_end}")
             time.sleep(0.02)
 
     def signal(self, number: signal.Signals) -> None:

@@ -5,20 +5,20 @@ import re
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from dashboard.demo.clients import BROKER_ERRORS, Amqp
+from dashboard.demo.clients import BROKER_ERRORS, Amqp, Inbox
 from dashboard.model.clock import monotonic
 
-F = TypeVar("F", bound=Callable[..., None])
 MAX_WAITING = 500
+# A doomed worker crashes on its next message. A retired one belongs to a scenario that has ended.
+WorkerState = Literal["running", "paused", "doomed", "crashed", "retired"]
+AfterCrash = Literal["lost", "pending", "still in the list", "requeued by the broker"]
 
 
-class Token(Struct, frozen=True):
-    """One message in the picture."""
-
+class DrawnMessage(Struct, frozen=True):
     label: str
     note: str = ""
     urgent: bool = False
@@ -36,20 +36,12 @@ class Setting(Struct, frozen=True):
     label: str
     choices: tuple[float, ...]
     unit: str = ""
+    is_yes_or_no: bool = False
+    needs_reconnect: bool = False
 
 
 class Crashed(Exception):
-    pass
-
-
-def trick(label: str) -> Callable[[F], F]:
-    """Puts a button for this method on the scenario's page."""
-
-    def decorate(method: F) -> F:
-        vars(method)["trick"] = label
-        return method
-
-    return decorate
+    """Ends a worker in the middle of a message."""
 
 
 def label_of(body: str | bytes) -> str:
@@ -61,14 +53,16 @@ def label_of(body: str | bytes) -> str:
 
 class Scenario:
     title: ClassVar[str]
-    place: ClassVar[int]  # in the list
-    notice: ClassVar[str]
+    position: ClassVar[int]  # in the Lab's list of scenarios
+    description: ClassVar[str]
     commands: ClassVar[tuple[str, ...]]
     lanes: ClassVar[tuple[Lane, ...]]
     needs_rabbitmq: ClassVar[bool] = False
+    is_broadcast: ClassVar[bool] = False  # every consumer gets every message, and none is stored
     consumers: ClassVar[int] = 1  # for each lane, at the start
     defaults: ClassVar[dict[str, float]] = {}
     own_settings: ClassVar[dict[str, Setting]] = {}
+    buttons: ClassVar[dict[str, str]] = {}  # the name of a method, and the label of its button
 
     def __init__(self, redis: Any, amqp: Amqp) -> None:
         self.redis, self.amqp = redis, amqp
@@ -86,12 +80,16 @@ class Scenario:
         raise NotImplementedError
 
     def consume(self, worker: "Worker") -> None:
-        """Connect, handle messages while `worker.is_on`, and disconnect."""
+        """Connect, handle messages while `worker.is_working()`, and disconnect."""
         raise NotImplementedError
 
-    def waiting(self, lane: Lane) -> list[Token]:
-        """Next to be taken first."""
-        return []
+    def waiting(self, lane: Lane) -> list[DrawnMessage]:
+        """The next to be taken comes first. By default the lane is a list, read from the left."""
+        bodies = () if self.is_broadcast else self.redis.lrange(lane.queue, 0, -1)
+        return list(map(self.draw, bodies))
+
+    def draw(self, body: str) -> DrawnMessage:
+        return DrawnMessage(label_of(body))
 
     def tick(self) -> None:
         """Called a few times a second."""
@@ -105,40 +103,32 @@ class Scenario:
     def note(self, who: str, label: str, what: str, count: str | None = None) -> None:
         with self.lock:
             self.log.append((who, label, what))
-            self.counts.update([count] if count else [])
+            if count:
+                self.counts[count] += 1
 
     def finish(self, worker: "Worker", label: str) -> None:
         with self.lock:
             again = (worker.lane, label) in self._finished and not self.is_broadcast
             self._finished.append((worker.lane, label))
-            self.note(
-                worker.name,
-                label,
-                "done again" if again else "done",
-                "repeated" if again else "done",
-            )
-
-    @property
-    def is_broadcast(self) -> bool:
-        return False
+            what, count = ("done again", "repeated") if again else ("done", "done")
+            self.note(worker.name, label, what, count)
 
 
 class Worker(threading.Thread):
     def __init__(self, name: str, lane: Lane, scenario: Scenario) -> None:
         super().__init__(name=name, daemon=True)
         self.lane = lane
-        self.state = "running"  # or paused, doomed, crashed, retired
-        self.held: list[Token] = []
-        self.done: deque[Token] = deque(maxlen=6)
+        self.state: WorkerState = "running"
+        self.held: list[DrawnMessage] = []
+        self.done: deque[DrawnMessage] = deque(maxlen=6)
         self._scenario = scenario
         self._reconnect = False
         self._changed = threading.Event()
 
-    @property
-    def is_on(self) -> bool:
+    def is_working(self) -> bool:
         return self.state in ("running", "doomed") and not self._reconnect
 
-    def become(self, state: str) -> None:
+    def become(self, state: WorkerState) -> None:
         if self.state != "crashed" or state == "retired":
             self.state = state
             self._changed.set()
@@ -150,7 +140,7 @@ class Worker(threading.Thread):
         while self.state not in ("crashed", "retired"):
             self._reconnect = False
             try:
-                if self.is_on:
+                if self.is_working():
                     self._scenario.consume(self)
                     self.held = []
             except Crashed:
@@ -159,27 +149,43 @@ class Worker(threading.Thread):
                 pass
             self.rest(0.1)
 
+    def work_through(self, inbox: Inbox, handle: Callable[[str], bool]) -> None:
+        """Passes each delivery's label to `handle`, and acknowledges or requeues it."""
+        while self.is_working():
+            if delivery := inbox.take(0.3):
+                if handle(label_of(delivery.body)):
+                    inbox.ack(delivery)
+                else:
+                    inbox.reject(delivery, requeue=True)
+
     def rest(self, seconds: float) -> None:
         if self._changed.wait(seconds):
             self._changed.clear()
 
     def work(
-        self, token: Token, fate: str, pace: float = 1, rest: Callable[[float], None] | None = None
+        self,
+        body: str,
+        after_crash: AfterCrash,
+        failure_note: str = "",
+        pace: float = 1,
+        rest: Callable[[float], None] | None = None,
     ) -> bool:
-        """Whether the work succeeded. `fate`: what a crash now does to the message."""
-        scenario, self.held = self._scenario, [token, *self.held[1:]]
+        """Spends the work time on a message, and says whether it succeeded."""
+        scenario, message = self._scenario, self._scenario.draw(body)
+        self.held = [message, *self.held[1:]]
         end = monotonic() + scenario.values["work"] * pace
         while self.state not in ("doomed", "retired") and (left := end - monotonic()) > 0:
             (rest or self.rest)(min(left, 0.2))
+        count = "lost" if after_crash == "lost" else None
         if self.state == "doomed":
-            self.held = self.held if fate == "pending" else []
-            scenario.note(
-                self.name, token.label, f"crashed: {fate}", "lost" if fate == "lost" else None
-            )
+            self.held = self.held if after_crash == "pending" else []
+            scenario.note(self.name, message.label, f"crashed: {after_crash}", count)
             raise Crashed
         self.held = []
         if random.random() * 100 < scenario.values["failure"]:
+            if failure_note:
+                scenario.note(self.name, message.label, failure_note, count)
             return False
-        self.done.append(token)
-        scenario.finish(self, token.label)
+        self.done.append(message)
+        scenario.finish(self, message.label)
         return True

@@ -12,7 +12,7 @@ from dashboard.model.errors import StartupError
 # Debian's wrapper on PATH switches user, so its real script comes first.
 _RABBITMQ_PATH = ("/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin")
 
-# Every second, in place of every five. Rates come out as 0 unless samples are kept as often.
+# Statistics every second, not every five. Rates come out as 0 unless samples are kept as often.
 QUICK_STATISTICS = """
 collect_statistics_interval = 1000
 management.sample_retention_policies.global.minute = 1
@@ -111,7 +111,7 @@ class RabbitServer(Server):
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
             "RABBITMQ_MNESIA_BASE": str(folder / "data"),
             "RABBITMQ_LOG_BASE": str(folder / "log"),
-            # Idle schedulers otherwise spin.
+            # Without these, Erlang's idle schedulers busy-wait.
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
         }
 

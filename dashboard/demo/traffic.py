@@ -3,21 +3,20 @@
 import json
 import math
 import random
-from functools import partial
 from itertools import count
 from typing import Any
 
-from dashboard.demo.clients import Amqp
-from dashboard.demo.crew import Crew
+from dashboard.demo.background import BackgroundTasks
+from dashboard.demo.clients import Amqp, read_group
 from dashboard.model.clock import Clock, monotonic
 
-_EXCEPTIONS = ("CarrierTimeout: no answer in 5 s", "InvalidAddress: unknown postcode")
+_TIMEOUT, _BAD_ADDRESS = "CarrierTimeout: no answer in 5 s", "InvalidAddress: unknown postcode"
 
 
 def _wave(peak: int, seconds: float) -> int:
-    return round(
-        peak * (1 + math.sin(monotonic() * 2 * math.pi / seconds)) / 2 * random.uniform(0.7, 1)
-    )
+    """A number of messages that rises to `peak` and falls again every `seconds`, with jitter."""
+    height = (1 + math.sin(monotonic() * 2 * math.pi / seconds)) / 2
+    return round(peak * height * random.uniform(0.7, 1))
 
 
 def _order(number: int) -> dict[str, Any]:
@@ -25,16 +24,13 @@ def _order(number: int) -> dict[str, Any]:
     return {"order": {"id": number, "total": total}, "card_number": "4111111111111111"}
 
 
-def _read_and_acknowledge(redis: Any, key: str, group: str, name: str, most: int) -> list[str]:
-    for start in ("0", ">"):
-        reply = redis.xreadgroup(group, name, {key: start}, count=most)
-        if ids := [entry_id for entry_id, _ in reply[0][1]] if reply else []:
-            redis.xack(key, group, *ids)
-            return ids
-    return []
+def _consume(redis: Any, key: str, group: str, name: str, most: int) -> list[str]:
+    if ids := [entry_id for entry_id, _ in read_group(redis, key, group, name, most)]:
+        redis.xack(key, group, *ids)
+    return ids
 
 
-def start_redis_traffic(redis: Any, crew: Crew) -> None:
+def start_redis_traffic(redis: Any, tasks: BackgroundTasks) -> None:
     numbers = count(4200)
 
     def add_invoices(how_many: int) -> None:
@@ -43,18 +39,14 @@ def start_redis_traffic(redis: Any, crew: Crew) -> None:
 
     redis.xgroup_create("invoices", "billing", "0", mkstream=True)
     add_invoices(512)
-    redis.xreadgroup(
-        "billing", "worker-3", {"invoices": ">"}, count=512
-    )  # and is never heard of again
+    read_group(redis, "invoices", "billing", "worker-3", 512)  # the stuck consumer
     for group in ("analytics", "recommendations"):
         redis.xgroup_create("clicks", group, "0", mkstream=True)
-
-    read = partial(_read_and_acknowledge, redis)
 
     def bill() -> None:
         add_invoices(_wave(6, 50))
         for name in random.sample(("worker-1", "worker-2"), 2):
-            if ids := read("invoices", "billing", name, 12):
+            if ids := _consume(redis, "invoices", "billing", name, 12):
                 redis.xdel("invoices", *ids)
 
     def browse() -> None:
@@ -63,7 +55,7 @@ def start_redis_traffic(redis: Any, crew: Crew) -> None:
                 batch.xadd("clicks", {"page": f"/item/{random.randrange(900)}"}, maxlen=3000)
             batch.xadd("audit.log", {"event": "login", "user": random.randrange(99)}, maxlen=500)
             batch.execute()
-        read("clicks", "analytics", "loader", 200)
+        _consume(redis, "clicks", "analytics", "loader", 200)
 
     def remind() -> None:
         now = Clock().now()
@@ -73,15 +65,15 @@ def start_redis_traffic(redis: Any, crew: Crew) -> None:
     def request_thumbnail() -> None:
         redis.lpush("thumbnails", json.dumps({"image": f"{next(numbers)}.png", "width": 320}))
 
-    crew.every(0.5, bill)
-    crew.every(0.5, browse)
-    crew.every(3, lambda: read("clicks", "recommendations", "trainer", 500))
-    crew.every(2, remind)
-    crew.every(0.3, request_thumbnail)
-    crew.every(4, lambda: redis.rpop("thumbnails", 100))
+    tasks.every(0.5, bill)
+    tasks.every(0.5, browse)
+    tasks.every(3, lambda: _consume(redis, "clicks", "recommendations", "trainer", 500))
+    tasks.every(2, remind)
+    tasks.every(0.3, request_thumbnail)
+    tasks.every(4, lambda: redis.rpop("thumbnails", 100))
 
 
-def start_rabbitmq_traffic(amqp: Amqp, crew: Crew) -> None:
+def start_rabbitmq_traffic(amqp: Amqp, tasks: BackgroundTasks) -> None:
     numbers = count(4700)
     amqp.declare("shop.dead")
     amqp.bind("shop.dlx", "", "shop.dead", "fanout")
@@ -94,7 +86,7 @@ def start_rabbitmq_traffic(amqp: Amqp, crew: Crew) -> None:
         amqp.publish("order.paid", body, "shop", content_type="application/json", **properties)
 
     for number in range(48):
-        order(headers={"x-exception-message": _EXCEPTIONS[number % 4 == 0]})
+        order(headers={"x-exception-message": _TIMEOUT if number % 4 else _BAD_ADDRESS})
     for queue, failures in (("shipping", 48), ("emails", 6)):
         with amqp.inbox(queue, prefetch=0) as inbox:
             for _ in range(failures):
@@ -103,7 +95,7 @@ def start_rabbitmq_traffic(amqp: Amqp, crew: Crew) -> None:
 
     def work(queue: str, seconds: float) -> None:
         with amqp.inbox(queue, prefetch=4) as inbox:
-            while not crew.stopping.is_set():
+            while not tasks.stopping.is_set():
                 if delivery := inbox.take(0.5):
                     inbox.receive(seconds)
                     inbox.ack(delivery)
@@ -112,6 +104,6 @@ def start_rabbitmq_traffic(amqp: Amqp, crew: Crew) -> None:
         for _ in range(1 + _wave(7, 40)):
             order()
 
-    crew.every(1, sell)
-    crew.every(1, lambda: work("shipping", 0.08))
-    crew.every(1, lambda: work("emails", 0.03))
+    tasks.every(1, sell)
+    tasks.every(1, lambda: work("shipping", 0.08))
+    tasks.every(1, lambda: work("emails", 0.03))

@@ -7,7 +7,7 @@ import pytest
 
 from dashboard.demo.clients import Amqp, redis_client
 from dashboard.demo.comparison import compare
-from dashboard.demo.running import Running, find_scenarios
+from dashboard.demo.runner import ScenarioRunner, find_scenarios
 from dashboard.demo.scenario import MAX_WAITING
 from tests.support.waiting import wait_for
 
@@ -26,9 +26,9 @@ def play(request, redis_server):
             amqp = base.needs_rabbitmq and stack.enter_context(
                 closing(Amqp(request.getfixturevalue("rabbit_server")))
             )
-            running = Running(kind, stack.enter_context(redis_client(redis_server)), amqp)
-            stack.callback(running.stop)
-            scenario = running.scenario
+            runner = ScenarioRunner(kind, stack.enter_context(redis_client(redis_server)), amqp)
+            stack.callback(runner.stop)
+            scenario = runner.scenario
 
             def seen(what, who=None):
                 return [
@@ -38,11 +38,11 @@ def play(request, redis_server):
                 ]
 
             return SimpleNamespace(
-                control=running.control,
+                control=runner.control,
                 scenario=scenario,
                 counts=scenario.counts,
                 seen=seen,
-                workers=running.workers,
+                workers=runner.workers,
             )
 
         yield started
@@ -91,7 +91,7 @@ def test_groups_go_at_their_own_pace_and_can_replay(play):
     wait_for(lambda: len(lab.seen("done", "worker-1") + lab.seen("done", "worker-2")) == 20)
     assert lab.counts["done"] < 40
     wait_for(lambda: lab.counts["done"] == 40)
-    lab.scenario.replay()
+    lab.control("button", "replay")
     wait_for(lambda: lab.counts["repeated"] == 20)
 
 
@@ -118,7 +118,7 @@ def test_a_killed_consumers_entry_needs_a_requeue_where_a_claim_is_not_read(play
 
 def test_delays(play):
     lab = play("delay-queue", {"queue_ttl": 4}, delay=1)
-    lab.scenario.long_then_short()
+    lab.control("button", "long_then_short")
     delayed = lab.scenario.lanes[0]
     assert [token.note for token in lab.scenario.waiting(delayed)] == ["3 s", "1 s"]
     wait_for(lambda: [token.note for token in lab.scenario.waiting(delayed)][1:] == ["overdue"])
@@ -126,7 +126,7 @@ def test_delays(play):
     lab.control("set", "delay", "90")
     lab.control("send")
     wait_for(lambda: lab.seen("done")[2:] == ["3"])  # the queue's lower TTL wins
-    lab.scenario.toggle_binding()
+    lab.control("button", "toggle_binding")
     lab.control("send")
     wait_for(lambda: lab.seen("gone") == ["4"])
     assert lab.scenario.amqp.depth("normal-queue") == 0
@@ -151,7 +151,7 @@ def test_an_urgent_message_overtakes_only_with_a_small_prefetch(play, prefetch, 
     lab = play("priority-queue", prefetch=prefetch, work=0.1)
     lab.control("send")
     wait_for(lambda: lab.counts["done"])
-    lab.scenario.backlog_then_urgent()
+    lab.control("button", "backlog_then_urgent")
     wait_for(lambda: lab.counts["done"] == 22)
     assert (lab.seen("done").index("22") < 15) is overtakes
 

@@ -1,15 +1,15 @@
 from contextlib import contextmanager
 
-from dashboard.demo.crew import Crew
+from dashboard.demo.background import BackgroundTasks
 
 
 @contextmanager
-def repeating(*chores):
-    """Stands in for producers and consumers. Each chore is (seconds between calls, function)."""
-    crew = Crew()
-    for seconds, chore in chores:
-        crew.every(seconds, chore)
+def repeating(*tasks):
+    """Stands in for producers and consumers. Each task is (seconds between calls, function)."""
+    background = BackgroundTasks()
+    for seconds, task in tasks:
+        background.every(seconds, task)
     try:
         yield
     finally:
-        crew.stop()
+        background.stop()

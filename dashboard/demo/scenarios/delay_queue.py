@@ -1,6 +1,6 @@
 import math
 
-from dashboard.demo.scenario import Lane, Scenario, Setting, Token, Worker, label_of, trick
+from dashboard.demo.scenario import DrawnMessage, Lane, Scenario, Setting, Worker
 from dashboard.model.clock import monotonic
 
 _BINDING = {"queue": "normal-queue", "exchange": "normal-exchange", "routing_key": "normal-key"}
@@ -8,8 +8,8 @@ _BINDING = {"queue": "normal-queue", "exchange": "normal-exchange", "routing_key
 
 class DelayQueue(Scenario):
     title = "Delay queue"
-    place = 6
-    notice = (
+    position = 6
+    description = (
         "Nobody consumes delay-queue: messages expire there and are dead-lettered into "
         "normal-queue. Only the head can expire, so a short delay waits behind a long one, and the "
         "lower of the message's and the queue's TTL wins. With no binding, expired messages "
@@ -24,6 +24,10 @@ class DelayQueue(Scenario):
     needs_rabbitmq = True
     defaults = {"work": 0.2, "delay": 5}
     own_settings = {"delay": Setting("Each message's own TTL", (2, 5, 15, 90), " s")}
+    buttons = {
+        "long_then_short": "Send a long delay, then a short one",
+        "toggle_binding": "Unbind or bind the exchange",
+    }
     queue_ttl = 60
 
     def set_up(self) -> None:
@@ -40,15 +44,13 @@ class DelayQueue(Scenario):
         self.amqp.publish("delay-queue", f'{{"order": {number}}}', expiration=f"{delay * 1000:.0f}")
         self._delayed.append((str(number), monotonic() + min(delay, self.queue_ttl)))
 
-    @trick("Send a long delay, then a short one")
     def long_then_short(self) -> None:
         self.produce(lambda number: self.send(number, 3 * self.values["delay"]))
         self.produce(lambda number: self.send(number, 1))
 
-    @trick("Unbind or bind the exchange")
     def toggle_binding(self) -> None:
         with self.lock:
-            self.tick()  # those that have left met the binding as it was
+            self.tick()  # messages that have already expired were routed by the old binding
             self.amqp.call("queue_unbind" if self._bound else "queue_bind", **_BINDING)
             self._bound = not self._bound
         self.note("you", "", "bound the exchange" if self._bound else "unbound the exchange")
@@ -65,23 +67,20 @@ class DelayQueue(Scenario):
                         self.note("normal-exchange", label, "gone: no binding matches", "lost")
                 del self._arrived[: max(0, len(self._arrived) - self.amqp.depth("normal-queue"))]
 
-    def waiting(self, lane: Lane) -> list[Token]:
+    def waiting(self, lane: Lane) -> list[DrawnMessage]:
         if lane.is_consumed:
-            return list(map(Token, self._arrived))
+            return list(map(DrawnMessage, self._arrived))
         left = ((label, math.ceil(due - monotonic())) for label, due in list(self._delayed))
         return [
-            Token(label, f"{seconds} s" if seconds > 0 else "overdue") for label, seconds in left
+            DrawnMessage(label, f"{seconds} s" if seconds > 0 else "overdue")
+            for label, seconds in left
         ]
 
     def consume(self, worker: Worker) -> None:
+        def handle(label: str) -> bool:
+            with self.lock:
+                self._arrived = [each for each in self._arrived if each != label]
+            return worker.work(label, "requeued by the broker", "failed: requeued")
+
         with self.amqp.inbox("normal-queue", prefetch=1) as inbox:
-            while worker.is_on:
-                if delivery := inbox.take(0.3):
-                    label = label_of(delivery.body)
-                    with self.lock:
-                        self._arrived = [each for each in self._arrived if each != label]
-                    if worker.work(Token(label), "requeued by the broker"):
-                        inbox.ack(delivery)
-                    else:
-                        inbox.reject(delivery, requeue=True)
-                        self.note(worker.name, label, "failed: requeued")
+            worker.work_through(inbox, handle)

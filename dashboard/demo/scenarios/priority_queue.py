@@ -1,12 +1,11 @@
-from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.demo.clients import Inbox
-from dashboard.demo.scenario import Lane, Scenario, Setting, Token, Worker, label_of, trick
+from dashboard.demo.scenario import DrawnMessage, Lane, Scenario, Setting, Worker, label_of
 
 
 class PriorityQueue(Scenario):
     title = "Priority queue"
-    place = 7
-    notice = (
+    position = 7
+    description = (
         "Priority orders only what is still in the queue. With a prefetch of 2 an urgent message "
         "overtakes the backlog. With 250 the consumer has already taken the backlog, and it waits."
     )
@@ -18,7 +17,8 @@ class PriorityQueue(Scenario):
     lanes = (Lane("priority-queue"),)
     needs_rabbitmq = True
     defaults = {"work": 0.5, "prefetch": 2}
-    own_settings = {"prefetch": Setting("Prefetch", (2, 250))}
+    own_settings = {"prefetch": Setting("Prefetch", (2, 250), needs_reconnect=True)}
+    buttons = {"backlog_then_urgent": "Send 20, then an urgent one"}
 
     def set_up(self) -> None:
         self._unfinished: dict[str, int] = {}  # label to priority
@@ -26,49 +26,44 @@ class PriorityQueue(Scenario):
         self.amqp.declare("priority-queue", max_priority=10)
 
     def send(self, number: int, priority: int | None = None) -> None:
-        priority = (number % 5 == 0) if priority is None else priority
-        self._unfinished[str(number)] = int(priority)
+        priority = int(number % 5 == 0) if priority is None else priority
+        self._unfinished[str(number)] = priority
         body = f'{{"order": {number}, "urgent": {str(priority == 2).lower()}}}'
-        self.amqp.publish("priority-queue", body, priority=int(priority))
+        self.amqp.publish("priority-queue", body, priority=priority)
 
-    @trick("Send 20, then an urgent one")
     def backlog_then_urgent(self) -> None:
         for _ in range(20):
             self.produce(lambda number: self.send(number, 0))
         self.produce(lambda number: self.send(number, 2))
 
-    def waiting(self, lane: Lane) -> list[Token]:
+    def waiting(self, lane: Lane) -> list[DrawnMessage]:
         with self.lock:
             held = set().union(*self._held.values())
             labels = sorted(self._unfinished, key=lambda label: -self._unfinished[label])
-        return [self._token(label) for label in labels if label not in held]
+        return [self.draw(label) for label in labels if label not in held]
 
     def consume(self, worker: Worker) -> None:
         try:
             with self.amqp.inbox("priority-queue", int(self.values["prefetch"])) as inbox:
-                while worker.is_on:
-                    if delivery := inbox.take(0.3):
-                        self._handle(worker, inbox, delivery)
+                worker.work_through(inbox, lambda label: self._handle(worker, inbox, label))
         finally:
             self._held[worker.name] = set()
 
-    def _handle(self, worker: Worker, inbox: Inbox, delivery: Delivery) -> None:
-        label = label_of(delivery.body)
-
+    def _handle(self, worker: Worker, inbox: Inbox, label: str) -> bool:
         def keep_receiving(seconds: float) -> None:
             labels = [label, *(label_of(each.body) for each in inbox.prefetched)]
             with self.lock:
-                self._held[worker.name], worker.held = set(labels), list(map(self._token, labels))
+                self._held[worker.name], worker.held = set(labels), list(map(self.draw, labels))
             inbox.receive(seconds)
 
-        if worker.work(self._token(label), "requeued by the broker", rest=keep_receiving):
-            inbox.ack(delivery)
-            with self.lock:
-                self._unfinished.pop(label, None)
-        else:
-            inbox.reject(delivery, requeue=True)
-            self.note(worker.name, label, "failed: requeued")
+        if not worker.work(
+            label, "requeued by the broker", "failed: requeued", rest=keep_receiving
+        ):
+            return False
+        with self.lock:
+            self._unfinished.pop(label, None)
+        return True
 
-    def _token(self, label: str) -> Token:
-        priority = self._unfinished.get(label, 0)
-        return Token(label, f"p{priority}" if priority else "", urgent=priority == 2)
+    def draw(self, body: str) -> DrawnMessage:
+        priority = self._unfinished.get(body, 0)
+        return DrawnMessage(body, f"p{priority}" if priority else "", urgent=priority == 2)

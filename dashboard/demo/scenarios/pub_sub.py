@@ -1,21 +1,18 @@
-from dashboard.demo.scenario import Lane, Scenario, Token, Worker, label_of
+from dashboard.demo.scenario import Lane, Scenario, Worker
 
 
 class PubSub(Scenario):
     title = "Pub/Sub"
-    place = 1
-    notice = (
+    position = 1
+    description = (
         "Every subscriber gets every message, and Redis keeps none. Pause both subscribers: what "
         "is published then is gone, and resuming does not bring it back."
     )
     commands = ("PUBLISH order.channel 17", "PSUBSCRIBE order.*", "SUBSCRIBE order.channel")
     lanes = (Lane("order.channel"),)
+    is_broadcast = True
     consumers = 2
     defaults = {"work": 0.2}
-
-    @property
-    def is_broadcast(self) -> bool:
-        return True
 
     def send(self, number: int) -> None:
         if not self.redis.publish("order.channel", number):
@@ -28,8 +25,6 @@ class PubSub(Scenario):
                 listener.psubscribe("order.*")
             else:
                 listener.subscribe("order.channel")
-            while worker.is_on:
+            while worker.is_working():
                 if heard := listener.get_message(timeout=0.2):
-                    token = Token(label_of(heard["data"]))
-                    if not worker.work(token, "lost"):
-                        self.note(worker.name, token.label, "failed, and cannot ask again", "lost")
+                    worker.work(heard["data"], "lost", "failed, and cannot ask again")

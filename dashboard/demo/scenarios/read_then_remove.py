@@ -1,13 +1,13 @@
 import json
 import random
 
-from dashboard.demo.scenario import Lane, Scenario, Token, Worker, label_of
+from dashboard.demo.scenario import Lane, Scenario, Worker
 
 
 class ReadThenRemove(Scenario):
     title = "Read-then-remove list"
-    place = 4
-    notice = (
+    position = 4
+    description = (
         "The consumer reads an order, works, and only then removes it, so a crash loses nothing. "
         "But nothing marks an order as taken: two consumers both handle it. Pause one to stop that."
     )
@@ -20,14 +20,9 @@ class ReadThenRemove(Scenario):
         order = {"OrderId": number, "Mobile": f"138{number:08d}", "GoodsName": goods, "Price": 39.9}
         self.redis.rpush("OrderQueue", json.dumps(order))
 
-    def waiting(self, lane: Lane) -> list[Token]:
-        return [Token(label_of(each)) for each in self.redis.lrange("OrderQueue", 0, -1)]
-
     def consume(self, worker: Worker) -> None:
-        while worker.is_on:
+        while worker.is_working():
             for order in self.redis.lrange("OrderQueue", 0, 0):
-                if worker.work(Token(label_of(order)), "still in the list"):
+                if worker.work(order, "still in the list", "failed: still in the list"):
                     self.redis.lrem("OrderQueue", 1, order)
-                else:
-                    self.note(worker.name, label_of(order), "failed: still in the list")
             worker.rest(0.2)

@@ -1,7 +1,7 @@
 import json
 import re
 
-from dashboard.demo.scenario import Lane, Scenario, Token, Worker, label_of
+from dashboard.demo.scenario import DrawnMessage, Lane, Scenario, Worker, label_of
 
 
 def _retries(job: str) -> int:
@@ -11,8 +11,8 @@ def _retries(job: str) -> int:
 
 class RetryList(Scenario):
     title = "Blocking list with retries"
-    place = 3
-    notice = (
+    position = 3
+    description = (
         "A job that fails goes back with its retry counter raised, and the third failure is parked "
         "for a person. Open uploadOss:failed and requeue with retry=0 to give them another go."
     )
@@ -28,13 +28,10 @@ class RetryList(Scenario):
         job = {"id": number, "file": f"photos/{number}.jpg", "retry": 0}
         self.redis.rpush("uploadOss", json.dumps(job))
 
-    def waiting(self, lane: Lane) -> list[Token]:
-        return list(map(self._token, self.redis.lrange(lane.queue, 0, -1)))
-
     def consume(self, worker: Worker) -> None:
-        while worker.is_on:
+        while worker.is_working():
             popped = self.redis.blpop("uploadOss", 0.5)
-            if popped and not worker.work(self._token(job := popped[1]), "lost"):
+            if popped and not worker.work(job := popped[1], "lost"):
                 retry = _retries(job) + 1
                 job, counted = re.subn(r'"retry": ?\d+', f'"retry": {retry}', job)
                 parked = retry >= 3 or not counted
@@ -43,5 +40,5 @@ class RetryList(Scenario):
                 what = "parked for a person" if parked else "pushed back"
                 self.note(worker.name, label_of(job), f"failed, retry={retry}: {what}")
 
-    def _token(self, job: str) -> Token:
-        return Token(label_of(job), f"retry {retries}" if (retries := _retries(job)) else "")
+    def draw(self, body: str) -> DrawnMessage:
+        return DrawnMessage(label_of(body), f"retry {n}" if (n := _retries(body)) else "")

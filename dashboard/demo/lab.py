@@ -12,12 +12,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from dashboard.demo import traffic
+from dashboard.demo.background import BackgroundTasks
 from dashboard.demo.clients import Amqp, redis_client
-from dashboard.demo.comparison import Outcome, compare
-from dashboard.demo.crew import Crew
+from dashboard.demo.comparison import CrashTest, compare
 from dashboard.demo.drills import Drills
 from dashboard.demo.pipelines import FAILURES, LIST, Pipelines
-from dashboard.demo.running import Running, find_scenarios
+from dashboard.demo.runner import ScenarioRunner, find_scenarios
 from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer, RedisServer, rabbitmq_program
 from dashboard.model.settings import BrokerSettings, QueueRule, Settings
 
@@ -39,17 +39,19 @@ _RULES = (
 )
 
 
-class Stage:
-    def __init__(self, settings: Settings, redis: Any, amqp: Amqp | None, lines: Pipelines) -> None:
+class Lab:
+    def __init__(
+        self, settings: Settings, redis: Any, amqp: Amqp | None, pipelines: Pipelines
+    ) -> None:
         self.settings, self.amqp = settings, amqp
-        self.kinds = find_scenarios()
-        self.running = {
-            name: Running(kind, redis, amqp)
-            for name, kind in self.kinds.items()
+        self.scenarios = find_scenarios()
+        self.runners = {
+            name: ScenarioRunner(kind, redis, amqp)
+            for name, kind in self.scenarios.items()
             if amqp or not kind.needs_rabbitmq
         }
-        self.drills = Drills(lines)
-        self.outcomes: list[Outcome] = []
+        self.drills = Drills(pipelines)
+        self.outcomes: list[CrashTest] = []
         self._redis = redis
         self._comparing = threading.Lock()
 
@@ -60,11 +62,11 @@ class Stage:
     def close(self) -> None:
         self.drills.give_up()
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(Running.stop, self.running.values()))
+            list(pool.map(ScenarioRunner.stop, self.runners.values()))
 
 
 @contextmanager
-def open_stage(settings: Settings) -> Iterator[Stage]:
+def open_lab(settings: Settings) -> Iterator[Lab]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="queuedeck-brokers-")))
         shop = stack.enter_context(RedisServer(folder / "shop"))
@@ -77,13 +79,13 @@ def open_stage(settings: Settings) -> Iterator[Stage]:
             amqp, urls["rabbitmq"] = stack.enter_context(closing(Amqp(rabbit))), rabbit.url
         else:
             print(NO_RABBITMQ, file=sys.stderr, flush=True)
-        redis, crew = stack.enter_context(redis_client(shop)), Crew()
-        lines = Pipelines(payments, amqp, crew)
-        stack.enter_context(lines.redis)
-        stack.callback(crew.stop)
-        traffic.start_redis_traffic(redis, crew)
+        redis, tasks = stack.enter_context(redis_client(shop)), BackgroundTasks()
+        pipelines = Pipelines(payments, amqp, tasks)
+        stack.enter_context(pipelines.redis)
+        stack.callback(tasks.stop)
+        traffic.start_redis_traffic(redis, tasks)
         if amqp:
-            traffic.start_rabbitmq_traffic(amqp, crew)
+            traffic.start_rabbitmq_traffic(amqp, tasks)
         brokers = {name: BrokerSettings(url=url) for name, url in urls.items()}
         settings = replace(settings, brokers=brokers, queues=_RULES, stale_after=STALE_AFTER)
-        yield stack.enter_context(closing(Stage(settings, redis, amqp, lines)))
+        yield stack.enter_context(closing(Lab(settings, redis, amqp, pipelines)))

@@ -1,4 +1,4 @@
-"""Background threads that repeat a chore, and carry on through a broker's outage."""
+"""Background threads that each repeat a task, and carry on through a broker's outage."""
 
 import threading
 from collections.abc import Callable
@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dashboard.demo.clients import BROKER_ERRORS
 
 
-class Crew:
+class BackgroundTasks:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def every(self, seconds: float, chore: Callable[[], object]) -> None:
+    def every(self, seconds: float, task: Callable[[], object]) -> None:
         def repeat() -> None:
             while not self.stopping.is_set():
                 try:
-                    chore()
+                    task()
                 except BROKER_ERRORS:
                     self.stopping.wait(0.5)
                 self.stopping.wait(seconds)

@@ -4,12 +4,12 @@ import importlib
 import inspect
 import pkgutil
 import threading
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from dashboard.demo import scenarios
-from dashboard.demo.crew import Crew
-from dashboard.demo.scenario import Lane, Scenario, Setting, Worker
+from dashboard.demo.background import BackgroundTasks
+from dashboard.demo.scenario import Lane, Scenario, Setting, Worker, WorkerState
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import BadRequest
 
@@ -29,14 +29,13 @@ def find_scenarios() -> dict[str, type[Scenario]]:
         for member in members:
             if inspect.isclass(member) and issubclass(member, Scenario) and "title" in vars(member):
                 found[module.name.replace("_", "-")] = member
-    return dict(sorted(found.items(), key=lambda item: item[1].place))
+    return dict(sorted(found.items(), key=lambda item: item[1].position))
 
 
-class Running:
+class ScenarioRunner:
     def __init__(self, kind: type[Scenario], redis: Any, amqp: Any) -> None:
         self.settings = _SETTINGS | kind.own_settings
-        self.tricks = {name: m.trick for name, m in vars(kind).items() if hasattr(m, "trick")}
-        self._new: Callable[[], Scenario] = lambda: kind(redis, amqp)
+        self._new_scenario = partial(kind, redis, amqp)
         self._lock = threading.RLock()
         self._begin()
 
@@ -49,35 +48,35 @@ class Running:
             elif action == "reset":
                 self.stop()
                 self._begin()
-            elif action == "trick" and subject in self.tricks:
+            elif action == "button" and subject in scenario.buttons:
                 getattr(scenario, subject)()
             elif action == "set":
                 self._set(subject, value)
             elif action == "add" and (lane := self._lane(subject)):
                 self._add(lane)
             elif action in ("paused", "running", "doomed") and subject in self.workers:
-                self.workers[subject].become(action)
+                self.workers[subject].become(cast(WorkerState, action))
             else:
                 raise BadRequest("bad-control", "The scenario has no such control.")
 
     def stop(self) -> None:
         for worker in self.workers.values():
             worker.become("retired")
-        self._crew.stop()
+        self._tasks.stop()
         for worker in self.workers.values():
             worker.join()
 
     def _begin(self) -> None:
-        self.scenario = self._new()
+        self.scenario = self._new_scenario()
         self.scenario.set_up()
         self.workers: dict[str, Worker] = {}
-        self._hired = 0
+        self._workers_started = 0
         for lane in self.scenario.lanes:
             for _ in range(self.scenario.consumers if lane.is_consumed else 0):
                 self._add(lane)
         self._sent_at = monotonic()
-        self._crew = Crew()
-        self._crew.every(0.1, self._produce)
+        self._tasks = BackgroundTasks()
+        self._tasks.every(0.1, self._produce)
 
     def _produce(self) -> None:
         rate, now = self.scenario.values["rate"], monotonic()
@@ -92,15 +91,15 @@ class Running:
     def _add(self, lane: Lane) -> None:
         own = [each for each in self.workers.values() if each.lane == lane]
         crashed = [each.name for each in own if each.state == "crashed"]
-        if len(own) >= _MAX_WORKERS and not crashed:
-            raise BadRequest("too-many-consumers", f"{_MAX_WORKERS} consumers are the most here.")
-        if len(own) >= _MAX_WORKERS:
-            name = crashed[0]  # it is started again
+        if len(own) < _MAX_WORKERS:
+            self._workers_started += 1
+            name = f"worker-{self._workers_started}"
+        elif crashed:
+            name = crashed[0]  # there is no room for another, so restart this one
         else:
-            self._hired += 1
-            name = f"worker-{self._hired}"
+            raise BadRequest("too-many-consumers", f"{_MAX_WORKERS} consumers are the most here.")
         worker = Worker(name, lane, self.scenario)
-        self.workers = self.workers | {name: worker}
+        self.workers = self.workers | {name: worker}  # a copy: pages read it without the lock
         worker.start()
 
     def _set(self, name: str, value: str) -> None:
@@ -109,5 +108,5 @@ class Running:
         if chosen is None:
             raise BadRequest("bad-control", "Choose one of the values offered.")
         self.scenario.values[name] = chosen
-        for worker in self.workers.values() if name == "prefetch" else ():
+        for worker in self.workers.values() if self.settings[name].needs_reconnect else ():
             worker.reconnect()
