@@ -142,9 +142,9 @@ class RabbitBroker:
         return Surroundings(self._management, vhost, self._watcher.queues)
 
     def _refuse_under_alarm(self) -> None:
-        alarms = self._watcher.statistics.read_alarms() if self._managed else None
-        if blocking := next((alarm for alarm in alarms or () if "blocks" in alarm), None):
-            raise Refused("broker-alarm", f"Nothing can be published now: {blocking}.")
+        alarms = self._watcher.statistics.read_alarms() if self._managed else []
+        if blocking := next((alarm for alarm in alarms if alarm.blocks_publishers), None):
+            raise Refused("broker-alarm", f"Nothing can be published now: {blocking.text}.")
 
     def _source(self, queue: Queue) -> Source:
         inspector = partial(

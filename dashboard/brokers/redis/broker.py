@@ -17,8 +17,6 @@ from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.read.lists import ListReader, browse_schedule, guessed_head, head_of
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.read.tail import Tails
-from dashboard.brokers.redis.watch.discovery import Found, identify
-from dashboard.brokers.redis.watch.rounds import hold
 from dashboard.brokers.redis.watch.watcher import Watcher
 from dashboard.brokers.selection import Overlap
 from dashboard.model import orders
@@ -40,7 +38,7 @@ class RedisBroker:
 
     def __init__(self, name: str, settings: Settings, memory: Memory, clock: Clock) -> None:
         self.name = name
-        self._settings, self._clock = settings, clock
+        self._settings = settings
         endpoint = parse_endpoint(settings.brokers[name].url, f"broker {name}")
         self._deployment = Deployment(endpoint, clock)
         self._tails = Tails(clock)
@@ -52,10 +50,7 @@ class RedisBroker:
         return self._watcher.poll()
 
     def refresh(self, queue_id: str) -> None:
-        if queue := self._watcher.queues.get(queue_id):
-            catalog = self._watcher.catalogs[int(queue.scope)]
-            if watch := catalog.watches.get(to_bytes(queue.key or queue.name)):
-                watch.due = 0
+        self._watcher.refresh(queue_id)
 
     def close(self) -> None:
         self._tails.close()
@@ -89,9 +84,9 @@ class RedisBroker:
 
         def run(control: Control) -> Iterator[Step]:
             if isinstance(order, orders.Requeue) and order.source_push and place.kind == "list":
-                self._announce(place, order.source_push)
+                self._watcher.announce(place, order.source_push)
             for target in operation.targets:
-                self._announce(target, answer if target.kind == "list" else None)
+                self._watcher.announce(target, answer if target.kind == "list" else None)
             yield from survival.follow(operation.run, control)
 
         return replace(operation, run=run, notes=[*operation.notes, *notes])
@@ -186,7 +181,7 @@ class RedisBroker:
 
     def _keyspace(self, address: Address) -> Keyspace:
         if address.kind == "channel":
-            return Keyspace(self._deployment, self._watcher.home)
+            return Keyspace(self._deployment, self._watcher.default_db)
         watched = self._deployment.endpoint.db
         if not (address.scope.isdecimal() and len(address.scope) < 6):
             raise BadRequest("bad-scope", "On Redis, `scope` is a database number.")
@@ -230,20 +225,7 @@ class RedisBroker:
         return catalog.push_of(to_bytes(address.name), answer) if catalog else answer
 
     def _owner(self, address: Address) -> JobQueue | None:
-        keyspace, key = self._keyspace(address), to_bytes(address.name)
-        catalog = self._watcher.catalogs.get(keyspace.db)
-        if catalog and key in catalog.owners:
-            return catalog.owners[key]
-        found = hold(keyspace, identify(key, address.kind, self._deployment.clock.now()))
-        return found.jobs if found else None
+        return self._watcher.owner_of(self._keyspace(address), to_bytes(address.name), address.kind)
 
     def _window(self, address: Address) -> float:
         return self._settings.window_for(self.name, address.scope, address.name)
-
-    def _announce(self, target: Address, push: Side | None) -> None:
-        """List a new target at once, even if a consumer empties it before any scan."""
-        key = to_bytes(target.name)
-        if target.kind == "channel":
-            self._watcher.channels.heard_of(key, self._clock.now())
-        elif catalog := self._watcher.catalogs.get(int(target.scope)):
-            catalog.told.append((Found(key, "list" if target.kind == "list" else "stream"), push))

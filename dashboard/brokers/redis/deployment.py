@@ -31,7 +31,7 @@ class Masters(Struct, frozen=True):
     # With fewer replicas than this, a Sentinel that we did not hear may be promoting one.
     unheard_below: int = 0
 
-    def name(self, place: HostPort | None) -> bool:
+    def includes(self, place: HostPort | None) -> bool:
         return self.places is None or place in self.places
 
 
@@ -82,7 +82,7 @@ class Deployment:
                 replies[index] = self._follow(db, commands[index], place, answer, writing)[1]
         return replies
 
-    def holder(self, db: int, key: bytes) -> HostPort | None:
+    def server_for(self, db: int, key: bytes) -> HostPort | None:
         """The server that a write of this key would reach now."""
         if not self.clustered:
             return self._master
@@ -215,9 +215,9 @@ class Keyspace:
     def write(self, *command: bytes | str | int | float) -> Any:
         return checked(self.ask([command], writing=True)[0])
 
-    def holders(self, keys: Sequence[bytes]) -> list[HostPort | None]:
-        return [self.deployment.holder(self.db, key) for key in keys]
+    def servers_for(self, keys: Sequence[bytes]) -> list[HostPort | None]:
+        return [self.deployment.server_for(self.db, key) for key in keys]
 
-    def together(self, *keys: bytes) -> bool:
+    def in_one_slot(self, *keys: bytes) -> bool:
         """Whether one script may touch them all."""
         return not self.deployment.clustered or len(set(map(key_slot, keys))) == 1

@@ -21,7 +21,7 @@ def format_id(entry: EntryId) -> bytes:
     return b"%d-%d" % entry
 
 
-def typed_id(text: str) -> bytes:
+def id_from_user(text: str) -> bytes:
     """An id, or milliseconds since the epoch, as someone gave it."""
     if re.fullmatch(r"[0-9]{1,20}(-[0-9]{1,20})?", text):
         entry = parse_id(text.encode())

@@ -17,7 +17,7 @@ HostPort = tuple[str, int]
 _DENIED_REST_SECONDS = 60
 
 
-class Heavy(tuple[bytes | str | int | float, ...]):
+class SlowCommand(tuple[bytes | str | int | float, ...]):
     """A command that ends its pipeline, so that Redis serves its other clients in between."""
 
 
@@ -36,7 +36,7 @@ class Node:
             unsent: list[bytes] = []
             for command in commands:
                 unsent.append(hiredis.pack_command(command))  # type: ignore[arg-type]
-                if type(command) is Heavy or len(unsent) == 2000:
+                if type(command) is SlowCommand or len(unsent) == 2000:
                     _exchange(connection, unsent, replies)
                     unsent = []
             _exchange(connection, unsent, replies)

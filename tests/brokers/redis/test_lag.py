@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dashboard.brokers import open_broker
-from dashboard.brokers.redis.watch import lag, rounds, streams
+from dashboard.brokers.redis.watch import base, lag, streams
 from dashboard.model.clock import Clock
 from dashboard.model.settings import BrokerSettings, Settings
 from tests.support.streams import add, read
@@ -50,7 +50,7 @@ def test_a_deleted_entry_is_not_lag(client, broker):
 
 
 def test_a_large_lag_is_a_lower_bound_until_it_is_exact(client, broker, monkeypatch):
-    monkeypatch.setattr(rounds, "_ENTRIES_COUNTED_PER_POLL", 4000)
+    monkeypatch.setattr(base, "_ENTRIES_COUNTED_PER_POLL", 4000)
     ids = add(client, 30_000)
     client.xgroup_create("orders", "billing", ids[14_999])
     seen = [group_of(broker) for _ in range(12)]
@@ -60,15 +60,15 @@ def test_a_large_lag_is_a_lower_bound_until_it_is_exact(client, broker, monkeypa
 
 
 def test_a_slowly_growing_lag_stays_exact_in_little_memory(client, broker, monkeypatch):
-    ruler = lag.Ruler(b"orders")
-    monkeypatch.setattr(streams, "Ruler", lambda key: ruler)
+    index = lag.LagIndex(b"orders")
+    monkeypatch.setattr(streams, "LagIndex", lambda key: index)
     client.xgroup_create("orders", "billing", "0", mkstream=True)
     for polls in range(1, 301):
         add(client, 2)
         read(client, 1)
         group = group_of(broker)
         assert (group.lag, group.lag_exact, group.lost_unread) == (polls, True, 0)
-    assert 0 < len(ruler._marks) < 15
+    assert 0 < len(index._marks) < 15
 
 
 def test_a_quiet_stream_costs_no_payload_and_no_count(client, broker):

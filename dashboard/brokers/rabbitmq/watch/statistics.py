@@ -1,5 +1,7 @@
 """All that the management API knows beyond counts. It is slow and late, so is read less often."""
 
+from msgspec import Struct
+
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS
 from dashboard.brokers.rabbitmq.watch import consumers
@@ -25,6 +27,11 @@ _NODE_COLUMNS = (
     "partitions",
 )
 _SMALL_FLEET = 200
+
+
+class Alarm(Struct, frozen=True):
+    text: str
+    blocks_publishers: bool = False
 
 
 class Statistics:
@@ -67,12 +74,9 @@ class Statistics:
         self.due = self.topology_due = 0
         self.facts = BrokerFacts()
 
-    def read_alarms(self) -> list[str]:
-        return [
-            alarm
-            for node in self._management.optional("nodes", None, _NODE_COLUMNS) or ()
-            for alarm in _alarms(node)
-        ]
+    def read_alarms(self) -> list[Alarm]:
+        """As they are now. Empty also if this user may not read them."""
+        return _alarms(self._management.optional("nodes", None, _NODE_COLUMNS) or [])
 
     def _read_facts(self) -> BrokerFacts:
         version = self.facts.version or (
@@ -92,7 +96,7 @@ class Statistics:
             product="RabbitMQ",
             version=version,
             memory_bytes=sum(memory) if memory else None,
-            alarms=None if nodes is None else tuple(a for node in nodes for a in _alarms(node)),
+            alarms=None if nodes is None else tuple(alarm.text for alarm in _alarms(nodes)),
             scopes=tuple(sorted(self.topologies)),
             kinds=("rabbitmq", "exchange"),
             evidence_seconds=12,
@@ -100,12 +104,16 @@ class Statistics:
         )
 
 
-def _alarms(node: Row) -> list[str]:
-    name = node["name"]
-    alarms = {
-        f"{name} is short of memory, and blocks all publishers": node.get("mem_alarm"),
-        f"{name} is short of disk space, and blocks all publishers": node.get("disk_free_alarm"),
-        f"{name} is down": node.get("running") is False,
-        f"{name} is cut off from other nodes": node.get("partitions"),
-    }
-    return [alarm for alarm, raised in alarms.items() if raised]
+def _alarms(nodes: list[Row]) -> list[Alarm]:
+    alarms = []
+    for node in nodes:
+        name = node["name"]
+        for column, resource in (("mem_alarm", "memory"), ("disk_free_alarm", "disk space")):
+            if node.get(column):
+                short = f"{name} is short of {resource}, and blocks all publishers"
+                alarms.append(Alarm(short, blocks_publishers=True))
+        if node.get("running") is False:
+            alarms.append(Alarm(f"{name} is down"))
+        if node.get("partitions"):
+            alarms.append(Alarm(f"{name} is cut off from other nodes"))
+    return alarms

@@ -34,7 +34,7 @@ class _Move:
         reader = elements.reader
         self._rewrite, self._elements, self._target = order.rewrite, elements, target
         self._keyspace = reader.keyspace
-        self.atomic = self._keyspace.together(*reader.lists, *target.lists)
+        self.atomic = self._keyspace.in_one_slot(*reader.lists, *target.lists)
         self._survival, self._keeper = survival, Keeper(survival)
         survival.is_required = not self.atomic
         self.observer = observers.of_list(target.address, self._keyspace, target.push, order.source)

@@ -66,7 +66,7 @@ def prepare_requeue(
             "target-needed", f"{stream.name} has no group. Name another stream in `to`."
         )
     entries = Entries(stream, order.selection, stale_after)
-    atomic = stream.keyspace.together(stream.key, key)
+    atomic = stream.keyspace.in_one_slot(stream.key, key)
     if order.rewrite and not atomic:
         raise Refused("other-slot", "In a cluster an edited entry must stay in its own slot.")
     survival.is_required = not atomic

@@ -1,15 +1,13 @@
 """Tidying a stream's groups."""
 
-import math
 from collections.abc import Iterator
 
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.selected_entries import require_consumer
-from dashboard.brokers.redis.ids import EntryId, format_id, parse_id, typed_id
+from dashboard.brokers.redis.ids import format_id, id_from_user, parse_id
 from dashboard.brokers.redis.read.streams import StreamReader
-from dashboard.brokers.redis.watch.lag import Extent, Ruler
-from dashboard.brokers.redis.watch.rounds import Poll, hold
+from dashboard.brokers.redis.watch.lag import StreamInfo, exact_lag
 from dashboard.brokers.selection import paced
 from dashboard.model.errors import Refused
 from dashboard.model.names import to_bytes
@@ -54,12 +52,15 @@ def prepare_removal(order: RemoveConsumers, stream: StreamReader) -> Operation:
 
 def prepare_move(order: MoveGroup, stream: StreamReader) -> Operation:
     group, info = stream.group(order.group)
-    extent = Extent.parse(stream.keyspace.read("XINFO", "STREAM", stream.key))
+    extent = StreamInfo.parse(stream.keyspace.read("XINFO", "STREAM", stream.key))
     now_at = parse_id(info[b"last-delivered-id"])
     position, time = as_position(order.position), spelled_out(order.position)
-    wanted = extent.last if position == "$" else parse_id(typed_id(position))
+    wanted = extent.last if position == "$" else parse_id(id_from_user(position))
     wanted = min(wanted, extent.last)  # beyond it, entries not yet added would be skipped too
-    skipped = _lag(stream, extent, now_at) - _lag(stream, extent, wanted)
+    lag_now, lag_then = (
+        exact_lag(stream.keyspace, stream.key, extent, p) for p in (now_at, wanted)
+    )
+    skipped = lag_now - lag_then
     entries = counted(abs(skipped), "entry", "entries")
 
     def run(control: Control) -> Iterator[Step]:
@@ -84,10 +85,3 @@ def prepare_move(order: MoveGroup, stream: StreamReader) -> Operation:
         ],
         risks=[risk] if skipped > 0 else [],
     )
-
-
-def _lag(stream: StreamReader, extent: Extent, position: EntryId) -> int:
-    poll, ruler = Poll(stream.keyspace.deployment), Ruler(stream.key)
-    poll.entries_left = math.inf
-    hold(stream.keyspace, ruler.advance(extent, poll))
-    return hold(stream.keyspace, ruler.lag(position, poll))[0]

@@ -10,7 +10,7 @@ from dashboard.brokers.redis.change.outcomes import batch_size
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.evidence.observers import Observers
-from dashboard.brokers.redis.ids import typed_id
+from dashboard.brokers.redis.ids import id_from_user
 from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.selection import paced
 from dashboard.messages.lines import blamed
@@ -26,7 +26,7 @@ def to_stream(order: Publish, target: StreamTarget, observers: Observers) -> Ope
         target.require_own_ids()
     elif len(order.messages) > 1:
         raise BadRequest("bad-id", "An entry id can be given only for one message.")
-    entry_id = typed_id(order.entry_id) if order.entry_id else b"*"
+    entry_id = id_from_user(order.entry_id) if order.entry_id else b"*"
     observer = observers.of_stream(target.address, target.stream, target.groups)
 
     def send(batch: list[Message]) -> Iterator[Step]:

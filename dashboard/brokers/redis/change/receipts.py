@@ -28,7 +28,7 @@ class Receipts:
         tag = queue_key.partition(b"{")[2].partition(b"}")[0] or queue_key
         self._key = b"queuedeck:receipts:{%s}:%s" % (tag, trash_id.encode())
         self._keyspace = keyspace
-        self._is_beside = keyspace.together(queue_key, self._key)
+        self._is_beside = keyspace.in_one_slot(queue_key, self._key)
         self.key: bytes | None = None  # once it has been opened, if this user may write it
         self.removed: set[int] = set()
         self.restored: set[int] = set()

@@ -149,7 +149,7 @@ class Survival:
             self._read()
             masters = self._deployment.masters(self._servers)
             for place, server in self._servers.items():
-                server.was_named = masters.name(place)
+                server.was_named = masters.includes(place)
             if all(server.was_named for server in self._servers.values()):
                 return
             if not masters.answered or monotonic() > deadline:
@@ -173,7 +173,7 @@ class Survival:
     def _read(self) -> dict[HostPort | None, Replication]:
         """The servers that hold the keys, and those that did before a resharding."""
         now = {}
-        for place in dict.fromkeys([*self._servers, *self.keyspace.holders(self._keys)]):
+        for place in dict.fromkeys([*self._servers, *self.keyspace.servers_for(self._keys)]):
             if not (replication := read_replication(self.keyspace, place)):
                 self.can_tell = False
                 continue
@@ -227,7 +227,9 @@ class Survival:
                 replicas = counted(max(1, server.replicas), "replica")
                 return f"{server.label} could not show that its {replicas} kept up"
             is_early = self._checked_at - mark.at < _GOSSIP_SECONDS
-            if not masters.name(place) or (is_early and server.replicas < masters.unheard_below):
+            if not masters.includes(place) or (
+                is_early and server.replicas < masters.unheard_below
+            ):
                 return f"Nothing confirms that {server.label} is still the master"
         return ""
 
@@ -246,9 +248,9 @@ class Survival:
     def _require_named(self, masters: Masters) -> None:
         has_moved = self._deployment.failovers != self._failovers
         for place, server in self._servers.items():
-            if has_moved or (server.was_named and masters.answered and not masters.name(place)):
+            if has_moved or (server.was_named and masters.answered and not masters.includes(place)):
                 raise self._failover(server)
-            server.was_named |= masters.name(place)
+            server.was_named |= masters.includes(place)
 
     def _failover(self, server: _Server) -> _Doubt:
         if not server.replicas:

@@ -9,7 +9,7 @@ from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.ids import producer_ids_refusal
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.streams import StreamReader
-from dashboard.brokers.redis.watch.lag import Extent
+from dashboard.brokers.redis.watch.lag import StreamInfo
 from dashboard.model.details import Side
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
@@ -46,7 +46,7 @@ class StreamTarget:
     def has_producer_ids(self) -> bool:
         keyspace = self.stream.keyspace
         return self._exists and keyspace.deployment.clock.is_producers_id(
-            Extent.parse(keyspace.read("XINFO", "STREAM", self.key)).last
+            StreamInfo.parse(keyspace.read("XINFO", "STREAM", self.key)).last
         )
 
     def require_own_ids(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.ids import parse_id, typed_id
+from dashboard.brokers.redis.ids import id_from_user, parse_id
 from dashboard.brokers.redis.node import as_dict, checked
 from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
 from dashboard.model.errors import BadRequest, Refused
@@ -50,12 +50,12 @@ class StreamReader:
 
     def browse(self, queue: Queue, query: Query) -> Page:
         if query.cursor:
-            start = b"(" + typed_id(query.cursor)
+            start = b"(" + id_from_user(query.cursor)
         else:
-            start = typed_id(query.start) if query.start else b"-"
+            start = id_from_user(query.start) if query.start else b"-"
         if query.ids is not None and query.cursor:
             after = parse_id(start[1:])
-            later = (each for each in query.ids if parse_id(typed_id(each)) > after)
+            later = (each for each in query.ids if parse_id(id_from_user(each)) > after)
             query = replace(query, ids=tuple(later))
         if query.state == "pending":
             group, info = self.group(query.group)
@@ -148,4 +148,4 @@ def _payloads(entries: list[Entry]) -> bytes:
 
 
 def _sorted(ids: Sequence[str]) -> list[bytes]:
-    return sorted(set(map(typed_id, ids)), key=parse_id)
+    return sorted(set(map(id_from_user, ids)), key=parse_id)

@@ -10,10 +10,11 @@ from dashboard.brokers.base import MAX_QUEUES, Memory
 from dashboard.brokers.redis import frameworks
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.pipelining import gather, run_pipelined
+from dashboard.brokers.redis.watch.base import Poll, Watch
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
 from dashboard.brokers.redis.watch.lists import JobQueueWatch, ListWatch, ScheduleWatch
 from dashboard.brokers.redis.watch.loss import Losses
-from dashboard.brokers.redis.watch.rounds import Poll, Watch, hold, together
 from dashboard.brokers.redis.watch.streams import StreamWatch
 from dashboard.model.details import (
     ListDetails,
@@ -49,7 +50,7 @@ class Catalog:
         self.watches: dict[bytes, Watch] = {}
         self.owners: dict[bytes, JobQueue] = {}  # of every key that a job queue has
         self.overflowed = False
-        self.told: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
+        self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self._broker, self._scope = broker, str(keyspace.db)
         self._settings, self._memory = settings, memory
         self._topic = f"keys/{keyspace.db}"
@@ -70,7 +71,7 @@ class Catalog:
             start, end = end, end + len(watch.probe)
             if replies[start:end] != watch.seen or poll.now >= watch.due:
                 stirred.append((key, watch, replies[start:end]))
-        hold(self.keyspace, together(watch.update(own, poll) for _, watch, own in stirred))
+        run_pipelined(self.keyspace, gather(watch.update(own, poll) for _, watch, own in stirred))
         for key, watch, _ in stirred:
             self._note(key, watch, poll.now)
         self._forget_empty(poll.now)
@@ -81,11 +82,11 @@ class Catalog:
 
     def push_of(self, key: bytes, answer: Side | None = None) -> Side | None:
         """Which end of a list producers push to, with any answer given since the last poll."""
-        answers = [push for found, push in self.told.copy() if push and found.key == key]
+        answers = [push for found, push in self.announced.copy() if push and found.key == key]
         if (answer or answers) and self._takes_answer(key):
             return answer or answers[-1]
         watch = self.watches.get(key)
-        return watch.blank.push if watch else self._rule(to_text(key)).push
+        return watch.template.push if watch else self._rule(to_text(key)).push
 
     def _takes_answer(self, key: bytes) -> bool:
         """A later answer replaces an earlier one, but not a setting or a framework's own way."""
@@ -93,14 +94,14 @@ class Catalog:
 
     def _grow(self, room: int) -> None:
         self.overflowed = self.overflowed and len(self.watches) >= min(room, MAX_QUEUES)
-        while self.told:
-            found, push = self.told[0]
+        while self.announced:
+            found, push = self.announced[0]
             self._add(found)
             if push and found.key in self._notes and self._takes_answer(found.key):
                 self._notes[found.key].push = push
                 watch = self.watches[found.key]
-                self._amend(watch, details=replace(watch.blank.details, push=push))
-            self.told.popleft()  # only now, so that `push_of` never misses it
+                self._amend(watch, details=replace(watch.template.details, push=push))
+            self.announced.popleft()  # only now, so that `push_of` never misses it
         if not self.overflowed:
             for found in self.discovery.step():
                 if len(self.watches) < room:
@@ -141,7 +142,7 @@ class Catalog:
 
     def _add(self, found: Found, note: Remembered | None = None) -> None:
         key, jobs = found.key, found.jobs
-        is_known = key in self.watches and self.watches[key].blank.kind == found.kind
+        is_known = key in self.watches and self.watches[key].template.kind == found.kind
         if key in self.owners or (is_known and not jobs):
             return
         if not self._settings.brokers[self._broker].watches(to_text(key)):
@@ -163,7 +164,7 @@ class Catalog:
         rule = self._rule(to_text(jobs.name) if jobs else name)
         stale_after = rule.stale_after or self._settings.stale_after
         details_every = min(9 - self._settings.interval, stale_after / 4)
-        blank = Queue(
+        template = Queue(
             id=queue_id(self._broker, self._scope, found.kind, name),
             broker=self._broker,
             scope=self._scope,
@@ -175,16 +176,16 @@ class Catalog:
             role=rule.role or ("work" if rule.declares or jobs else None),
         )
         if found.kind == "stream":
-            blank = replace(blank, seeks_by="id", details=StreamDetails())
-            return StreamWatch(blank, key, stale_after, details_every, note.losses)
+            template = replace(template, seeks_by="id", details=StreamDetails())
+            return StreamWatch(template, key, stale_after, details_every, note.losses)
         if found.kind == "schedule":
-            return ScheduleWatch(replace(blank, details=Schedule()), key, stale_after)
+            return ScheduleWatch(replace(template, details=Schedule()), key, stale_after)
         if not jobs:
-            return ListWatch(replace(blank, can=_LIST), key, details_every)
+            return ListWatch(replace(template, can=_LIST), key, details_every)
         cannot = dict.fromkeys(_LIST, jobs.refusal) if jobs.refusal else {}
         can = _LIST.difference(cannot)
-        blank = replace(blank, name=to_text(jobs.name), key=name, can=can, cannot=cannot)
-        return JobQueueWatch(blank, jobs, details_every)
+        template = replace(template, name=to_text(jobs.name), key=name, can=can, cannot=cannot)
+        return JobQueueWatch(template, jobs, details_every)
 
     def _rule(self, name: str) -> QueueRule:
         return self._settings.rule_for(self._broker, self._scope, name)
@@ -195,20 +196,22 @@ class Catalog:
         lists = {key: each for key, each in self.watches.items() if isinstance(each, ListWatch)}
         pairs = [(found[1], key) for key in lists if (found := _FAILURE_NAME.fullmatch(key))]
         if any(rule.failure_list for rule in self._settings.queues):
-            named = ((key, self._rule(each.blank.name).failure_list) for key, each in lists.items())
+            named = (
+                (key, self._rule(each.template.name).failure_list) for key, each in lists.items()
+            )
             pairs += [(key, to_bytes(failures)) for key, failures in named if failures]
         for work_key, failures_key in pairs:
             work, failures = lists.get(work_key), lists.get(failures_key)
             if not (work and failures):
                 continue
-            details = ListDetails(work.blank.push, failures.blank.id)
-            if work.blank.details != details:
-                self._amend(work, details=details, role=work.blank.role or "work")
-                role = self._rule(failures.blank.name).role or "dead-letter"
-                self._amend(failures, role=role, can=failures.blank.can | {"requeue-to-origin"})
+            details = ListDetails(work.template.push, failures.template.id)
+            if work.template.details != details:
+                self._amend(work, details=details, role=work.template.role or "work")
+                role = self._rule(failures.template.name).role or "dead-letter"
+                self._amend(failures, role=role, can=failures.template.can | {"requeue-to-origin"})
 
     def _amend(self, watch: Watch, **changes: object) -> None:
-        watch.blank, watch.seen = replace(watch.blank, **changes), None
+        watch.template, watch.seen = replace(watch.template, **changes), None
 
     def _note(self, key: bytes, watch: Watch, now: float) -> None:
         queue, note = watch.queue, self._notes[key]

@@ -30,7 +30,7 @@ class ChannelWatch:
         }
         self._last_heard: dict[bytes, float] = {}
 
-    def heard_of(self, channel: bytes, now: float) -> None:
+    def announce(self, channel: bytes, now: float) -> None:
         self._last_heard = self._last_heard | {channel: now}  # the poller may be reading it
 
     def read(self, nodes: list[Node], now: float) -> dict[str, Queue]:

@@ -9,9 +9,9 @@ from msgspec import Struct
 from dashboard.brokers.redis import frameworks
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.frameworks import JobQueue
-from dashboard.brokers.redis.node import Command, Heavy, Node, failed, reason
+from dashboard.brokers.redis.node import Command, Node, SlowCommand, failed, reason
+from dashboard.brokers.redis.pipelining import Pipelined, gather, run_pipelined
 from dashboard.brokers.redis.watch.lists import EARLIEST, LATEST
-from dashboard.brokers.redis.watch.rounds import Talk, hold, together
 from dashboard.model.clock import monotonic
 from dashboard.model.kinds import Kind
 
@@ -63,7 +63,9 @@ class Scan:
 
     def _advance(self, take: Callable[[str, list[bytes]], None]) -> None:
         cursors, self._cursors = self._cursors, {}
-        commands = [Heavy(("SCAN", at, "COUNT", _COUNT, *_FILTERS[n])) for n, at in cursors.items()]
+        commands = [
+            SlowCommand(("SCAN", at, "COUNT", _COUNT, *_FILTERS[n])) for n, at in cursors.items()
+        ]
         self._calls += 1
         self.gap = None
         for name, reply in zip(cursors, self.node.ask(commands), strict=True):
@@ -100,7 +102,7 @@ class Discovery:
 
     def _sort_out(self, name: str, keys: list[bytes]) -> list[Found]:
         if name in ("registries", "bindings"):
-            return hold(self._keyspace, _registered(keys))
+            return run_pipelined(self._keyspace, _registered(keys))
         new = [
             key
             for key in keys
@@ -109,12 +111,12 @@ class Discovery:
             and not frameworks.BOOKKEEPING.search(key)
         ]
         now = self._keyspace.deployment.clock.now()
-        results = hold(self._keyspace, together(identify(key, name, now) for key in new))
+        results = run_pipelined(self._keyspace, gather(identify(key, name, now) for key in new))
         self._passed_over.update(k for k, found in zip(new, results, strict=True) if not found)
         return list(filter(None, results))
 
 
-def identify(key: bytes, key_type: str, now: float) -> Talk[Found | None]:
+def identify(key: bytes, key_type: str, now: float) -> Pipelined[Found | None]:
     for jobs in frameworks.candidates(key, is_list=key_type == "list"):
         if 1 in (yield [jobs.command(proof) for proof in jobs.layout.proofs]):
             return Found(jobs.lists[0], "list", jobs)
@@ -123,7 +125,7 @@ def identify(key: bytes, key_type: str, now: float) -> Talk[Found | None]:
     return Found(key, "schedule") if (yield from _is_schedule(key, now + 1)) else None
 
 
-def _is_schedule(key: bytes, now: float) -> Talk[bool]:
+def _is_schedule(key: bytes, now: float) -> Pipelined[bool]:
     """All scores are times, and its name says so or some of them are still to come."""
     counts: list[Any] = yield [
         ("ZCARD", key),
@@ -134,7 +136,7 @@ def _is_schedule(key: bytes, now: float) -> Talk[bool]:
     return bool(any(counts[3:]) or _SCHEDULE_NAME.search(key))
 
 
-def _registered(bindings: list[bytes]) -> Talk[list[Found]]:
+def _registered(bindings: list[bytes]) -> Pipelined[list[Found]]:
     """Job queues that are listed in a set, and so can be found while they are empty."""
     bindings = [key for key in bindings if not key.endswith((b".pidbox", b".celeryev"))]
     replies = yield [("SMEMBERS", key) for key in bindings or [b"rq:queues"]]

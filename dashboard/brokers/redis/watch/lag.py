@@ -1,14 +1,17 @@
 """A group's exact lag, counted a little at a time. Redis's own figure is often wrong or missing."""
 
+import math
 from bisect import bisect_left, insort
 from typing import Any
 
 from msgspec import Struct
 
 from dashboard.brokers.redis import scripts
+from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, parse_id
-from dashboard.brokers.redis.node import Command, Heavy, as_dict, checked
-from dashboard.brokers.redis.watch.rounds import Poll, Talk
+from dashboard.brokers.redis.node import Command, SlowCommand, as_dict, checked
+from dashboard.brokers.redis.pipelining import Pipelined, run_pipelined
+from dashboard.brokers.redis.watch.base import Poll
 
 _FREE_STEP = 100  # each count may go this far whatever the budget
 _STEP = 2000
@@ -17,7 +20,7 @@ _PLAIN_BYTES = 16_000  # up to this, sending payloads is cheaper than running a 
 _FEW_MARKS, _MAX_MARKS = 8, 1024
 
 
-class Extent(Struct, frozen=True, gc=False):
+class StreamInfo(Struct, frozen=True, gc=False):
     """XINFO STREAM. Redis 6.2 has neither `added` nor `last_deleted`."""
 
     length: int
@@ -28,7 +31,7 @@ class Extent(Struct, frozen=True, gc=False):
     entry_bytes: int
 
     @classmethod
-    def parse(cls, reply: list[Any]) -> "Extent":
+    def parse(cls, reply: list[Any]) -> "StreamInfo":
         info = as_dict(reply)
         ends = [entry for entry in (info[b"first-entry"], info[b"last-entry"]) if entry]
         sizes = [f if isinstance(f, int) else sum(map(len, f)) for _, f in ends]
@@ -43,7 +46,7 @@ class Extent(Struct, frozen=True, gc=False):
         )
 
 
-class Ruler:
+class LagIndex:
     """Marks along one stream. The entries after a mark number `added` less the mark's rank.
 
     Each poll leaves a mark at the last id, and each step of counting leaves one where it ended. So
@@ -52,7 +55,7 @@ class Ruler:
 
     def __init__(self, key: bytes) -> None:
         self.key = key
-        self.extent = Extent(0, None, ZERO, None, None, 1)
+        self.extent = StreamInfo(0, None, ZERO, None, None, 1)
         self.added = 0
         self.removals = 0  # changes whenever entries may have been removed
         self._marks: list[tuple[EntryId, int]] = []
@@ -69,7 +72,7 @@ class Ruler:
             return poll.read_script, scripts.SPAN, 1, self.key, verb, start, end, count
         return verb, self.key, start, end, "COUNT", count
 
-    def advance(self, extent: Extent, poll: Poll) -> Talk[bool]:
+    def advance(self, extent: StreamInfo, poll: Poll) -> Pipelined[bool]:
         """Take in a new reading. False if it is not the stream that was there before."""
         before, removed_before = self.extent, self.added - self.extent.length
         self.extent = extent
@@ -90,7 +93,9 @@ class Ruler:
         self._mark(extent.last, self.added)
         return same
 
-    def lag(self, position: EntryId, poll: Poll, hint: int | None = None) -> Talk[tuple[int, bool]]:
+    def lag(
+        self, position: EntryId, poll: Poll, hint: int | None = None
+    ) -> Pipelined[tuple[int, bool]]:
         """The entries after `position`, and whether that is all of them or a lower bound.
 
         `hint` is Redis's own idea of the position's rank. It only chooses where to start counting.
@@ -163,15 +168,15 @@ class Ruler:
 
     def _count(
         self, poll: Poll, verb: str, start: bytes, end: bytes, step: int
-    ) -> Talk[tuple[int, EntryId]]:
+    ) -> Pipelined[tuple[int, EntryId]]:
         command = self.span(poll, verb, start, end, step)
         heavy = step * self.extent.entry_bytes > 50_000 or step > _FREE_STEP
-        (reply,) = yield [Heavy(command) if heavy else command]
+        (reply,) = yield [SlowCommand(command) if heavy else command]
         return parse_span(reply)
 
     def _count_backward(
         self, mark: EntryId, rank: int, position: EntryId, step: int, poll: Poll
-    ) -> Talk[None]:
+    ) -> Pipelined[None]:
         after = b"(" + format_id(position)
         count, reached = yield from self._count(poll, "XREVRANGE", format_id(mark), after, step)
         reached, rank = (position, rank - count) if count < step else (reached, rank - count + 1)
@@ -179,7 +184,9 @@ class Ruler:
             self._provisional.setdefault(reached, self._provisional[mark])
         self._mark(reached, rank)
 
-    def _count_forward(self, above: int, position: EntryId, step: int, poll: Poll) -> Talk[None]:
+    def _count_forward(
+        self, above: int, position: EntryId, step: int, poll: Poll
+    ) -> Pipelined[None]:
         mark, rank = self._marks[above - 1] if above else (ZERO, self.added - self.extent.length)
         after = b"(" + format_id(mark)
         count, reached = yield from self._count(poll, "XRANGE", after, format_id(position), step)
@@ -188,7 +195,7 @@ class Ruler:
             self._provisional[reached] = self._provisional.get(mark, mark)
             self._mark(reached, rank + count)
 
-    def _count_new(self, after: EntryId, poll: Poll) -> Talk[int]:
+    def _count_new(self, after: EntryId, poll: Poll) -> Pipelined[int]:
         """Stands in for `entries-added` on 6.2. When it gives up, the marks go."""
         total, step, last = 0, self._step(), format_id(self.extent.last)
         while after < self.extent.last:
@@ -203,6 +210,14 @@ class Ruler:
             if count < step:
                 break
         return total
+
+
+def exact_lag(keyspace: Keyspace, key: bytes, extent: StreamInfo, position: EntryId) -> int:
+    """The entries after `position`, counted to the end however long that takes."""
+    poll, index = Poll(keyspace.deployment), LagIndex(key)
+    poll.entries_left = math.inf
+    run_pipelined(keyspace, index.advance(extent, poll))
+    return run_pipelined(keyspace, index.lag(position, poll))[0]
 
 
 def parse_span(reply: Any) -> tuple[int, EntryId]:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.node import Command, failed, reason
-from dashboard.brokers.redis.watch.rounds import Poll, Talk, Watch
+from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.base import Poll, Watch
 from dashboard.model.details import (
     Schedule,
 )
@@ -20,8 +21,8 @@ _HEAVY_BYTES = 20_000
 
 
 class ListWatch(Watch):
-    def __init__(self, blank: Queue, key: bytes, details_every: float) -> None:
-        super().__init__(blank)
+    def __init__(self, template: Queue, key: bytes, details_every: float) -> None:
+        super().__init__(template)
         self.lists: tuple[bytes, ...] = (key,)
         self.probe = [("LLEN", key)]
         self._details_every = details_every
@@ -29,22 +30,22 @@ class ListWatch(Watch):
         self._heavy = False
         self._taken_at: float | None = None
 
-    def update(self, replies: list[Any], poll: Poll) -> Talk[None]:
+    def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         self.seen, self.due = replies, math.inf
         if trouble := next(filter(failed, replies), None):
-            self.queue = _failed(self.blank, trouble)
+            self.queue = _failed(self.template, trouble)
         else:
             queue = yield from self._describe(replies, poll)
             self.queue = self.queue if queue == self.queue else queue
 
-    def _describe(self, replies: list[Any], poll: Poll) -> Talk[Queue]:
+    def _describe(self, replies: list[Any], poll: Poll) -> Pipelined[Queue]:
         yield from self._compare_ends(replies[0], poll)
         figures = Figures(length=replies[0], ready=replies[0], acked_at=self._taken_at)
-        return replace(self.blank, figures=figures)
+        return replace(self.template, figures=figures)
 
-    def _compare_ends(self, length: int, poll: Poll) -> Talk[None]:
+    def _compare_ends(self, length: int, poll: Poll) -> Pipelined[None]:
         """A consumer slower than the producer never shortens a list, but does move its head."""
-        is_in_use = self.queue is not None or self.blank.role == "work"
+        is_in_use = self.queue is not None or self.template.role == "work"
         before, self._ends = self._ends, None
         if length and is_in_use and not self._heavy:
             self.due = poll.now + self._details_every
@@ -56,8 +57,8 @@ class ListWatch(Watch):
 
 
 class JobQueueWatch(ListWatch):
-    def __init__(self, blank: Queue, jobs: JobQueue, details_every: float) -> None:
-        super().__init__(blank, jobs.lists[0], details_every)
+    def __init__(self, template: Queue, jobs: JobQueue, details_every: float) -> None:
+        super().__init__(template, jobs.lists[0], details_every)
         self.jobs = jobs
         self.lists = jobs.lists
         layout = jobs.layout
@@ -69,7 +70,7 @@ class JobQueueWatch(ListWatch):
         if layout.reserved:
             self.probe.append(("HLEN", jobs.fill(layout.reserved)))
 
-    def _describe(self, replies: list[Any], poll: Poll) -> Talk[Queue]:
+    def _describe(self, replies: list[Any], poll: Poll) -> Pipelined[Queue]:
         yield from self._compare_ends(replies[0], poll)
         counts, layout = iter(replies), self.jobs.layout
         ready, in_flight, scheduled, failures, consumers = (
@@ -82,7 +83,7 @@ class JobQueueWatch(ListWatch):
             self.due = poll.now + self._details_every
             in_flight, scheduled = yield from self._own_share(layout.reserved, next(counts))
         return replace(
-            self.blank,
+            self.template,
             figures=Figures(
                 length=ready,
                 ready=ready,
@@ -95,7 +96,7 @@ class JobQueueWatch(ListWatch):
             ),
         )
 
-    def _own_share(self, reserved: str, count: int) -> Talk[tuple[int | None, int | None]]:
+    def _own_share(self, reserved: str, count: int) -> Pipelined[tuple[int | None, int | None]]:
         """Each value is [envelope, exchange, routing key]; one with an `eta` waits for its time."""
         if not count:
             return 0, 0
@@ -110,13 +111,13 @@ class JobQueueWatch(ListWatch):
 
 
 class ScheduleWatch(Watch):
-    def __init__(self, blank: Queue, key: bytes, stale_after: float) -> None:
-        super().__init__(blank)
+    def __init__(self, template: Queue, key: bytes, stale_after: float) -> None:
+        super().__init__(template)
         self._key = key
         self._stale_after = stale_after
         self.probe = [("ZCARD", key), ("ZCOUNT", key, EARLIEST * 1000, "+inf")]
 
-    def update(self, replies: list[Any], poll: Poll) -> Talk[None]:
+    def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         """Runs in every poll, since entries fall due without any change in Redis."""
         length, in_milliseconds = replies
         unit = 1000 if in_milliseconds else 1
@@ -129,12 +130,12 @@ class ScheduleWatch(Watch):
             ("ZRANGEBYSCORE", self._key, f"({now}", "+inf", *first),
         ]
         if trouble := next(filter(failed, [length, *replies]), None):
-            self.queue = _failed(self.blank, trouble)
+            self.queue = _failed(self.template, trouble)
             return
         due, overdue, *ends = replies
         oldest, upcoming = (due_at(end[1], poll.clock.ahead) if end else None for end in ends)
         self.queue = replace(
-            self.blank,
+            self.template,
             figures=Figures(length=length, ready=due, oldest_waiting_at=oldest),
             details=Schedule(next_due_at=upcoming, overdue=overdue),
         )
@@ -145,6 +146,6 @@ def due_at(score: bytes, clock_ahead: float = 0) -> float | None:
     return seconds - round(clock_ahead) if EARLIEST < seconds < LATEST else None
 
 
-def _failed(blank: Queue, error: Exception) -> Queue | None:
-    changed_type = "WRONGTYPE" in str(error) and not blank.declared
-    return None if changed_type else replace(blank, error=f"Redis refused: {reason(error)}")
+def _failed(template: Queue, error: Exception) -> Queue | None:
+    changed_type = "WRONGTYPE" in str(error) and not template.declared
+    return None if changed_type else replace(template, error=f"Redis refused: {reason(error)}")

@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from dashboard.brokers.redis.ids import ZERO, EntryId, parse_id
 from dashboard.brokers.redis.node import as_dict, checked
-from dashboard.brokers.redis.watch.lag import Ruler
-from dashboard.brokers.redis.watch.rounds import Talk
+from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.lag import LagIndex
 
 
 class Losses(Struct, array_like=True):
@@ -29,8 +29,10 @@ class UnreadCheck:
         self._losses = losses
         self._stood: tuple[EntryId, int] | None = None  # a position, and how many were behind it
 
-    def run(self, ruler: Ruler, position: EntryId, read: int | None, lag: int) -> Talk[None]:
-        extent, losses = ruler.extent, self._losses
+    def run(
+        self, index: LagIndex, position: EntryId, read: int | None, lag: int
+    ) -> Pipelined[None]:
+        extent, losses = index.extent, self._losses
         if position > extent.last:
             return  # the group was read after the stream, and had moved on
         overtaken = extent.first is None or position < extent.first
@@ -40,13 +42,13 @@ class UnreadCheck:
             if read is None:
                 losses.missing = None
         if read is None:
-            if self._stood is None and ruler.is_certain(position):
-                self._stood = position, ruler.added - lag
+            if self._stood is None and index.is_certain(position):
+                self._stood = position, index.added - lag
                 losses.missing = 0
             if self._stood is None:
                 return
             read = self._stood[1]
-        missing = max(0, ruler.added - read - lag)
+        missing = max(0, index.added - read - lag)
         known = losses.missing
         if known is None:
             # At first sight Redis's count of reads is believed only where a gap bears it out.
@@ -55,15 +57,15 @@ class UnreadCheck:
         elif missing < known and overtaken:
             known = 0  # from Redis 8 a read past a gap resets the count, so this gap is a new one
         if missing > known:
-            if counted and not (yield from self._stood_still(ruler, position)):
+            if counted and not (yield from self._stood_still(index, position)):
                 return
             losses.unread += missing - known
         losses.missing = missing
 
-    def _stood_still(self, ruler: Ruler, position: EntryId) -> Talk[bool]:
+    def _stood_still(self, index: LagIndex, position: EntryId) -> Pipelined[bool]:
         """A consumer that deletes what it has read makes a count in progress come out short."""
-        (groups,) = yield [("XINFO", "GROUPS", ruler.key)]
-        return ruler.is_certain(position) and any(
+        (groups,) = yield [("XINFO", "GROUPS", index.key)]
+        return index.is_certain(position) and any(
             group[b"name"] == self._group and parse_id(group[b"last-delivered-id"]) == position
             for group in map(as_dict, checked(groups))
         )

@@ -5,8 +5,9 @@ from typing import Any
 
 from dashboard.brokers.redis.ids import EntryId, parse_id
 from dashboard.brokers.redis.node import Command, as_dict, checked, failed
-from dashboard.brokers.redis.watch.lag import Ruler
-from dashboard.brokers.redis.watch.rounds import Poll, Talk
+from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.base import Poll
+from dashboard.brokers.redis.watch.lag import LagIndex
 from dashboard.model.details import Consumer
 from dashboard.model.names import to_text
 
@@ -31,7 +32,7 @@ class PendingWatch:
         self._with_body: set[bytes] = set()
         self._removals = -1
 
-    def read(self, pending: int, group_moved: bool, poll: Poll) -> Talk[None]:
+    def read(self, pending: int, group_moved: bool, poll: Poll) -> Pipelined[None]:
         commands: list[Command] = [self.consumers_command]
         if pending:
             commands.append((*self._range, "-", "+", _HEAD))
@@ -57,8 +58,8 @@ class PendingWatch:
         }
         self._held, self._read_at, self._listed = held, now, listed
 
-    def needs_rereading(self, ruler: Ruler) -> bool:
-        return bool(self._stretch) or self._may_have_lost_bodies(ruler)
+    def needs_rereading(self, index: LagIndex) -> bool:
+        return bool(self._stretch) or self._may_have_lost_bodies(index)
 
     def heard_nothing(self, listed: Any, at: float) -> bool:
         """Whether each consumer is as it was, and has been idle for all the time since."""
@@ -71,24 +72,24 @@ class PendingWatch:
                 return False
         return True
 
-    def _may_have_lost_bodies(self, ruler: Ruler) -> bool:
-        first = ruler.extent.first
-        intact = first and self.oldest and ruler.last_deleted < self.oldest and first <= self.oldest
+    def _may_have_lost_bodies(self, index: LagIndex) -> bool:
+        first = index.extent.first
+        intact = first and self.oldest and index.last_deleted < self.oldest and first <= self.oldest
         return self.oldest is not None and not intact
 
-    def gone(self, ruler: Ruler, stale_ms: float, poll: Poll) -> Talk[list[EntryId]]:
+    def gone(self, index: LagIndex, stale_ms: float, poll: Poll) -> Pipelined[list[EntryId]]:
         """Stale entries without a body. A fresh one may be trimmed while it is being worked on."""
-        extent = ruler.extent
-        if self._removals != ruler.removals:
-            self._removals, self._with_body = ruler.removals, set()
-        if not self._may_have_lost_bodies(ruler):
+        extent = index.extent
+        if self._removals != index.removals:
+            self._removals, self._with_body = index.removals, set()
+        if not self._may_have_lost_bodies(index):
             return []
         sampled = self._head + self._stretch  # in order and unbroken, so that none is passed over
         stale = {entry[0] for entry in sampled if entry[2] >= stale_ms} - self._with_body
         gone = {raw for raw in stale if extent.first is None or parse_id(raw) < extent.first}
-        unsure = [raw for raw in stale - gone if parse_id(raw) <= ruler.last_deleted]
+        unsure = [raw for raw in stale - gone if parse_id(raw) <= index.last_deleted]
         if unsure:
-            replies = yield [ruler.span(poll, "XRANGE", raw, raw, 1) for raw in unsure]
+            replies = yield [index.span(poll, "XRANGE", raw, raw, 1) for raw in unsure]
             gone |= {raw for raw, reply in zip(unsure, replies, strict=True) if not checked(reply)}
         self._with_body = (self._with_body | stale - gone) & {entry[0] for entry in sampled}
         if not gone:
@@ -99,7 +100,7 @@ class PendingWatch:
 
     def _sample(
         self, infos: list[dict[bytes, Any]], head: list[_Entry]
-    ) -> Talk[tuple[list[_Entry], list[_Entry]]]:
+    ) -> Pipelined[tuple[list[_Entry], list[_Entry]]]:
         after = self._stretch[-1] if len(self._stretch) == _STRETCH else head[-1]
         worst = self.most_delivered or head[0]
         holders = [info[b"name"] for info in infos if info[b"pending"]][:_MAX_HOLDERS]

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from dashboard.brokers.redis.ids import EntryId, format_id, parse_id, producer_ids_refusal
 from dashboard.brokers.redis.node import Command, as_dict, checked, failed
-from dashboard.brokers.redis.watch.lag import Extent, Ruler, parse_span
+from dashboard.brokers.redis.pipelining import Pipelined, gather
+from dashboard.brokers.redis.watch.base import Poll, Watch
+from dashboard.brokers.redis.watch.lag import LagIndex, StreamInfo, parse_span
 from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
 from dashboard.brokers.redis.watch.pending import PendingWatch
-from dashboard.brokers.redis.watch.rounds import Poll, Talk, Watch, together
 from dashboard.model.details import (
     Group,
     StreamDetails,
@@ -26,23 +27,23 @@ _WITH_GROUPS = _WITHOUT_GROUPS | {"claim", "remove-consumers", "move-group"}
 class StreamWatch(Watch):
     def __init__(
         self,
-        blank: Queue,
+        template: Queue,
         key: bytes,
         stale_after: float,
         details_every: float,
         losses: dict[str, Losses],
     ) -> None:
-        super().__init__(blank)
+        super().__init__(template)
         self.losses = losses  # by group
         self._stale_after = stale_after
         self._details_every = details_every
-        self._ruler = Ruler(key)
+        self._index = LagIndex(key)
         self._trims = 0  # readings in a row
         self._groups: dict[bytes, GroupWatch] = {}
         self._counts: list[Command] = [("XLEN", key), ("XINFO", "GROUPS", key)]
         self.probe = self._counts
 
-    def update(self, replies: list[Any], poll: Poll) -> Talk[None]:
+    def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         try:
             if failed(replies[1]):
                 return self._fail(replies[1])
@@ -53,25 +54,27 @@ class StreamWatch(Watch):
     def _fail(self, error: Exception) -> None:
         self.seen, self.probe = None, self._counts
         if "no such key" in str(error) or "WRONGTYPE" in str(error):
-            self._ruler, self._groups = Ruler(self._ruler.key), {}
-            empty = replace(self.blank, figures=Figures(length=0), can=_WITHOUT_GROUPS)
-            declared = replace(self.blank, error=str(error)) if "WRONGTYPE" in str(error) else empty
-            self.queue = declared if self.blank.declared else None
+            self._index, self._groups = LagIndex(self._index.key), {}
+            empty = replace(self.template, figures=Figures(length=0), can=_WITHOUT_GROUPS)
+            declared = (
+                replace(self.template, error=str(error)) if "WRONGTYPE" in str(error) else empty
+            )
+            self.queue = declared if self.template.declared else None
         elif "NOGROUP" not in str(error) or self.queue is None:  # a group went while we read it
-            self.queue = replace(self.blank, error=str(error))
+            self.queue = replace(self.template, error=str(error))
 
-    def _read(self, replies: list[Any], poll: Poll) -> Talk[None]:
-        ruler, listed = self._ruler, replies[1]
+    def _read(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        index, listed = self._index, replies[1]
         changed = replies != self.seen
         if not changed and self.due and (yield from self._is_untouched(poll)):
             self.due = poll.now + self._details_every
             return
         if changed:
             # In this order a group is never seen further behind than it was.
-            info, listed = map(checked, (yield [ruler.info_command(poll), self._counts[1]]))
-            extent = Extent.parse(info)
-            self._note_trimming(ruler.extent, extent)
-            if not (yield from ruler.advance(extent, poll)):
+            info, listed = map(checked, (yield [index.info_command(poll), self._counts[1]]))
+            extent = StreamInfo.parse(info)
+            self._note_trimming(index.extent, extent)
+            if not (yield from index.advance(extent, poll)):
                 self._groups = {}
                 for losses in self.losses.values():
                     losses.missing, losses.newest_gone = None, (0, 0)
@@ -80,30 +83,30 @@ class StreamWatch(Watch):
         for gone in self.losses.keys() - map(to_text, self._groups) if changed else ():
             del self.losses[gone]
         due = poll.now >= self.due
-        groups = yield from together(
-            self._groups[info[b"name"]].read(info, ruler, poll, due) for info in infos
+        groups = yield from gather(
+            self._groups[info[b"name"]].read(info, index, poll, due) for info in infos
         )
         if due:
             # The first wait is random, which spreads a fleet's detail reads over the polls.
             self.due = poll.now + self._details_every * (1 if self.queue else random.random())
         positions = {group.position for group in self._groups.values()}
-        ruler.forget_before(min(positions, default=ruler.extent.last))
+        index.forget_before(min(positions, default=index.extent.last))
         if changed and all(group.lag_exact for group in groups):
-            ruler.thin(positions)
+            index.thin(positions)
         self._arm(infos, listed, groups, poll)
         self.queue = self._describe(tuple(groups), poll)
 
-    def _note_trimming(self, before: Extent, now: Extent) -> None:
+    def _note_trimming(self, before: StreamInfo, now: StreamInfo) -> None:
         """A capped stream gains entries and loses its head, and stays about as long."""
         if now.last != before.last:
             as_long = abs(now.length - before.length) <= min(100, now.length // 10)
             trimmed = now.first != before.first and now.last_deleted == before.last_deleted
             self._trims = self._trims + 1 if as_long and trimmed else 0
 
-    def _is_untouched(self, poll: Poll) -> Talk[bool]:
+    def _is_untouched(self, poll: Poll) -> Pipelined[bool]:
         """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
         held = [group.held for group in self._groups.values()]
-        if any(each.needs_rereading(self._ruler) for each in held):
+        if any(each.needs_rereading(self._index) for each in held):
             return False
         replies = yield [each.consumers_command for each in held]
         now = poll.clock.local.now()
@@ -111,7 +114,7 @@ class StreamWatch(Watch):
 
     def _group(self, name: bytes) -> "GroupWatch":
         return self._groups.get(name) or GroupWatch(
-            self._ruler.key,
+            self._index.key,
             name,
             self.losses.setdefault(to_text(name), Losses()),
             self._stale_after,
@@ -121,7 +124,7 @@ class StreamWatch(Watch):
         self, infos: list[dict[bytes, Any]], listed: Any, groups: list[Group], poll: Poll
     ) -> None:
         """Choose the cheapest probe whose replies are sure to change when a figure does."""
-        extent = self._ruler.extent
+        extent = self._index.extent
         self.probe, self.seen = self._counts, [extent.length, listed]
         shows_adds = any(
             info.get(b"lag") == group.lag < extent.length
@@ -129,18 +132,18 @@ class StreamWatch(Watch):
             if group.lag is not None
         )
         if not shows_adds:  # a capped stream gains entries without getting longer
-            newer = self._ruler.span(poll, "XRANGE", b"(" + format_id(extent.last), b"+", 1)
+            newer = self._index.span(poll, "XRANGE", b"(" + format_id(extent.last), b"+", 1)
             self.probe, self.seen = [*self.probe, newer], [*self.seen, []]
         if not all(group.lag_exact for group in groups):
             self.seen = None
 
     def _describe(self, groups: tuple[Group, ...], poll: Poll) -> Queue:
-        extent = self._ruler.extent
-        can, cannot = _WITH_GROUPS if groups else _WITHOUT_GROUPS, self.blank.cannot
+        extent = self._index.extent
+        can, cannot = _WITH_GROUPS if groups else _WITHOUT_GROUPS, self.template.cannot
         if poll.clock.is_producers_id(extent.last):
-            can, cannot = can - {"requeue"}, {"requeue": producer_ids_refusal(self.blank.name)}
+            can, cannot = can - {"requeue"}, {"requeue": producer_ids_refusal(self.template.name)}
         return replace(
-            self.blank,
+            self.template,
             can=can,
             cannot=cannot,
             figures=self._figures(groups),
@@ -148,7 +151,7 @@ class StreamWatch(Watch):
         )
 
     def _figures(self, groups: tuple[Group, ...]) -> Figures:
-        extent = self._ruler.extent
+        extent = self._index.extent
         if not groups:
             return Figures(length=extent.length, added_total=extent.added)
         worst = max(groups, key=lambda group: (group.lag or 0, group.pending))
@@ -182,23 +185,25 @@ class GroupWatch:
         self._next: EntryId | None = None
         self._next_asked: tuple[Any, ...] = ()
 
-    def read(self, info: dict[bytes, Any], ruler: Ruler, poll: Poll, due: bool) -> Talk[Group]:
+    def read(
+        self, info: dict[bytes, Any], index: LagIndex, poll: Poll, due: bool
+    ) -> Pipelined[Group]:
         raw_position, pending, held = info[b"last-delivered-id"], info[b"pending"], self.held
         position = parse_id(raw_position)
         moved, self.position = position != self.position, position
-        lag, exact = yield from ruler.lag(position, poll, info.get(b"entries-read"))
+        lag, exact = yield from index.lag(position, poll, info.get(b"entries-read"))
         if exact:
             # A replica's count of reads falls behind its master's.
             read = None if poll.replica else info.get(b"entries-read")
-            yield from self._unread.run(ruler, position, read, lag)
+            yield from self._unread.run(index, position, read, lag)
         if lag:
-            yield from self._find_next(ruler, poll)
+            yield from self._find_next(index, poll)
         counts = (position, pending, info[b"consumers"])
         if due or counts != self._counts:
             yield from held.read(pending, moved, poll)
             self._counts = counts
             if pending:
-                self._losses.count_pending((yield from held.gone(ruler, self._stale_ms, poll)))
+                self._losses.count_pending((yield from held.gone(index, self._stale_ms, poll)))
         worst = held.most_delivered
         return Group(
             name=self._name,
@@ -209,17 +214,17 @@ class GroupWatch:
             consumers=tuple(held.consumers.values()),
             oldest_waiting_at=poll.clock.added_at(self._next) if lag and self._next else None,
             oldest_pending_at=poll.clock.added_at(held.oldest) if held.oldest else None,
-            read_total=ruler.added - lag if exact and ruler.extent.added is not None else None,
+            read_total=index.added - lag if exact and index.extent.added is not None else None,
             most_deliveries=worst[3] if worst else None,
             most_delivered_id=worst[0].decode() if worst else None,
             lost_unread=self._losses.unread,
             lost_pending=self._losses.pending,
         )
 
-    def _find_next(self, ruler: Ruler, poll: Poll) -> Talk[None]:
-        first = ruler.extent.first
+    def _find_next(self, index: LagIndex, poll: Poll) -> Pipelined[None]:
+        first = index.extent.first
         if first and self.position < first:
             self._next, self._next_asked = first, ()
-        elif self._next_asked != (asked := (self.position, ruler.removals)):
-            (reply,) = yield [ruler.span(poll, "XRANGE", b"(" + format_id(self.position), b"+", 1)]
+        elif self._next_asked != (asked := (self.position, index.removals)):
+            (reply,) = yield [index.span(poll, "XRANGE", b"(" + format_id(self.position), b"+", 1)]
             self._next, self._next_asked = parse_span(reply)[1], asked

@@ -6,11 +6,17 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
+from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.redis.pipelining import run_pipelined
+from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.catalog import Catalog
 from dashboard.brokers.redis.watch.channels import ChannelWatch
-from dashboard.brokers.redis.watch.rounds import Poll
+from dashboard.brokers.redis.watch.discovery import Found, identify
 from dashboard.brokers.redis.watch.server import read_servers
+from dashboard.model.details import Side
 from dashboard.model.errors import Unavailable
+from dashboard.model.names import to_bytes
+from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.routing import Route, Stop
@@ -28,11 +34,11 @@ class Watcher:
     ) -> None:
         self.catalogs: dict[int, Catalog] = {}
         self.queues: dict[str, Queue] = {}
-        self.home = deployment.endpoint.db or 0
-        self.channels = ChannelWatch(name, str(self.home), settings, is_tailed)
+        self.default_db = deployment.endpoint.db or 0
+        self.channels = ChannelWatch(name, str(self.default_db), settings, is_tailed)
         self._name, self._deployment = name, deployment
         self._settings, self._memory = settings, memory
-        self._databases = {self.home}
+        self._databases = {self.default_db}
         if deployment.endpoint.db is None:
             declared = (rule.scope or "" for rule in settings.declared_on(name))
             self._databases |= {
@@ -46,10 +52,34 @@ class Watcher:
             self._deployment.forget()
             raise
 
+    def refresh(self, queue_id: str) -> None:
+        """Have the next poll read this queue's details."""
+        if queue := self.queues.get(queue_id):
+            catalog = self.catalogs[int(queue.scope)]
+            if watch := catalog.watches.get(to_bytes(queue.key or queue.name)):
+                watch.due = 0
+
+    def announce(self, target: Address, push: Side | None) -> None:
+        """List a job's target at once, even if a consumer empties it before discovery sees it."""
+        key = to_bytes(target.name)
+        if target.kind == "channel":
+            self.channels.announce(key, self._deployment.clock.local.now())
+        elif catalog := self.catalogs.get(int(target.scope)):
+            found = Found(key, "list" if target.kind == "list" else "stream")
+            catalog.announced.append((found, push))
+
+    def owner_of(self, keyspace: Keyspace, key: bytes, key_type: str) -> JobQueue | None:
+        """The framework's queue that a key is part of, whether or not a poll has found it."""
+        catalog = self.catalogs.get(keyspace.db)
+        if catalog and key in catalog.owners:
+            return catalog.owners[key]
+        found = run_pipelined(keyspace, identify(key, key_type, self._deployment.clock.now()))
+        return found.jobs if found else None
+
     def _read(self) -> Reading:
         deployment = self._deployment
         deployment.locate()
-        nodes = deployment.primaries(self.home)
+        nodes = deployment.primaries(self.default_db)
         servers = read_servers(nodes, deployment.clock.local)
         deployment.clock.ahead = servers.clock_ahead
         if deployment.endpoint.db is None and (new := servers.databases - self._databases):
@@ -62,7 +92,7 @@ class Watcher:
             try:
                 queues |= self._catalog(db).read(poll, MAX_QUEUES - len(queues))
             except Unavailable as error:
-                if error.state != "denied" or db == self.home:
+                if error.state != "denied" or db == self.default_db:
                     raise
                 gaps.append(f"Database {db} cannot be read. {error.detail}")
         queues |= self.channels.read(nodes, poll.now)

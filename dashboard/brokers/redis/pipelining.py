@@ -1,0 +1,45 @@
+"""Many small reads of Redis that share round trips.
+
+A pipelined read is a generator that yields a list of commands and is sent their replies. Each is
+written as if it had the connection to itself, much like a coroutine.
+"""
+
+from collections.abc import Generator, Iterable
+from typing import Any, TypeVar
+
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.node import Command
+
+T = TypeVar("T")
+Pipelined = Generator[list[Command], list[Any], T]
+
+
+def gather(reads: Iterable[Pipelined[T]]) -> Pipelined[list[T]]:
+    """Advance all the reads side by side, and return their results in order."""
+    waiting: list[tuple[int, Pipelined[T], Any]] = [(n, read, None) for n, read in enumerate(reads)]
+    results: list[Any] = [None] * len(waiting)
+    while True:
+        commands: list[Command] = []
+        asking = []
+        for number, read, replies in waiting:
+            try:
+                asked = read.send(replies)
+            except StopIteration as end:
+                results[number] = end.value
+            else:
+                asking.append((number, read, len(commands), len(commands) + len(asked)))
+                commands += asked
+        if not asking:
+            return results
+        answers = yield commands
+        waiting = [(number, read, answers[start:end]) for number, read, start, end in asking]
+
+
+def run_pipelined(keyspace: Keyspace, read: Pipelined[T]) -> T:
+    replies: Any = None
+    try:
+        while True:
+            replies = keyspace.ask(read.send(replies))
+    except StopIteration as end:
+        result: T = end.value
+        return result
