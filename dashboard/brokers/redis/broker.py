@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Control, Memory, Operation, Step
+from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.change import elements, entries, groups, publish
 from dashboard.brokers.redis.change.restore import prepare_restore
 from dashboard.brokers.redis.change.selected_elements import Elements
@@ -13,7 +14,6 @@ from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget, ref
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.endpoint import parse_endpoint
 from dashboard.brokers.redis.evidence.observers import Observers
-from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.read.lists import ListReader, browse_schedule, guessed_head, head_of
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.read.tail import Tails
@@ -193,13 +193,13 @@ class RedisBroker:
         return StreamReader(self._keyspace(address), address.name)
 
     def _keys(self, address: Address) -> tuple[bytes, ...]:
-        jobs = self._owner(address) if address.kind == "list" else None
-        return jobs.lists if jobs else (to_bytes(address.name),)
+        owner = self._owner(address) if address.kind == "list" else None
+        return owner.lists if owner else (to_bytes(address.name),)
 
     def _list(self, address: Address, push: Side | None, guess: Side | None = None) -> ListReader:
-        jobs = self._owner(address)
-        lists = jobs.lists if jobs else (to_bytes(address.name),)
-        return ListReader(self._keyspace(address), lists, push, jobs, guess)
+        owner = self._owner(address)
+        lists = owner.lists if owner else (to_bytes(address.name),)
+        return ListReader(self._keyspace(address), lists, push, owner, guess)
 
     def _elements(
         self, order: orders.Requeue | orders.Discard, push: Side | None, guess: Side | None = None
@@ -219,12 +219,12 @@ class RedisBroker:
         return ListTarget(address, keyspace, self._owner(address), answer, known, listed)
 
     def _push(self, address: Address, answer: Side | None = None) -> Side | None:
-        if jobs := self._owner(address):
-            return jobs.push
+        if owner := self._owner(address):
+            return owner.push
         catalog = self._watcher.catalogs.get(int(address.scope))
         return catalog.push_of(to_bytes(address.name), answer) if catalog else answer
 
-    def _owner(self, address: Address) -> JobQueue | None:
+    def _owner(self, address: Address) -> FrameworkQueue | None:
         return self._watcher.owner_of(self._keyspace(address), to_bytes(address.name), address.kind)
 
     def _window(self, address: Address) -> float:

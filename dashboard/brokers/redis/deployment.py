@@ -5,7 +5,7 @@ import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from redis.crc import key_slot
@@ -14,10 +14,12 @@ from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 from dashboard.brokers.redis.endpoint import Endpoint
 from dashboard.brokers.redis.ids import ServerClock
 from dashboard.brokers.redis.node import Command, HostPort, Node, checked, failed
+from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.sentinels import Sentinels
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import Unavailable
 
+T = TypeVar("T")
 _KEY_POSITION = {"XINFO": 2, "XGROUP": 2, "EVAL": 3, "EVAL_RO": 3}
 _MAX_REDIRECTS = 5
 _MIGRATION_SECONDS = 10
@@ -214,6 +216,15 @@ class Keyspace:
 
     def write(self, *command: bytes | str | int | float) -> Any:
         return checked(self.ask([command], writing=True)[0])
+
+    def run(self, read: Pipelined[T]) -> T:
+        replies: Any = None
+        try:
+            while True:
+                replies = self.ask(read.send(replies))
+        except StopIteration as end:
+            result: T = end.value
+            return result
 
     def servers_for(self, keys: Sequence[bytes]) -> list[HostPort | None]:
         return [self.deployment.server_for(self.db, key) for key in keys]

@@ -7,12 +7,12 @@ import hiredis
 import redis
 from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseError
 
+from dashboard.brokers.redis.pipelining import Command as Command
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Refused, Unavailable
 from dashboard.model.urls import ENCODING_HINT
 
 T = TypeVar("T")
-Command = tuple[bytes | str | int | float, ...]
 HostPort = tuple[str, int]
 _DENIED_REST_SECONDS = 60
 

@@ -1,16 +1,14 @@
 """Many small reads of Redis that share round trips.
 
 A pipelined read is a generator that yields a list of commands and is sent their replies. Each is
-written as if it had the connection to itself, much like a coroutine.
+written as if it had the connection to itself, much like a coroutine. `Keyspace.run` drives one.
 """
 
 from collections.abc import Generator, Iterable
 from typing import Any, TypeVar
 
-from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.node import Command
-
 T = TypeVar("T")
+Command = tuple[bytes | str | int | float, ...]
 Pipelined = Generator[list[Command], list[Any], T]
 
 
@@ -33,13 +31,3 @@ def gather(reads: Iterable[Pipelined[T]]) -> Pipelined[list[T]]:
             return results
         answers = yield commands
         waiting = [(number, read, answers[start:end]) for number, read, start, end in asking]
-
-
-def run_pipelined(keyspace: Keyspace, read: Pipelined[T]) -> T:
-    replies: Any = None
-    try:
-        while True:
-            replies = keyspace.ask(read.send(replies))
-    except StopIteration as end:
-        result: T = end.value
-        return result

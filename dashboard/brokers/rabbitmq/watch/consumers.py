@@ -3,14 +3,20 @@
 import re
 from collections import Counter, defaultdict
 
+from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.rabbitmq.management import Row
 from dashboard.brokers.rabbitmq.watch.topology import text
 from dashboard.model.details import Consumer
+from dashboard.model.queue import Framework
 
 OWN_TAG = "queuedeck."
 CONSUMER_COLUMNS = ("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details")
 CHANNEL_COLUMNS = ("name", "messages_unacknowledged", "message_stats.ack")
-_CELERY_TAG = re.compile(r"None\d+")  # how kombu names a consumer
+_FRAMEWORK_TAGS = {
+    re.compile(tag): Framework(name=each.framework, holds_scheduled=each.holds_scheduled)
+    for each in FRAMEWORKS
+    if (tag := each.consumer_tag)
+}
 _DIP_SECONDS = 10
 QueueKey = tuple[str, str]  # virtual host and name
 
@@ -42,7 +48,7 @@ class ConsumerWatch:
     def __init__(self) -> None:
         self.by_queue: dict[QueueKey, tuple[Consumer, ...]] = {}
         self.own: Counter[QueueKey] = Counter()
-        self.celery: set[QueueKey] = set()
+        self.frameworks: dict[QueueKey, Framework] = {}
         self._channels: dict[str, Progress] = {}
 
     def update(self, consumers: list[Row], channels: list[Row], now: float) -> None:
@@ -53,15 +59,16 @@ class ConsumerWatch:
             self._channels[row["name"]].note(acks, bool(held[row["name"]]), now)
         per_channel = Counter(_details(row).get("name") for row in consumers if row["ack_required"])
         by_queue = defaultdict(list)
-        self.own, self.celery = Counter(), set()
+        self.own, self.frameworks = Counter(), {}
         for row in consumers:
             key = (text(row["queue"]["vhost"]), text(row["queue"]["name"]))
             details, tag = _details(row), row["consumer_tag"]
             if tag.startswith(OWN_TAG):
                 self.own[key] += 1
                 continue
-            if _CELERY_TAG.fullmatch(tag):
-                self.celery.add(key)
+            for pattern, framework in _FRAMEWORK_TAGS.items():
+                if pattern.fullmatch(tag):
+                    self.frameworks[key] = framework
             channel = details.get("name", "")
             progress = self._channels.get(channel) or Progress()
             # A channel's figures are this consumer's only if it is the only one there.

@@ -5,12 +5,15 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, text
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Role
 from dashboard.model.routing import QueuePolicy
 
-_BOOKKEEPING = re.compile(r"^celeryev\.|\.celery\.pidbox$|^celery_delayed_\d+$|^aliveness-test$")
+_BOOKKEEPING = re.compile(
+    "|".join(["^aliveness-test$", *filter(None, (each.bookkeeping_queues for each in FRAMEWORKS))])
+)
 DEAD_LETTER_NAME = re.compile(
     r"(^|[._:-])(dlq|dead|dead.?letters?|errors?|failed|parking.?lot)$", re.I
 )

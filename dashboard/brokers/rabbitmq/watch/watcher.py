@@ -17,7 +17,7 @@ from dashboard.model.details import (
     AmqpDetails,
 )
 from dashboard.model.names import queue_id
-from dashboard.model.queue import Figures, Framework, Queue
+from dashboard.model.queue import Figures, Queue
 from dashboard.model.reading import Reading
 from dashboard.model.routing import QueuePolicy, Route
 from dashboard.model.settings import Settings
@@ -28,7 +28,6 @@ _TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unac
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
 _OWN_HOLD_SECONDS = 6
 _FIRST_REPORT_SECONDS = 6
-_CELERY = Framework(name="Celery", holds_scheduled=True)
 
 
 class Watcher:
@@ -210,7 +209,7 @@ class Watcher:
             role=known.role,
             figures=figures,
             details=AmqpDetails(known.policy, consumers.by_queue.get(key, ()), known.consumed),
-            framework=_CELERY if key in consumers.celery else None,
+            framework=consumers.frameworks.get(key),
         )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
+from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.ids import producer_ids_refusal
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.streams import StreamReader
@@ -29,9 +29,9 @@ def _exists(keyspace: Keyspace, address: Address) -> bool:
     return bool(found != "none")
 
 
-def refuse_if_owned(jobs: JobQueue | None) -> None:
-    if jobs and jobs.refusal:
-        raise Refused(*jobs.refusal)
+def refuse_if_owned(owner: FrameworkQueue | None) -> None:
+    if owner and owner.refusal:
+        raise Refused(*owner.refusal)
 
 
 class StreamTarget:
@@ -64,18 +64,18 @@ class ListTarget:
         self,
         address: Address,
         keyspace: Keyspace,
-        jobs: JobQueue | None,
+        owner: FrameworkQueue | None,
         answer: Side | None,
         known: Side | None,
         listed: bool,
     ) -> None:
-        refuse_if_owned(jobs)
+        refuse_if_owned(owner)
         self.address = address
-        self.lists = jobs.lists if jobs else (to_bytes(address.name),)
+        self.lists = owner.lists if owner else (to_bytes(address.name),)
         self.push: Side = answer or known or "right"
         self.verb = "LPUSH" if self.push == "left" else "RPUSH"
         self.is_guessed = not (answer or known)
-        self._jobs = jobs
+        self._owner = owner
         self._exists = _exists(keyspace, address)
         new = not (self._exists or listed)
         self.notes = [f"No list called {address.name} has been seen; it will be created."] * new
@@ -88,8 +88,8 @@ class ListTarget:
         return self.lists[part if part < len(self.lists) else 0]
 
     def require_fit(self, elements: Iterable[bytes]) -> None:
-        if self._jobs:
-            self._jobs.require_fit(self.address.name, elements)
+        if self._owner:
+            self._owner.require_fit(self.address.name, elements)
 
     def risks(self, count: int) -> list[Risk]:
         text = (

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.frameworks import JobQueue
 from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
 from dashboard.brokers.redis.watch.lists import due_at
 from dashboard.messages.fingerprint import fingerprint
@@ -48,14 +48,14 @@ class ListReader:
         keyspace: Keyspace,
         lists: tuple[bytes, ...],
         push: Side | None,
-        jobs: JobQueue | None,
+        owner: FrameworkQueue | None,
         guess: Side | None = None,
     ) -> None:
         self.keyspace = keyspace
         self.lists = lists
         self.head = head_of(push or guess)
         self._suffix = "" if push else self.head[0]
-        self._jobs = jobs
+        self._owner = owner
         self._stride = Stride()
         self._length = 0  # of the list being read, when we last knew our place in it
 
@@ -157,7 +157,8 @@ class ListReader:
         def cursor(index: int) -> str:
             return f"{element(index).id}.{self._length}"
 
-        if not (tasks := self._jobs and self._jobs.read_tasks(self.keyspace, items)):
+        lookup = self._owner and self._owner.read_tasks(items)
+        if not (tasks := lookup and self.keyspace.run(lookup)):
             return Chunk(items, b"\n".join, element, cursor, last)
 
         def job(index: int) -> Message:

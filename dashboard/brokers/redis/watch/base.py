@@ -1,12 +1,19 @@
 """What the watches of all kinds of Redis queue share."""
 
+import re
 from typing import Any
 
+from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.redis.deployment import Deployment
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.queue import Queue
 
+_REDIS_OWN = rb"^__(sentinel|keyspace@\d+|keyevent@\d+)__:"
+# Keys and channels that are never shown as queues.
+BOOKKEEPING = re.compile(
+    b"|".join([_REDIS_OWN, *filter(None, (each.bookkeeping_keys for each in FRAMEWORKS))])
+)
 _ENTRIES_COUNTED_PER_POLL = 200_000
 
 

@@ -7,13 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, Memory
-from dashboard.brokers.redis import frameworks
+from dashboard.brokers.frameworks import FRAMEWORKS
+from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.frameworks import JobQueue
-from dashboard.brokers.redis.pipelining import gather, run_pipelined
+from dashboard.brokers.redis.pipelining import gather
 from dashboard.brokers.redis.watch.base import Poll, Watch
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
-from dashboard.brokers.redis.watch.lists import JobQueueWatch, ListWatch, ScheduleWatch
+from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch, ScheduleWatch
 from dashboard.brokers.redis.watch.loss import Losses
 from dashboard.brokers.redis.watch.streams import StreamWatch
 from dashboard.model.details import (
@@ -30,6 +30,7 @@ from dashboard.model.settings import QueueRule, Settings
 _FORGET_EMPTY_SECONDS = 86_400
 _MAX_EMPTY = 2000
 _FAILURE_NAME = re.compile(rb"(.+)[:._-](?:failed|failures|dead|dlq|errors?|parked)", re.I | re.S)
+_ADAPTERS = {adapter.framework: adapter for adapter in FRAMEWORKS}
 _LIST = frozenset(("requeue", "discard", "publish"))
 
 
@@ -48,7 +49,7 @@ class Catalog:
         self.keyspace = keyspace
         self.discovery = Discovery(keyspace, self._is_new)
         self.watches: dict[bytes, Watch] = {}
-        self.owners: dict[bytes, JobQueue] = {}  # of every key that a job queue has
+        self.owners: dict[bytes, FrameworkQueue] = {}  # of every key that a job queue has
         self.overflowed = False
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self._broker, self._scope = broker, str(keyspace.db)
@@ -71,7 +72,7 @@ class Catalog:
             start, end = end, end + len(watch.probe)
             if replies[start:end] != watch.seen or poll.now >= watch.due:
                 stirred.append((key, watch, replies[start:end]))
-        run_pipelined(self.keyspace, gather(watch.update(own, poll) for _, watch, own in stirred))
+        self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in stirred))
         for key, watch, _ in stirred:
             self._note(key, watch, poll.now)
         self._forget_empty(poll.now)
@@ -121,8 +122,8 @@ class Catalog:
     def _recall(self) -> None:
         for name, stored in list(self._saved.items()):
             key, note = to_bytes(name), msgspec.json.decode(stored, type=Remembered)
-            jobs = note.jobs and JobQueue(frameworks.BY_NAME[note.jobs[0]], *note.jobs[1:])
-            self._add(Found(key, note.kind, jobs), note)
+            owner = note.jobs and _ADAPTERS[note.jobs[0]](*note.jobs[1:])
+            self._add(Found(key, note.kind, owner), note)
 
     def _declare(self) -> None:
         home = str(self.keyspace.deployment.endpoint.db or 0)
@@ -141,18 +142,18 @@ class Catalog:
         self._add(Found(key, kinds.get(key_type, "list")))
 
     def _add(self, found: Found, note: Remembered | None = None) -> None:
-        key, jobs = found.key, found.jobs
+        key, owner = found.key, found.owner
         is_known = key in self.watches and self.watches[key].template.kind == found.kind
-        if key in self.owners or (is_known and not jobs):
+        if key in self.owners or (is_known and not owner):
             return
         if not self._settings.brokers[self._broker].watches(to_text(key)):
             return
         note = note or Remembered(found.kind)
-        if jobs:
-            note.jobs = (jobs.layout.name, jobs.prefix, jobs.name)
-            for owned in jobs.keys:
+        if owner:
+            note.jobs = (owner.framework, owner.prefix, owner.name)
+            for owned in owner.own_keys():
                 self._remove(owned)
-                self.owners[owned] = jobs
+                self.owners[owned] = owner
         if key in self.watches:  # as another kind of queue
             self._remove(key)
         self._notes[key] = note
@@ -160,8 +161,8 @@ class Catalog:
         self._linked = self._linked and found.kind != "list"
 
     def _watch(self, found: Found, note: Remembered) -> Watch:
-        key, jobs, name = found.key, found.jobs, to_text(found.key)
-        rule = self._rule(to_text(jobs.name) if jobs else name)
+        key, owner, name = found.key, found.owner, to_text(found.key)
+        rule = self._rule(to_text(owner.name) if owner else name)
         stale_after = rule.stale_after or self._settings.stale_after
         details_every = min(9 - self._settings.interval, stale_after / 4)
         template = Queue(
@@ -171,21 +172,21 @@ class Catalog:
             name=name,
             kind=found.kind,
             read_by="browse",
-            details=ListDetails(jobs.layout.push if jobs else rule.push or note.push),
+            details=ListDetails(owner.push if owner else rule.push or note.push),
             declared=rule.declares,
-            role=rule.role or ("work" if rule.declares or jobs else None),
+            role=rule.role or ("work" if rule.declares or owner else None),
         )
         if found.kind == "stream":
             template = replace(template, seeks_by="id", details=StreamDetails())
             return StreamWatch(template, key, stale_after, details_every, note.losses)
         if found.kind == "schedule":
             return ScheduleWatch(replace(template, details=Schedule()), key, stale_after)
-        if not jobs:
+        if not owner:
             return ListWatch(replace(template, can=_LIST), key, details_every)
-        cannot = dict.fromkeys(_LIST, jobs.refusal) if jobs.refusal else {}
+        cannot = dict.fromkeys(_LIST, owner.refusal) if owner.refusal else {}
         can = _LIST.difference(cannot)
-        template = replace(template, name=to_text(jobs.name), key=name, can=can, cannot=cannot)
-        return JobQueueWatch(template, jobs, details_every)
+        template = replace(template, name=to_text(owner.name), key=name, can=can, cannot=cannot)
+        return FrameworkQueueWatch(template, owner, details_every)
 
     def _rule(self, name: str) -> QueueRule:
         return self._settings.rule_for(self._broker, self._scope, name)

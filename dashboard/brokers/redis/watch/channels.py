@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from dashboard.brokers.base import MAX_QUEUES
-from dashboard.brokers.redis.frameworks import BOOKKEEPING
 from dashboard.brokers.redis.node import Node, failed
+from dashboard.brokers.redis.watch.base import BOOKKEEPING
 from dashboard.model.details import (
     ChannelDetails,
 )

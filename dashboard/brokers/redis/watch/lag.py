@@ -10,7 +10,7 @@ from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, parse_id
 from dashboard.brokers.redis.node import Command, SlowCommand, as_dict, checked
-from dashboard.brokers.redis.pipelining import Pipelined, run_pipelined
+from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll
 
 _FREE_STEP = 100  # each count may go this far whatever the budget
@@ -216,8 +216,8 @@ def exact_lag(keyspace: Keyspace, key: bytes, extent: StreamInfo, position: Entr
     """The entries after `position`, counted to the end however long that takes."""
     poll, index = Poll(keyspace.deployment), LagIndex(key)
     poll.entries_left = math.inf
-    run_pipelined(keyspace, index.advance(extent, poll))
-    return run_pipelined(keyspace, index.lag(position, poll))[0]
+    keyspace.run(index.advance(extent, poll))
+    return keyspace.run(index.lag(position, poll))[0]
 
 
 def parse_span(reply: Any) -> tuple[int, EntryId]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.redis.frameworks import JobQueue
+from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.node import Command, failed, reason
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll, Watch
@@ -16,7 +16,6 @@ from dashboard.model.queue import Figures, Framework, Queue
 
 # Scores that are plausible as seconds since the epoch; a thousand times these, as milliseconds.
 EARLIEST, LATEST = 1_400_000_000, 4_000_000_000
-_MAX_RESERVED = 500
 _HEAVY_BYTES = 20_000
 
 
@@ -56,58 +55,33 @@ class ListWatch(Watch):
                 self._taken_at = poll.now
 
 
-class JobQueueWatch(ListWatch):
-    def __init__(self, template: Queue, jobs: JobQueue, details_every: float) -> None:
-        super().__init__(template, jobs.lists[0], details_every)
-        self.jobs = jobs
-        self.lists = jobs.lists
-        layout = jobs.layout
-        self._figures = (
-            (*(f"LLEN {each}" for each in layout.lists), *layout.also_waiting),
-            *(layout.in_flight, layout.scheduled, layout.failed, layout.consumers),
-        )
-        self.probe = [jobs.command(each) for figure in self._figures for each in figure]
-        if layout.reserved:
-            self.probe.append(("HLEN", jobs.fill(layout.reserved)))
+class FrameworkQueueWatch(ListWatch):
+    def __init__(self, template: Queue, owner: FrameworkQueue, details_every: float) -> None:
+        super().__init__(template, owner.lists[0], details_every)
+        self._owner = owner
+        self.probe = owner.count_commands()
 
     def _describe(self, replies: list[Any], poll: Poll) -> Pipelined[Queue]:
         yield from self._compare_ends(replies[0], poll)
-        counts, layout = iter(replies), self.jobs.layout
-        ready, in_flight, scheduled, failures, consumers = (
-            max(0, sum(-next(counts) if each[0] == "-" else next(counts) for each in figure))
-            if figure
-            else None
-            for figure in self._figures
-        )
-        if layout.reserved:
+        owner = self._owner
+        counts = owner.count(replies)
+        if details := owner.read_details(counts):
             self.due = poll.now + self._details_every
-            in_flight, scheduled = yield from self._own_share(layout.reserved, next(counts))
-        return replace(
-            self.template,
-            figures=Figures(
-                length=ready,
-                ready=ready,
-                in_flight=in_flight,
-                consumers=consumers,
-                acked_at=self._taken_at,
-            ),
-            framework=Framework(
-                name=layout.name, scheduled=scheduled, failed=failures, tool=layout.tool
-            ),
+            counts = yield from details
+        figures = Figures(
+            length=counts["waiting"],
+            ready=counts["waiting"],
+            in_flight=counts.get("in_flight"),
+            consumers=counts.get("workers"),
+            acked_at=self._taken_at,
         )
-
-    def _own_share(self, reserved: str, count: int) -> Pipelined[tuple[int | None, int | None]]:
-        """Each value is [envelope, exchange, routing key]; one with an `eta` waits for its time."""
-        if not count:
-            return 0, 0
-        if count > _MAX_RESERVED:
-            return None, None
-        (values,) = yield [("HVALS", self.jobs.fill(reserved))]
-        if failed(values):
-            return None, None
-        own = [each for each in values if each.endswith(b'"%s"]' % self.jobs.name)]
-        scheduled = sum(b'"eta": "' in each for each in own)
-        return len(own) - scheduled, scheduled
+        framework = Framework(
+            name=owner.framework,
+            scheduled=counts.get("scheduled"),
+            failed=counts.get("failed"),
+            tool=owner.tool,
+        )
+        return replace(self.template, figures=figures, framework=framework)
 
 
 class ScheduleWatch(Watch):

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
+from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
-from dashboard.brokers.redis.frameworks import JobQueue
-from dashboard.brokers.redis.pipelining import run_pipelined
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.catalog import Catalog
 from dashboard.brokers.redis.watch.channels import ChannelWatch
@@ -68,13 +67,13 @@ class Watcher:
             found = Found(key, "list" if target.kind == "list" else "stream")
             catalog.announced.append((found, push))
 
-    def owner_of(self, keyspace: Keyspace, key: bytes, key_type: str) -> JobQueue | None:
+    def owner_of(self, keyspace: Keyspace, key: bytes, key_type: str) -> FrameworkQueue | None:
         """The framework's queue that a key is part of, whether or not a poll has found it."""
         catalog = self.catalogs.get(keyspace.db)
         if catalog and key in catalog.owners:
             return catalog.owners[key]
-        found = run_pipelined(keyspace, identify(key, key_type, self._deployment.clock.now()))
-        return found.jobs if found else None
+        found = keyspace.run(identify(key, key_type, self._deployment.clock.now()))
+        return found.owner if found else None
 
     def _read(self) -> Reading:
         deployment = self._deployment
@@ -96,15 +95,15 @@ class Watcher:
                     raise
                 gaps.append(f"Database {db} cannot be read. {error.detail}")
         queues |= self.channels.read(nodes, poll.now)
-        scans = [scan for catalog in self.catalogs.values() for scan in catalog.discovery.scans]
+        walks = [w for catalog in self.catalogs.values() for w in catalog.discovery.walks.values()]
         overflowed = any(catalog.overflowed for catalog in self.catalogs.values())
-        gaps += [self.channels.gap, *(scan.gap for scan in scans)]
+        gaps += [self.channels.gap, *(walk.gap for walk in walks)]
         facts = replace(
             servers.facts,
             pattern_subscriptions=self.channels.patterns,
             scopes=tuple(map(str, sorted(self._databases))),
             kinds=("stream", "list", "channel"),
-            discovered=1 if overflowed else sum(scan.progress for scan in scans) / len(scans),
+            discovered=1 if overflowed else sum(walk.progress for walk in walks) / len(walks),
             gaps=tuple(dict.fromkeys(filter(None, [*gaps, TOO_MANY_QUEUES * overflowed]))),
             notes=("This is a replica, which refuses changes.",) if servers.replica else (),
         )
