@@ -26,10 +26,17 @@ class Comparison:
             gained = {each.get("type") for each in news} - old_types
             found += [f"{where}: may now be {name or 'anything'}" for name in gained]
         for wanted in olds:
-            tries = [self._differences(wanted, n, where) for n in news if _can_hold(n, wanted)]
+            tries = [self._differences(wanted, n, where) for n in news if self._fits(wanted, n)]
             lost = wanted.get("const", wanted.get("type"))
             found += min(tries, key=len, default=[f"{where}: can no longer be {lost}"])
         return found
+
+    def _fits(self, old, new):
+        # An output that was any string may become an enum, since no client is surprised by it.
+        if "const" in new and (self._is_input or "const" in old):
+            return new == old
+        wider = (old.get("type"), new.get("type")) == ("integer", "number")
+        return wider or new.get("type") in (None, old.get("type"))
 
     def _differences(self, old, new, where):
         found = list(_stricter(old, new, where)) if self._is_input else []
@@ -66,13 +73,6 @@ def _alternatives(schema, document):
         yield from (schema | {"type": name} for name in schema["type"])
     else:
         yield schema
-
-
-def _can_hold(new, old):
-    if "const" in new:
-        return new == old
-    wider = (old.get("type"), new.get("type")) == ("integer", "number")
-    return wider or new.get("type") in (None, old.get("type"))
 
 
 def _stricter(old, new, where):

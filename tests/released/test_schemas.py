@@ -28,6 +28,7 @@ def changed(change):
         (lambda s, _: s["Discard"]["properties"].pop("permanent"), "permanent: gone"),
         (lambda s, _: s["Requeue"]["required"].append("to"), "to: is now required"),
         (lambda s, _: s["Claim"]["properties"]["action"].update(enum=["take"]), "be claim"),
+        (lambda s, _: s["MoveGroup"]["properties"]["position"].update(enum=["$"]), "be string"),
         (lambda s, _: s["Browse"]["properties"]["limit"].update(maximum=9), "maximum is now 9"),
         (lambda s, _: s["Export"]["properties"]["unmasked"].update(default=True), "default"),
         (lambda s, _: s["Silencing"]["properties"]["seconds"].update(type="integer"), "be number"),
@@ -37,9 +38,10 @@ def test_a_breaking_change_is_named(change, complaint):
     assert complaint in "\n".join(changed(change))
 
 
-def test_additions_and_renamed_components_break_nothing():
+def test_additions_narrower_answers_and_renamed_components_break_nothing():
     def add(schemas, _):
         schemas["Job"]["properties"]["state"]["enum"].append("paused")
+        schemas["Job"]["properties"]["action"] = {"enum": ["claim", "discard"]}
         schemas["Job"]["properties"]["extra"] = schemas["Claim"]["properties"]["extra"] = NULLABLE
 
     assert changed(add) == []
