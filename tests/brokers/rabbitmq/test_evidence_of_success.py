@@ -34,7 +34,9 @@ def test_other_dead_letters_are_not_taken_for_ours(replay, rabbit_deck, into):
     plan, numbers = replay.plan(), count(1000)
     with repeating((0.3, lambda: replay.vhost.publish(into, b"%d" % next(numbers)))):
         job = rabbit_deck.run(plan)
-        news = rabbit_deck.followed_up(job)
+        wait_for(lambda: len(replay.finished) == 200)
+    # In unbroken traffic, ruling out a purge depends on how far the broker's timers have drifted.
+    news = rabbit_deck.followed_up(job)
     assert (job["state"], news["state"], len(replay.finished)) == ("done", "worked", 200)
 
 

@@ -3,7 +3,7 @@
 import re
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from dashboard.brokers.rabbitmq.management import UNNAMEABLE, Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY
@@ -41,6 +41,14 @@ class Counts(Struct, frozen=True):
     def __sub__(self, other: "Counts") -> "Counts":
         return Counts(*(a - b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
+    def has_same_deliveries(self, other: "Counts") -> bool:
+        """Publishes are gathered on one timer, and all the other counts together on another."""
+        return replace(self, published=other.published) == other
+
+    @property
+    def handed_out(self) -> int:
+        return self.delivered + self.auto_acked
+
     @property
     def unacked(self) -> int:
         """Deliveries that are held, or that were rejected or handed back."""
@@ -49,7 +57,7 @@ class Counts(Struct, frozen=True):
     @property
     def undelivered(self) -> int:
         """Messages that wait, or that expired or were purged."""
-        return self.published + self.redelivered - self.delivered - self.auto_acked
+        return self.published + self.redelivered - self.handed_out
 
 
 class Totals(Struct, frozen=True):
@@ -64,10 +72,11 @@ class Counters:
         self.exist = management.about().has_statistics and not {name, vhost} & UNNAMEABLE
         # Starting from the last gathering errs on the side of too many of each.
         self.since = Counts()
-        self.as_of = -float("inf")  # all that happened before this has been counted
+        self.as_of = -float("inf")  # every delivery and acknowledgement before this is counted
         self.usual_rejections = 0.0  # a second, before we began
         self.held_before = 0  # about how many consumers held at the last gathering
-        self.ready_before = 0  # and at most how many were waiting
+        self.ready_before = 0  # and about how many were waiting
+        self.most_ready_before = 0  # the same, however far apart its counters were gathered
         self._was_busy = False
         self._prefetch: int | None = None  # of all its consumers together, if each has a limit
         self._start, self._read_at = Counts(), monotonic()
@@ -84,21 +93,28 @@ class Counters:
 
     def _begin(self, row: Row) -> None:
         self._start, self._was_busy = _counts(row), bool(row.get("messages"))
-        rises = [self._start - each for each in _earlier(row)] or [Counts()]
+        earlier = _earlier(row)
+        rises = [self._start - each for each in earlier]
         held = row.get("messages_unacknowledged") or 0
         rejected = rises[-1].unacked - rises[-1].redelivered - held
         self.usual_rejections = rejected / _EARLIER_SECONDS if rejected > 2 else 0
         risen = max(rise.unacked for rise in rises) if rises[-1].acked else 0
         self.ready_before = max(0, min(self._start.undelivered, row.get("messages_ready") or 0))
+        unseen = (row.get("messages_ready") or 0) + rises[-1].published
+        self.most_ready_before = min(self._start.undelivered, unseen)
+        if earlier[-1].undelivered < 0:  # not a gap between gatherings, but dead letters that came
+            self.most_ready_before = max(0, self.most_ready_before)
         limits = [each.get("prefetch_count") for each in row.get("consumer_details") or ()]
         self._prefetch = sum(limits) if limits and all(limits) else None
         saturated = self._prefetch if row.get("messages_ready") else 0
-        self.held_before = max(0, min(self._start.unacked, max(held, risen, saturated or 0)))
+        most = self._start.unacked - self._start.redelivered
+        self.held_before = max(0, min(most, max(held, risen, saturated or 0)))
 
     def update(self) -> None:
         asked_at, since = monotonic(), _counts(self._read()) - self._start
-        gathered_at = self._read_at - _GATHERING_SECONDS if since != self.since else -float("inf")
-        self.as_of = max(self.as_of, gathered_at, asked_at - LAG_SECONDS)
+        self.as_of = max(self.as_of, asked_at - LAG_SECONDS)
+        if not since.has_same_deliveries(self.since):
+            self.as_of = max(self.as_of, self._read_at - _GATHERING_SECONDS)
         self.since, self._read_at = since, asked_at
         self._was_busy |= since.unacked < 0 or since.undelivered < -1
 
@@ -126,11 +142,9 @@ def _counts(row: Row) -> Counts:
 
 
 def _earlier(row: Row) -> list[Counts]:
-    """The last gatherings, latest first."""
-    stats = row.get("message_stats") or {}
-    names = ("deliver", "get", "redeliver", "ack")
-    series = [stats.get(f"{name}_details", {}).get("samples", ()) for name in names]
-    return [
-        Counts.of({name: each["sample"] for name, each in zip(names, samples, strict=True)})
-        for samples in zip(*series, strict=False)
-    ]
+    """The counts at the last few gatherings, latest first."""
+    samples: dict[int, Row] = {}
+    for name, details in (row.get("message_stats") or {}).items():
+        for age, each in enumerate(details.get("samples", ()) if isinstance(details, dict) else ()):
+            samples.setdefault(age, {})[name.removesuffix("_details")] = each["sample"]
+    return [*map(Counts.of, samples.values())] or [_counts(row)]

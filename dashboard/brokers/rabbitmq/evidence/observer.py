@@ -146,10 +146,13 @@ class QueueObserver:
             heard = sum(n for way, n in arrivals if source.name in around.reach(*way).queues)
             returns.note(length - start - heard, monotonic(), with_ours=has_ours)
         explained = 0 if listener else seen.failed + seen.expired + seen.suspected
-        count = min(seen.finished, returns.beyond(source.figures.in_rate or 0) - explained)
+        followed = filter(None, self._targets.values())
+        acked = seen.finished + sum(each.outcomes.acknowledged_unless_purged for each in followed)
+        count = min(acked, returns.beyond(source.figures.in_rate or 0) - explained)
         if count <= 0:
             return seen
-        seen = replace(seen, finished=seen.finished - count)
+        finished = min(seen.finished, count)
+        seen = replace(seen, finished=seen.finished - finished, taken=seen.taken - count + finished)
         if not returns.is_judged and (seen.pending or not has_ours):
             return seen + Observation(checking=count)
         doubt = f"{source.name} grew meanwhile, so a consumer may have put them back there."

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dashboard.brokers.rabbitmq.evidence.balance import Balance
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, Counts
 from dashboard.brokers.rabbitmq.evidence.listener import Heard
 from dashboard.brokers.rabbitmq.evidence.passage import Passage
@@ -30,10 +31,13 @@ class Witness(Struct, frozen=True, kw_only=True):
 class Outcomes:
     def __init__(self, name: str, passage: Passage, counters: Counters) -> None:
         self.is_looping = False  # a consumer keeps handing one back
+        self.acknowledged_unless_purged = 0  # of those that were last reported as `taken`
         self._name, self._passage, self._counters = name, passage, counters
         self._rejections = Rejections(passage, counters)
+        self._balance = Balance(passage, counters)
         self._as_of = -float("inf")  # of the last statistics that count all we had sent by then
         self._finished = self._failed = self._expired = 0
+        self._acknowledged = 0  # the finished ones, and those that are unless they were purged
         self._finished_first = 0  # before anyone's message was rejected
 
     def observe(self, witness: Witness) -> Observation:
@@ -42,17 +46,20 @@ class Outcomes:
         if counters.exist and (counters.since != Counts() or not witness.had_consumer):
             self._as_of = counters.as_of
             self._rejections.note(self._as_of)
+            self._balance.update(self._as_of)
         sent, past_head = passage.sent.now, passage.past_head.now
         undelivered = self._undelivered(witness)
         if not witness.hears_all:
             self._expired = max(self._expired, min(undelivered, passage.most_expired))
-        dropped = max(undelivered, self._anyones_undelivered())
-        self._finished = max(self._finished, self._proven_finished(dropped, witness))
+        dropped = max(undelivered, self._balance.likely_dropped)
+        acknowledged = self._note_finished(dropped, witness)
         self._failed = max(self._failed, self._proven_failed(dropped, witness))
         failed = max(self._failed + heard.republished, heard.failed)
         expired = max(self._expired, heard.expired)
-        finished = max(0, min(self._finished - heard.republished, sent - failed - expired))
-        settled = failed + expired + finished
+        acknowledged = max(0, min(acknowledged - heard.republished, sent - failed - expired))
+        finished = max(0, min(self._finished - heard.republished, acknowledged))
+        self.acknowledged_unless_purged = acknowledged - finished
+        settled = failed + expired + acknowledged
         left = max(passage.left.now, settled)
         waiting, held, doubt = sent - max(left, past_head), max(0, past_head - left), None
         if witness.had_consumer and not passage.consumers and (held or counters.since.delivered):
@@ -66,12 +73,29 @@ class Outcomes:
             finished=finished,
             failed=failed,
             expired=expired,
+            taken=acknowledged - finished,
             waiting=waiting,
             held=held,
             backlog_moves=passage.moves,
             doubt=doubt,
         )
-        return seen + self._unproven(left - settled, max(0, dropped - expired), witness)
+        seen += self._unproven(left - settled, max(0, dropped - expired), witness)
+        if acknowledged > finished and counters.since.published > passage.dispatched:
+            doubt = f"Among the other messages in {self._name}, a purge would not have shown."
+            return seen + Observation(doubt=doubt)
+        return seen
+
+    def _note_finished(self, dropped: int, witness: Witness) -> int:
+        """Returns how many were acknowledged, if no more were dropped than seems likely."""
+        counted = self._passage.past_head.at(self._as_of)
+        most_dropped = max(dropped, counted - self._balance.proven_delivered)
+        self._acknowledged = max(self._acknowledged, self._proven_finished(dropped, witness))
+        self._finished = max(
+            self._finished,
+            self._proven_finished(most_dropped, witness),
+            self._acknowledged - most_dropped,
+        )
+        return max(self._finished, min(self._acknowledged, counted - dropped))
 
     def _undelivered(self, witness: Witness) -> int:
         """At least so many left the queue without being delivered."""
@@ -79,13 +103,6 @@ class Outcomes:
         if not self._counters.exist:
             return 0 if witness.had_consumer else past_head.now
         return max(0, past_head.at(self._as_of) - since.delivered - since.auto_acked)
-
-    def _anyones_undelivered(self) -> int:
-        passage = self._passage
-        counters, as_of = self._counters, self._as_of
-        waited = min(passage.before.ready, counters.ready_before) + counters.since.undelivered
-        missing = waited - passage.ready.least_between(as_of, as_of + 1)
-        return max(0, min(missing, passage.past_head.at(as_of)))
 
     def _most_dropped(self, dropped: int) -> int:
         """Other messages' deliveries can hide an expiry."""
@@ -123,11 +140,11 @@ class Outcomes:
             gone = self._passage.gone.at(self._as_of) - undelivered
             rejected = max(rejected, min(gone - since.acked - since.auto_acked, since.unacked))
         if self._rejections.anyones.during <= 0:
-            self._finished_first = self._finished
+            self._finished_first = self._acknowledged
         rest = sent - self._finished_first
         if not (witness.hears_all or undelivered) and self._rejections.are_exactly(rest):
             rejected = max(rejected, rest)
-        is_repeated = since.redelivered >= _LOOPS * sent > _LOOPS * self._finished
+        is_repeated = since.redelivered >= _LOOPS * sent > _LOOPS * self._acknowledged
         self.is_looping = self._is_alone and is_repeated and rejected <= 0
         return max(rejected, int(self.is_looping))
 

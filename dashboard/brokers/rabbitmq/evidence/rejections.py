@@ -29,6 +29,7 @@ class Rejections:
         self.ours = 0  # at least; this includes any of ours that were dropped undelivered
         self._passage, self._counters = passage, counters
         self._counts, self._noted_at = counters.since, monotonic()
+        self._is_exact = True  # `anyones` rests on no guess at what consumers held before we began
         self._spare_acks = 0  # those that cannot have been for ours
         self._periods: deque[_Period] = deque(maxlen=_MAX_PERIODS)
 
@@ -40,12 +41,13 @@ class Rejections:
             with_ours = passage.gone.at(self._noted_at) < passage.sent.now
             self._counts, self._noted_at = counts, max(self._noted_at, as_of)
             held_then = min(most_held, max(passage.before.held, self._counters.held_before))
+            self._is_exact = held_then <= passage.before.held
             self.anyones.note(most + held_then - passage.held, self._noted_at, with_ours=with_ours)
         self.ours = max(self.ours, min(most + most_held, self._beyond_acks(as_of)))
 
     def are_exactly(self, count: int) -> bool:
         """Whether just this many were rejected while ours passed, and none before or since."""
-        return self._is_quiet and self.anyones.during == count >= _NO_COINCIDENCE
+        return self._is_exact and self._is_quiet and self.anyones.during == count >= _NO_COINCIDENCE
 
     @property
     def _is_quiet(self) -> bool:

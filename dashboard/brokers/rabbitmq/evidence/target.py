@@ -44,7 +44,7 @@ class TargetEvidence:
         if ready is not None:
             before = Totals(ready, before.held, max(before.messages, ready + before.held))
         self.passage = Passage(target, counters, before)
-        self._outcomes = Outcomes(target.name, self.passage, counters)
+        self.outcomes = Outcomes(target.name, self.passage, counters)
         self._keys: set[str | None] = set()
         self._dead_letter_queues: dict[str, None] = {}
         self._is_routed = True
@@ -87,7 +87,7 @@ class TargetEvidence:
         self.has_consumer |= consumers > 0
         self._target.consumers = max(self._target.consumers, consumers)  # from now on, keep copies
         witness = self._witness()
-        seen = self._outcomes.observe(witness)
+        seen = self.outcomes.observe(witness)
         seen = replace(seen, waiting=seen.waiting + self.sent - passage.sent.now)
         return self._with_destination(seen, witness.heard)
 
@@ -96,7 +96,7 @@ class TargetEvidence:
         reached = (around.dead_lettering(self._policy, key).queues for key in heard.keys)
         went_to = [name for each in reached for name in each]
         is_unheard = seen.failed + seen.expired > heard.failed + heard.expired
-        if is_unheard and self._outcomes.is_looping:
+        if is_unheard and self.outcomes.is_looping:
             return replace(seen, went_to=(*went_to, self._target.name))
         went_to += self._dead_letter_queues if is_unheard else ()
         return replace(seen, went_to=tuple(went_to), destroyed=is_unheard and not self._is_routed)
