@@ -85,8 +85,8 @@ class FrameworkQueue:
             counts[figure] = counts.get(figure, 0) + reply
         return counts
 
-    def read_details(self, counts: Counts) -> Pipelined[Counts] | None:
-        """A costlier read that corrects the counts, or None if they need none."""
+    def read_details(self, replies: list[Any]) -> Pipelined[Counts] | None:
+        """The figures that cost more than `count_commands` may, or None if it has no such ones."""
         return None
 
     def read_tasks(self, elements: list[bytes]) -> Pipelined[list[Task]] | None:

@@ -47,19 +47,19 @@ class CeleryQueue(FrameworkQueue):
         return [*super().count_commands(), ("HLEN", self.prefix + b"unacked")]
 
     def count(self, replies: list[Any]) -> Counts:
-        """All queues share the hash `unacked`, so `read_details` must find this one's share."""
-        return super().count(replies[:-1]) | {"in_flight": replies[-1]}
+        """All queues share the hash `unacked`, so its size says nothing of this one."""
+        return super().count(replies[:-1])
 
-    def read_details(self, counts: Counts) -> Pipelined[Counts]:
+    def read_details(self, replies: list[Any]) -> Pipelined[Counts]:
         """Each value is [envelope, exchange, routing key]; one with an `eta` waits for its time."""
-        unacked, values = counts.pop("in_flight"), list[bytes]()
+        unacked, values = replies[-1], list[bytes]()
         if 0 < unacked <= _MAX_UNACKED:
             (values,) = yield [("HVALS", self.prefix + b"unacked")]
         if unacked > _MAX_UNACKED or not isinstance(values, list):
-            return counts
+            return {}
         own = [each for each in values if each.endswith(b'"%s"]' % self.name)]
         scheduled = sum(b'"eta": "' in each for each in own)
-        return counts | {"in_flight": len(own) - scheduled, "scheduled": scheduled}
+        return {"in_flight": len(own) - scheduled, "scheduled": scheduled}
 
     def require_fit(self, name: str, elements: Iterable[bytes]) -> None:
         if not all(b'"delivery_tag"' in element for element in elements):

@@ -13,7 +13,7 @@ from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 
 from dashboard.brokers.redis.endpoint import Endpoint
 from dashboard.brokers.redis.ids import ServerClock
-from dashboard.brokers.redis.node import Command, HostPort, Node, checked, failed
+from dashboard.brokers.redis.node import Command, HostPort, Node, checked, classify, failed
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.sentinels import Sentinels
 from dashboard.model.clock import Clock, monotonic
@@ -139,7 +139,7 @@ class Deployment:
             ]
         )
         self.read_script = "EVAL_RO" if read_only == 1 else "EVAL" if plain == 1 else None
-        self.clustered = not failed(slots) or getattr(spread, "status_code", "") == "CROSSSLOT"
+        self.clustered = not failed(slots) or classify(spread) == "cross-slot"
         if self.clustered and failed(slots):
             self.gap = "This user may not run CLUSTER SLOTS, so only one node is searched."
         elif self.clustered:

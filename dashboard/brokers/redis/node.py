@@ -1,7 +1,8 @@
 """Pipelines to one database of one server, with raw replies."""
 
+import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import hiredis
 import redis
@@ -14,10 +15,26 @@ from dashboard.model.urls import ENCODING_HINT
 
 T = TypeVar("T")
 HostPort = tuple[str, int]
+ErrorKind = Literal["wrong-type", "no-such-key", "no-group", "no-permission", "cross-slot", "other"]
+_ERROR_KINDS: dict[str, ErrorKind] = {
+    "WRONGTYPE": "wrong-type",
+    "no such key": "no-such-key",
+    "NOGROUP": "no-group",
+    "NOPERM": "no-permission",
+    "CROSSSLOT": "cross-slot",
+}
 _DENIED_REST_SECONDS = 60
 
 
-class SlowCommand(tuple[bytes | str | int | float, ...]):
+class CommandRefused(Refused):
+    """Redis answered a command with an error."""
+
+    def __init__(self, reply: object, detail: str) -> None:
+        super().__init__("broker-refused", detail)
+        self.kind = classify(reply)
+
+
+class SlowCommand(Command):
     """A command that ends its pipeline, so that Redis serves its other clients in between."""
 
 
@@ -95,6 +112,12 @@ def failed(reply: object) -> bool:
     return isinstance(reply, ResponseError)
 
 
+def classify(error: object) -> ErrorKind:
+    """The first known code decides: a script's name may precede it, and a key's name may follow."""
+    found = re.search("|".join(_ERROR_KINDS), f"{getattr(error, 'status_code', '')} {error}")
+    return _ERROR_KINDS[found[0]] if found else "other"
+
+
 def reason(error: object) -> str:
     """Redis's words, less the arguments that it repeats for an unknown command."""
     text = error.decode(errors="replace") if isinstance(error, bytes) else str(error)
@@ -102,13 +125,13 @@ def reason(error: object) -> str:
 
 
 def checked(reply: T) -> T:
-    if failed(reply):
+    if isinstance(reply, ResponseError):
         raise refusal(reply)
     return reply
 
 
-def refusal(error: object) -> Refused:
-    return Refused("broker-refused", f"Redis refused: {reason(error)}")
+def refusal(error: object) -> CommandRefused:
+    return CommandRefused(error, f"Redis refused: {reason(error)}")
 
 
 def parse_info(sections: list[bytes]) -> dict[str, str]:
@@ -117,4 +140,5 @@ def parse_info(sections: list[bytes]) -> dict[str, str]:
 
 
 def as_dict(flat: list[Any]) -> dict[bytes, Any]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+    items = iter(flat)
+    return dict(zip(items, items, strict=True))

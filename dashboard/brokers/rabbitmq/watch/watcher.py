@@ -13,9 +13,7 @@ from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Topology, text
 from dashboard.model.clock import Clock
-from dashboard.model.details import (
-    AmqpDetails,
-)
+from dashboard.model.details import AmqpDetails
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Figures, Queue
 from dashboard.model.reading import Reading

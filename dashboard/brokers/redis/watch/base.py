@@ -1,11 +1,15 @@
 """What the watches of all kinds of Redis queue share."""
 
+import math
+import random
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.redis.deployment import Deployment
-from dashboard.brokers.redis.node import Command
+from dashboard.brokers.redis.node import Command, CommandRefused, ErrorKind
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.queue import Queue
 
@@ -25,18 +29,73 @@ class Poll:
         self.now = self.clock.local.now()
         self.read_script = deployment.read_script
         self.replica = replica
-        self.entries_left: float = _ENTRIES_COUNTED_PER_POLL
+        self.entries_left: float = _ENTRIES_COUNTED_PER_POLL  # the budget for counting lag
+
+
+class DetailsTurn:
+    """When a queue's details are next read, unless its counts call for them sooner."""
+
+    def __init__(self, interval: float, stale_after: float) -> None:
+        # Several times in a rule's window, and within ten seconds once a poll's delay is added.
+        self._period = min(9 - interval, stale_after / 4)
+        self.request()
+
+    def request(self) -> None:
+        self.is_requested, self.at = True, 0.0
+
+    def postpone(self, now: float, *, is_first: bool = False) -> None:
+        """The first wait is random, which spreads a fleet's reads over the polls."""
+        self.is_requested = False
+        self.at = now + self._period * (random.random() if is_first else 1)
+
+    def cancel(self) -> None:
+        """There are no details to read until the counts change."""
+        self.is_requested, self.at = False, math.inf
 
 
 class Watch:
-    """One queue. While the replies to its probe stay the same, it costs nothing more."""
+    """One queue: counts at every poll, details in turn, and sooner where the counts call for it.
 
-    def __init__(self, template: Queue) -> None:
-        self.template = template  # who it is, without figures
+    Every poll sends the `probe`. While its replies are as `expected` and the turn has not come, the
+    queue costs nothing more.
+    """
+
+    def __init__(self, template: Queue, probe: list[Command], turn: DetailsTurn) -> None:
+        self.template = template  # the queue without its figures
         self.queue: Queue | None = None  # None once it is gone
-        self.probe: list[Command] = []
-        self.seen: list[Any] | None = None
-        self.due = 0.0  # when to update it even if nothing seems to have changed
+        self.error: ErrorKind | None = None  # of the last update
+        self.probe = probe
+        self.expected: list[Any] | None = None  # None: read the counts whatever the replies are
+        self.turn = turn
 
     def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        try:
+            if replies != self.expected:
+                yield from self.read_counts(replies, poll)
+            elif not self.turn.is_requested and (yield from self.is_untouched(poll)):
+                return self.turn.postpone(poll.now)
+            yield from self.read_details(poll, in_turn=poll.now >= self.turn.at)
+        except CommandRefused as refused:
+            self.queue, self.error, self.expected = self.describe_error(refused), refused.kind, None
+        else:
+            self.queue, self.error = self.describe(poll), None
+
+    def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        """Take in the probe's replies, read what else the counts need, and set `expected`."""
         raise NotImplementedError
+
+    def is_untouched(self, poll: Poll) -> Pipelined[bool]:
+        """Whether a cheaper read proves that the details are as they were."""
+        yield from ()
+        return False
+
+    def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
+        """Read all in its turn, and otherwise what the new counts call for. Set the next turn."""
+        yield from ()
+
+    def describe(self, poll: Poll) -> Queue:
+        raise NotImplementedError
+
+    def describe_error(self, refused: CommandRefused) -> Queue | None:
+        is_gone = refused.kind == "wrong-type" and not self.template.declared
+        return None if is_gone else replace(self.template, error=refused.detail)

@@ -11,17 +11,12 @@ from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.pipelining import gather
-from dashboard.brokers.redis.watch.base import Poll, Watch
+from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
 from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch, ScheduleWatch
 from dashboard.brokers.redis.watch.loss import Losses
 from dashboard.brokers.redis.watch.streams import StreamWatch
-from dashboard.model.details import (
-    ListDetails,
-    Schedule,
-    Side,
-    StreamDetails,
-)
+from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
 from dashboard.model.kinds import Kind
 from dashboard.model.names import queue_id, to_bytes, to_text
 from dashboard.model.queue import Queue
@@ -67,13 +62,13 @@ class Catalog:
         self._grow(room)
         watches = list(self.watches.items())
         replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
-        stirred, end = [], 0
+        changed, end = [], 0  # and those whose turn it is
         for key, watch in watches:
             start, end = end, end + len(watch.probe)
-            if replies[start:end] != watch.seen or poll.now >= watch.due:
-                stirred.append((key, watch, replies[start:end]))
-        self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in stirred))
-        for key, watch, _ in stirred:
+            if replies[start:end] != watch.expected or poll.now >= watch.turn.at:
+                changed.append((key, watch, replies[start:end]))
+        self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in changed))
+        for key, watch, _ in changed:
             self._note(key, watch, poll.now)
         self._forget_empty(poll.now)
         if self._unsaved:
@@ -164,7 +159,7 @@ class Catalog:
         key, owner, name = found.key, found.owner, to_text(found.key)
         rule = self._rule(to_text(owner.name) if owner else name)
         stale_after = rule.stale_after or self._settings.stale_after
-        details_every = min(9 - self._settings.interval, stale_after / 4)
+        turn = DetailsTurn(self._settings.interval, stale_after)
         template = Queue(
             id=queue_id(self._broker, self._scope, found.kind, name),
             broker=self._broker,
@@ -178,15 +173,15 @@ class Catalog:
         )
         if found.kind == "stream":
             template = replace(template, seeks_by="id", details=StreamDetails())
-            return StreamWatch(template, key, stale_after, details_every, note.losses)
+            return StreamWatch(template, key, turn, stale_after, note.losses)
         if found.kind == "schedule":
-            return ScheduleWatch(replace(template, details=Schedule()), key, stale_after)
+            return ScheduleWatch(replace(template, details=Schedule()), key, turn, stale_after)
         if not owner:
-            return ListWatch(replace(template, can=_LIST), key, details_every)
+            return ListWatch(replace(template, can=_LIST), key, turn)
         cannot = dict.fromkeys(_LIST, owner.refusal) if owner.refusal else {}
         can = _LIST.difference(cannot)
         template = replace(template, name=to_text(owner.name), key=name, can=can, cannot=cannot)
-        return FrameworkQueueWatch(template, owner, details_every)
+        return FrameworkQueueWatch(template, owner, turn)
 
     def _rule(self, name: str) -> QueueRule:
         return self._settings.rule_for(self._broker, self._scope, name)
@@ -212,13 +207,13 @@ class Catalog:
                 self._amend(failures, role=role, can=failures.template.can | {"requeue-to-origin"})
 
     def _amend(self, watch: Watch, **changes: object) -> None:
-        watch.template, watch.seen = replace(watch.template, **changes), None
+        watch.template, watch.expected = replace(watch.template, **changes), None
 
     def _note(self, key: bytes, watch: Watch, now: float) -> None:
         queue, note = watch.queue, self._notes[key]
         if queue is None:
             return self._remove(key)
-        if "WRONGTYPE" in (queue.error or "") and self._rule(queue.name).kind is None:
+        if watch.error == "wrong-type" and self._rule(queue.name).kind is None:
             return self._declare_by_type(key)  # it was declared before it existed
         if queue.kind == "stream":
             lossy = {

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from dashboard.brokers.base import MAX_QUEUES
 from dashboard.brokers.redis.node import Node, failed
 from dashboard.brokers.redis.watch.base import BOOKKEEPING
-from dashboard.model.details import (
-    ChannelDetails,
-)
+from dashboard.model.details import ChannelDetails
 from dashboard.model.names import queue_id, to_bytes, to_text
 from dashboard.model.queue import Figures, Queue
 from dashboard.model.settings import Settings

@@ -55,7 +55,7 @@ class LagIndex:
 
     def __init__(self, key: bytes) -> None:
         self.key = key
-        self.extent = StreamInfo(0, None, ZERO, None, None, 1)
+        self.stream = StreamInfo(0, None, ZERO, None, None, 1)
         self.added = 0
         self.removals = 0  # changes whenever entries may have been removed
         self._marks: list[tuple[EntryId, int]] = []
@@ -63,34 +63,34 @@ class LagIndex:
         self._provisional: dict[EntryId, EntryId] = {}
 
     def info_command(self, poll: Poll) -> Command:
-        if poll.read_script and self.extent.entry_bytes > _PLAIN_BYTES:
+        if poll.read_script and self.stream.entry_bytes > _PLAIN_BYTES:
             return poll.read_script, scripts.STREAM_INFO, 1, self.key
         return "XINFO", "STREAM", self.key
 
     def span(self, poll: Poll, verb: str, start: bytes, end: bytes, count: int) -> Command:
-        if poll.read_script and count * self.extent.entry_bytes > _PLAIN_BYTES:
+        if poll.read_script and count * self.stream.entry_bytes > _PLAIN_BYTES:
             return poll.read_script, scripts.SPAN, 1, self.key, verb, start, end, count
         return verb, self.key, start, end, "COUNT", count
 
-    def advance(self, extent: StreamInfo, poll: Poll) -> Pipelined[bool]:
+    def advance(self, stream: StreamInfo, poll: Poll) -> Pipelined[bool]:
         """Take in a new reading. False if it is not the stream that was there before."""
-        before, removed_before = self.extent, self.added - self.extent.length
-        self.extent = extent
-        same = extent.last >= before.last and (extent.added or 0) >= (before.added or 0)
+        before, removed_before = self.stream, self.added - self.stream.length
+        self.stream = stream
+        same = stream.last >= before.last and (stream.added or 0) >= (before.added or 0)
         if not same:
             self._marks = []
-        if extent.added is not None:
-            self.added = extent.added
+        if stream.added is not None:
+            self.added = stream.added
         elif self._marks:
             self.added += yield from self._count_new(before.last, poll)
-        self.added = max(self.added, extent.length)
-        if self.added - extent.length != removed_before or not self._marks:
+        self.added = max(self.added, stream.length)
+        if self.added - stream.length != removed_before or not self._marks:
             self.removals += 1
-            self._drop_marks_before(max(extent.first or extent.last, self.last_deleted))
+            self._drop_marks_before(max(stream.first or stream.last, self.last_deleted))
         self._provisional = {}
         if len(self._marks) > _MAX_MARKS:
             del self._marks[1::2]
-        self._mark(extent.last, self.added)
+        self._mark(stream.last, self.added)
         return same
 
     def lag(
@@ -100,11 +100,11 @@ class LagIndex:
 
         `hint` is Redis's own idea of the position's rank. It only chooses where to start counting.
         """
-        extent = self.extent
-        if extent.first is None or position >= extent.last:
+        stream = self.stream
+        if stream.first is None or position >= stream.last:
             return 0, True
-        if position < extent.first:
-            return extent.length, True
+        if position < stream.first:
+            return stream.length, True
         forward, step = self._first_step(position, hint)
         while True:
             above = bisect_left(self._marks, (position,))
@@ -116,7 +116,7 @@ class LagIndex:
             else:
                 yield from self._count_backward(mark, rank, position, step, poll)
             forward = not forward
-            step = min(self._step(), extent.length + 1) if poll.entries_left > 0 else 0
+            step = min(self._step(), stream.length + 1) if poll.entries_left > 0 else 0
             if self.rank(position) is None:
                 poll.entries_left -= _STEP if self._step() < _STEP else step
 
@@ -152,12 +152,12 @@ class LagIndex:
         return 0 <= behind < ahead, max(2, min(step, ahead + 1, behind + 1))
 
     def _step(self) -> int:
-        return max(2, min(_STEP, _STEP_BYTES // self.extent.entry_bytes))
+        return max(2, min(_STEP, _STEP_BYTES // self.stream.entry_bytes))
 
     @property
     def last_deleted(self) -> EntryId:
         # Where Redis does not say, anything may have been.
-        return self.extent.last if self.extent.last_deleted is None else self.extent.last_deleted
+        return self.stream.last if self.stream.last_deleted is None else self.stream.last_deleted
 
     def _drop_marks_before(self, limit: EntryId) -> None:
         self._marks = [m for m in self._marks if self._provisional.get(m[0], m[0]) >= limit]
@@ -170,7 +170,7 @@ class LagIndex:
         self, poll: Poll, verb: str, start: bytes, end: bytes, step: int
     ) -> Pipelined[tuple[int, EntryId]]:
         command = self.span(poll, verb, start, end, step)
-        heavy = step * self.extent.entry_bytes > 50_000 or step > _FREE_STEP
+        heavy = step * self.stream.entry_bytes > 50_000 or step > _FREE_STEP
         (reply,) = yield [SlowCommand(command) if heavy else command]
         return parse_span(reply)
 
@@ -187,7 +187,7 @@ class LagIndex:
     def _count_forward(
         self, above: int, position: EntryId, step: int, poll: Poll
     ) -> Pipelined[None]:
-        mark, rank = self._marks[above - 1] if above else (ZERO, self.added - self.extent.length)
+        mark, rank = self._marks[above - 1] if above else (ZERO, self.added - self.stream.length)
         after = b"(" + format_id(mark)
         count, reached = yield from self._count(poll, "XRANGE", after, format_id(position), step)
         reached = position if count < step else reached
@@ -197,8 +197,8 @@ class LagIndex:
 
     def _count_new(self, after: EntryId, poll: Poll) -> Pipelined[int]:
         """Stands in for `entries-added` on 6.2. When it gives up, the marks go."""
-        total, step, last = 0, self._step(), format_id(self.extent.last)
-        while after < self.extent.last:
+        total, step, last = 0, self._step(), format_id(self.stream.last)
+        while after < self.stream.last:
             if poll.entries_left <= 0:
                 self._marks = []
                 break
@@ -212,11 +212,11 @@ class LagIndex:
         return total
 
 
-def exact_lag(keyspace: Keyspace, key: bytes, extent: StreamInfo, position: EntryId) -> int:
+def exact_lag(keyspace: Keyspace, key: bytes, stream: StreamInfo, position: EntryId) -> int:
     """The entries after `position`, counted to the end however long that takes."""
     poll, index = Poll(keyspace.deployment), LagIndex(key)
     poll.entries_left = math.inf
-    keyspace.run(index.advance(extent, poll))
+    keyspace.run(index.advance(stream, poll))
     return keyspace.run(index.lag(position, poll))[0]
 
 

@@ -32,11 +32,11 @@ class UnreadCheck:
     def run(
         self, index: LagIndex, position: EntryId, read: int | None, lag: int
     ) -> Pipelined[None]:
-        extent, losses = index.extent, self._losses
-        if position > extent.last:
+        stream, losses = index.stream, self._losses
+        if position > stream.last:
             return  # the group was read after the stream, and had moved on
-        overtaken = extent.first is None or position < extent.first
-        counted = not overtaken and position < extent.last
+        overtaken = stream.first is None or position < stream.first
+        counted = not overtaken and position < stream.last
         if self._stood and self._stood[0] != position:
             self._stood = None
             if read is None:
@@ -52,8 +52,8 @@ class UnreadCheck:
         known = losses.missing
         if known is None:
             # At first sight Redis's count of reads is believed only where a gap bears it out.
-            gap_ahead = overtaken or (extent.last_deleted or ZERO) > position
-            known = 0 if gap_ahead and position < extent.last else missing
+            gap_ahead = overtaken or (stream.last_deleted or ZERO) > position
+            known = 0 if gap_ahead and position < stream.last else missing
         elif missing < known and overtaken:
             known = 0  # from Redis 8 a read past a gap resets the count, so this gap is a new one
         if missing > known:

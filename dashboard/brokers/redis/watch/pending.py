@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from dashboard.brokers.redis.ids import EntryId, parse_id
+from dashboard.brokers.redis.ids import ZERO, EntryId, parse_id
 from dashboard.brokers.redis.node import Command, as_dict, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll
@@ -14,7 +14,8 @@ from dashboard.model.names import to_text
 # A long pending list is sampled: its head, the head of each consumer's part, and a moving stretch.
 _HEAD, _CONSUMER_HEAD, _STRETCH, _MAX_HOLDERS = 200, 20, 500, 200
 _TRIP_MS = 250  # by which our clock may differ from Redis's count of idle time
-_Entry = list[Any]  # id, owner, idle milliseconds, deliveries
+_Entry = list[Any]  # as XPENDING gives it, since there are too many to convert
+ID, OWNER, IDLE_MS, DELIVERIES = range(4)
 
 
 class PendingWatch:
@@ -27,12 +28,12 @@ class PendingWatch:
         self._held: dict[bytes, list[_Entry]] = {}
         self._head: list[_Entry] = []
         self._stretch: list[_Entry] = []
-        self._read_at = 0.0
+        self._read_at, self._position = 0.0, ZERO  # of the group, at the last read
         self._listed: list[Any] = []
         self._with_body: set[bytes] = set()
         self._removals = -1
 
-    def read(self, pending: int, group_moved: bool, poll: Poll) -> Pipelined[None]:
+    def read(self, pending: int, position: EntryId, poll: Poll) -> Pipelined[None]:
         commands: list[Command] = [self.consumers_command]
         if pending:
             commands.append((*self._range, "-", "+", _HEAD))
@@ -40,18 +41,21 @@ class PendingWatch:
         now = poll.clock.local.now()
         infos = list(map(as_dict, listed))
         entries = self._head = heads[0] if heads else []
-        self.oldest = parse_id(entries[0][0]) if entries else None
+        self.oldest = parse_id(entries[0][ID]) if entries else None
         whole = len(entries) < _HEAD
         others: list[_Entry] = []
         if whole:
             self._stretch = []
         else:
             entries, others = yield from self._sample(infos, entries)
-        self.most_delivered = max(entries + others, key=lambda entry: entry[3], default=None)
+        self.most_delivered = max(
+            entries + others, key=lambda entry: entry[DELIVERIES], default=None
+        )
         held = defaultdict(list)
         for entry in entries:
-            held[entry[1]].append(entry)
-        still_pending = {entry[0] for entry in entries}
+            held[entry[OWNER]].append(entry)
+        still_pending = {entry[ID] for entry in entries}
+        group_moved, self._position = position != self._position, position
         self.consumers = {
             info[b"name"]: self._consumer(info, held, still_pending, whole, group_moved, now)
             for info in infos
@@ -61,7 +65,7 @@ class PendingWatch:
     def needs_rereading(self, index: LagIndex) -> bool:
         return bool(self._stretch) or self._may_have_lost_bodies(index)
 
-    def heard_nothing(self, listed: Any, at: float) -> bool:
+    def stayed_idle(self, listed: Any, at: float) -> bool:
         """Whether each consumer is as it was, and has been idle for all the time since."""
         if failed(listed) or len(listed) != len(self._listed):
             return False
@@ -73,30 +77,32 @@ class PendingWatch:
         return True
 
     def _may_have_lost_bodies(self, index: LagIndex) -> bool:
-        first = index.extent.first
+        first = index.stream.first
         intact = first and self.oldest and index.last_deleted < self.oldest and first <= self.oldest
         return self.oldest is not None and not intact
 
-    def gone(self, index: LagIndex, stale_ms: float, poll: Poll) -> Pipelined[list[EntryId]]:
+    def find_deleted(
+        self, index: LagIndex, stale_ms: float, poll: Poll
+    ) -> Pipelined[list[EntryId]]:
         """Stale entries without a body. A fresh one may be trimmed while it is being worked on."""
-        extent = index.extent
+        stream = index.stream
         if self._removals != index.removals:
             self._removals, self._with_body = index.removals, set()
         if not self._may_have_lost_bodies(index):
             return []
         sampled = self._head + self._stretch  # in order and unbroken, so that none is passed over
-        stale = {entry[0] for entry in sampled if entry[2] >= stale_ms} - self._with_body
-        gone = {raw for raw in stale if extent.first is None or parse_id(raw) < extent.first}
+        stale = {entry[ID] for entry in sampled if entry[IDLE_MS] >= stale_ms} - self._with_body
+        gone = {raw for raw in stale if stream.first is None or parse_id(raw) < stream.first}
         unsure = [raw for raw in stale - gone if parse_id(raw) <= index.last_deleted]
         if unsure:
             replies = yield [index.span(poll, "XRANGE", raw, raw, 1) for raw in unsure]
             gone |= {raw for raw, reply in zip(unsure, replies, strict=True) if not checked(reply)}
-        self._with_body = (self._with_body | stale - gone) & {entry[0] for entry in sampled}
+        self._with_body = (self._with_body | stale - gone) & {entry[ID] for entry in sampled}
         if not gone:
             return []
         # It may have been acknowledged and deleted a moment ago.
         replies = yield [(*self._range, raw, raw, 1) for raw in gone]
-        return [parse_id(reply[0][0]) for reply in replies if checked(reply)]
+        return [parse_id(reply[0][ID]) for reply in replies if checked(reply)]
 
     def _sample(
         self, infos: list[dict[bytes, Any]], head: list[_Entry]
@@ -105,12 +111,12 @@ class PendingWatch:
         worst = self.most_delivered or head[0]
         holders = [info[b"name"] for info in infos if info[b"pending"]][:_MAX_HOLDERS]
         replies = yield [
-            (*self._range, b"(" + after[0], "+", _STRETCH),
-            (*self._range, worst[0], worst[0], 1),
+            (*self._range, b"(" + after[ID], "+", _STRETCH),
+            (*self._range, worst[ID], worst[ID], 1),
             *((*self._range, "-", "+", _CONSUMER_HEAD, name) for name in holders),
         ]
         self._stretch, still_worst, *parts = map(checked, replies)
-        entries = {entry[0]: entry for part in (head, *parts) for entry in part}
+        entries = {entry[ID]: entry for part in (head, *parts) for entry in part}
         return list(entries.values()), self._stretch + still_worst
 
     def _consumer(
@@ -130,7 +136,7 @@ class PendingWatch:
             had = self._held.get(name, [])
             had_count = before.pending or 0
             # In a sample only the oldest entry is sure to be seen again if it is still pending.
-            left = any(entry[0] not in still_pending for entry in (had if whole else had[:1]))
+            left = any(entry[ID] not in still_pending for entry in (had if whole else had[:1]))
             fell = not whole and pending < had_count
             took_more = group_moved and (received_at or 0) > self._read_at
             acked = left or fell or (took_more and pending <= had_count)
@@ -140,7 +146,7 @@ class PendingWatch:
             name=before.name if before else to_text(name),
             pending=pending,
             seen_at=now - idle / 1000,
-            held_since=now - max([entry[2] for entry in own]) / 1000 if own else None,
+            held_since=now - max([entry[IDLE_MS] for entry in own]) / 1000 if own else None,
             received_at=received_at,
             acked_at=acked_at,
         )

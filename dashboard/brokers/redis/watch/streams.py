@@ -1,22 +1,17 @@
 """Watching one stream and its groups."""
 
-import random
 from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.redis.ids import EntryId, format_id, parse_id, producer_ids_refusal
-from dashboard.brokers.redis.node import Command, as_dict, checked, failed
+from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, parse_id, producer_ids_refusal
+from dashboard.brokers.redis.node import Command, CommandRefused, as_dict, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined, gather
-from dashboard.brokers.redis.watch.base import Poll, Watch
+from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.lag import LagIndex, StreamInfo, parse_span
 from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
-from dashboard.brokers.redis.watch.pending import PendingWatch
-from dashboard.model.details import (
-    Group,
-    StreamDetails,
-)
-from dashboard.model.errors import Refused
+from dashboard.brokers.redis.watch.pending import DELIVERIES, ID, PendingWatch
+from dashboard.model.details import Group, StreamDetails
 from dashboard.model.names import to_text
 from dashboard.model.queue import Figures, Queue
 
@@ -29,72 +24,68 @@ class StreamWatch(Watch):
         self,
         template: Queue,
         key: bytes,
+        turn: DetailsTurn,
         stale_after: float,
-        details_every: float,
         losses: dict[str, Losses],
     ) -> None:
-        super().__init__(template)
-        self.losses = losses  # by group
+        self._least_probe: list[Command] = [("XLEN", key), ("XINFO", "GROUPS", key)]
+        super().__init__(template, self._least_probe, turn)
+        self._losses = losses  # by group; the catalog stores them
         self._stale_after = stale_after
-        self._details_every = details_every
         self._index = LagIndex(key)
-        self._trims = 0  # readings in a row
+        self._trims = 0  # how many readings in a row looked like those of a capped stream
         self._groups: dict[bytes, GroupWatch] = {}
-        self._counts: list[Command] = [("XLEN", key), ("XINFO", "GROUPS", key)]
-        self.probe = self._counts
 
-    def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
-        try:
-            if failed(replies[1]):
-                return self._fail(replies[1])
-            yield from self._read(replies, poll)
-        except Refused as refused:
-            self._fail(refused)
-
-    def _fail(self, error: Exception) -> None:
-        self.seen, self.probe = None, self._counts
-        if "no such key" in str(error) or "WRONGTYPE" in str(error):
-            self._index, self._groups = LagIndex(self._index.key), {}
-            empty = replace(self.template, figures=Figures(length=0), can=_WITHOUT_GROUPS)
-            declared = (
-                replace(self.template, error=str(error)) if "WRONGTYPE" in str(error) else empty
-            )
-            self.queue = declared if self.template.declared else None
-        elif "NOGROUP" not in str(error) or self.queue is None:  # a group went while we read it
-            self.queue = replace(self.template, error=str(error))
-
-    def _read(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
-        index, listed = self._index, replies[1]
-        changed = replies != self.seen
-        if not changed and self.due and (yield from self._is_untouched(poll)):
-            self.due = poll.now + self._details_every
-            return
-        if changed:
-            # In this order a group is never seen further behind than it was.
-            info, listed = map(checked, (yield [index.info_command(poll), self._counts[1]]))
-            extent = StreamInfo.parse(info)
-            self._note_trimming(index.extent, extent)
-            if not (yield from index.advance(extent, poll)):
-                self._groups = {}
-                for losses in self.losses.values():
-                    losses.missing, losses.newest_gone = None, (0, 0)
+    def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        if failed(error := replies[1]):
+            raise CommandRefused(error, str(error))
+        index = self._index
+        # With the groups read after the stream, none is seen further behind than it was.
+        info, listed = map(checked, (yield [index.info_command(poll), self._least_probe[1]]))
+        stream = StreamInfo.parse(info)
+        self._note_trimming(index.stream, stream)
+        if not (yield from index.advance(stream, poll)):
+            self._groups = {}
+            for losses in self._losses.values():
+                losses.missing, losses.newest_gone = None, ZERO
         infos = list(map(as_dict, listed))
-        self._groups = {info[b"name"]: self._group(info[b"name"]) for info in infos}
-        for gone in self.losses.keys() - map(to_text, self._groups) if changed else ():
-            del self.losses[gone]
-        due = poll.now >= self.due
-        groups = yield from gather(
-            self._groups[info[b"name"]].read(info, index, poll, due) for info in infos
-        )
-        if due:
-            # The first wait is random, which spreads a fleet's detail reads over the polls.
-            self.due = poll.now + self._details_every * (1 if self.queue else random.random())
-        positions = {group.position for group in self._groups.values()}
-        index.forget_before(min(positions, default=index.extent.last))
-        if changed and all(group.lag_exact for group in groups):
+        groups = self._groups = {info[b"name"]: self._group(info[b"name"]) for info in infos}
+        for gone in self._losses.keys() - map(to_text, groups):
+            del self._losses[gone]
+        yield from gather([groups[info[b"name"]].read_counts(info, index, poll) for info in infos])
+        positions = {group.position for group in groups.values()}
+        index.forget_before(min(positions, default=stream.last))
+        self._choose_probe(listed, poll)
+        if all(group.lag_exact for group in groups.values()):
             index.thin(positions)
-        self._arm(infos, listed, groups, poll)
-        self.queue = self._describe(tuple(groups), poll)
+        else:
+            self.expected = None  # so that counting goes on in the next poll
+
+    def is_untouched(self, poll: Poll) -> Pipelined[bool]:
+        """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
+        pending = [group.pending for group in self._groups.values()]
+        if any(each.needs_rereading(self._index) for each in pending):
+            return False
+        replies = yield [each.consumers_command for each in pending]
+        now = poll.clock.local.now()
+        return all(each.stayed_idle(r, now) for each, r in zip(pending, replies, strict=True))
+
+    def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
+        groups = [each for each in self._groups.values() if in_turn or each.counts_changed]
+        yield from gather([each.read_details(self._index, poll) for each in groups])
+        if in_turn:
+            self.turn.postpone(poll.now, is_first=self.queue is None)
+
+    def describe_error(self, refused: CommandRefused) -> Queue | None:
+        self.probe = self._least_probe
+        if refused.kind in ("no-such-key", "wrong-type"):
+            self._index, self._groups = LagIndex(self._index.key), {}
+        if refused.kind == "no-such-key":
+            empty = replace(self.template, figures=Figures(length=0), can=_WITHOUT_GROUPS)
+            return empty if empty.declared else None
+        if refused.kind == "no-group" and self.queue:  # it was deleted while we were reading it
+            return self.queue
+        return super().describe_error(refused)
 
     def _note_trimming(self, before: StreamInfo, now: StreamInfo) -> None:
         """A capped stream gains entries and loses its head, and stays about as long."""
@@ -103,44 +94,29 @@ class StreamWatch(Watch):
             trimmed = now.first != before.first and now.last_deleted == before.last_deleted
             self._trims = self._trims + 1 if as_long and trimmed else 0
 
-    def _is_untouched(self, poll: Poll) -> Pipelined[bool]:
-        """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
-        held = [group.held for group in self._groups.values()]
-        if any(each.needs_rereading(self._index) for each in held):
-            return False
-        replies = yield [each.consumers_command for each in held]
-        now = poll.clock.local.now()
-        return all(each.heard_nothing(r, now) for each, r in zip(held, replies, strict=True))
-
     def _group(self, name: bytes) -> "GroupWatch":
         return self._groups.get(name) or GroupWatch(
             self._index.key,
             name,
-            self.losses.setdefault(to_text(name), Losses()),
+            self._losses.setdefault(to_text(name), Losses()),
             self._stale_after,
         )
 
-    def _arm(
-        self, infos: list[dict[bytes, Any]], listed: Any, groups: list[Group], poll: Poll
-    ) -> None:
-        """Choose the cheapest probe whose replies are sure to change when a figure does."""
-        extent = self._index.extent
-        self.probe, self.seen = self._counts, [extent.length, listed]
-        shows_adds = any(
-            info.get(b"lag") == group.lag < extent.length
-            for info, group in zip(infos, groups, strict=True)
-            if group.lag is not None
-        )
-        if not shows_adds:  # a capped stream gains entries without getting longer
-            newer = self._index.span(poll, "XRANGE", b"(" + format_id(extent.last), b"+", 1)
-            self.probe, self.seen = [*self.probe, newer], [*self.seen, []]
-        if not all(group.lag_exact for group in groups):
-            self.seen = None
+    def _choose_probe(self, listed: list[Any], poll: Poll) -> None:
+        """The cheapest commands whose replies are sure to change when a count does."""
+        stream = self._index.stream
+        self.probe, self.expected = self._least_probe, [stream.length, listed]
+        # A capped stream gains entries without getting longer. Redis's own lag shows that only
+        # where it is right and can still grow; otherwise we must ask for a newer entry.
+        if not any(each.reported_lag == each.lag < stream.length for each in self._groups.values()):
+            newer = self._index.span(poll, "XRANGE", b"(" + format_id(stream.last), b"+", 1)
+            self.probe, self.expected = [*self.probe, newer], [*self.expected, []]
 
-    def _describe(self, groups: tuple[Group, ...], poll: Poll) -> Queue:
-        extent = self._index.extent
+    def describe(self, poll: Poll) -> Queue:
+        stream = self._index.stream
+        groups = tuple([group.describe(self._index, poll) for group in self._groups.values()])
         can, cannot = _WITH_GROUPS if groups else _WITHOUT_GROUPS, self.template.cannot
-        if poll.clock.is_producers_id(extent.last):
+        if poll.clock.is_producers_id(stream.last):
             can, cannot = can - {"requeue"}, {"requeue": producer_ids_refusal(self.template.name)}
         return replace(
             self.template,
@@ -151,13 +127,13 @@ class StreamWatch(Watch):
         )
 
     def _figures(self, groups: tuple[Group, ...]) -> Figures:
-        extent = self._index.extent
+        stream = self._index.stream
         if not groups:
-            return Figures(length=extent.length, added_total=extent.added)
+            return Figures(length=stream.length, added_total=stream.added)
         worst = max(groups, key=lambda group: (group.lag or 0, group.pending))
         reads = [group.read_total for group in groups if group.read_total is not None]
         return Figures(
-            length=extent.length,
+            length=stream.length,
             ready=worst.lag,
             ready_exact=all(group.lag_exact for group in groups),
             in_flight=sum([group.pending for group in groups]),
@@ -168,63 +144,70 @@ class StreamWatch(Watch):
             oldest_pending_at=min(
                 filter(None, [g.oldest_pending_at for g in groups]), default=None
             ),
-            added_total=extent.added,
+            added_total=stream.added,
             taken_total=min(reads) if len(reads) == len(groups) else None,
         )
 
 
 class GroupWatch:
     def __init__(self, key: bytes, name: bytes, losses: Losses, stale_after: float) -> None:
-        self.position: EntryId = (0, 0)
+        self.position = ZERO
+        self.lag, self.lag_exact = 0, False
+        self.reported_lag: int | None = None  # Redis's own figure
+        self.pending = PendingWatch(key, name)
+        self.counts_changed = True  # since the details were read
         self._name = to_text(name)
         self._losses = losses
         self._stale_ms = stale_after * 1000
         self._unread = UnreadCheck(name, losses)
-        self.held = PendingWatch(key, name)
-        self._counts: tuple[Any, ...] = ()
-        self._next: EntryId | None = None
-        self._next_asked: tuple[Any, ...] = ()
+        self._raw_position, self._pending_count, self._consumer_count = b"", 0, 0
+        self._next: EntryId | None = None  # the oldest entry that it has not read
+        self._next_as_of: tuple[EntryId, int] | None = None  # the position and the removals then
 
-    def read(
-        self, info: dict[bytes, Any], index: LagIndex, poll: Poll, due: bool
-    ) -> Pipelined[Group]:
-        raw_position, pending, held = info[b"last-delivered-id"], info[b"pending"], self.held
-        position = parse_id(raw_position)
-        moved, self.position = position != self.position, position
-        lag, exact = yield from index.lag(position, poll, info.get(b"entries-read"))
-        if exact:
+    def read_counts(self, info: dict[bytes, Any], index: LagIndex, poll: Poll) -> Pipelined[None]:
+        counts = info[b"last-delivered-id"], info[b"pending"], info[b"consumers"]
+        if counts != (self._raw_position, self._pending_count, self._consumer_count):
+            self._raw_position, self._pending_count, self._consumer_count = counts
+            self.position, self.counts_changed = parse_id(self._raw_position), True
+        position, read, self.reported_lag = (
+            self.position,
+            info.get(b"entries-read"),
+            info.get(b"lag"),
+        )
+        self.lag, self.lag_exact = yield from index.lag(position, poll, read)
+        if self.lag_exact:
             # A replica's count of reads falls behind its master's.
-            read = None if poll.replica else info.get(b"entries-read")
-            yield from self._unread.run(index, position, read, lag)
-        if lag:
-            yield from self._find_next(index, poll)
-        counts = (position, pending, info[b"consumers"])
-        if due or counts != self._counts:
-            yield from held.read(pending, moved, poll)
-            self._counts = counts
-            if pending:
-                self._losses.count_pending((yield from held.gone(index, self._stale_ms, poll)))
-        worst = held.most_delivered
+            yield from self._unread.run(index, position, None if poll.replica else read, self.lag)
+        if not self.lag:
+            return
+        if (first := index.stream.first) and position < first:
+            self._next, self._next_as_of = first, None
+        elif self._next_as_of != (as_of := (position, index.removals)):
+            (reply,) = yield [index.span(poll, "XRANGE", b"(" + format_id(position), b"+", 1)]
+            self._next, self._next_as_of = parse_span(reply)[1], as_of
+
+    def read_details(self, index: LagIndex, poll: Poll) -> Pipelined[None]:
+        yield from self.pending.read(self._pending_count, self.position, poll)
+        self.counts_changed = False
+        if self._pending_count:
+            deleted = yield from self.pending.find_deleted(index, self._stale_ms, poll)
+            self._losses.count_pending(deleted)
+
+    def describe(self, index: LagIndex, poll: Poll) -> Group:
+        lag, exact, pending = self.lag, self.lag_exact, self.pending
+        worst = pending.most_delivered
         return Group(
             name=self._name,
             lag=lag,
             lag_exact=exact,
-            pending=pending,
-            position=raw_position.decode(),
-            consumers=tuple(held.consumers.values()),
+            pending=self._pending_count,
+            position=self._raw_position.decode(),
+            consumers=tuple(pending.consumers.values()),
             oldest_waiting_at=poll.clock.added_at(self._next) if lag and self._next else None,
-            oldest_pending_at=poll.clock.added_at(held.oldest) if held.oldest else None,
-            read_total=index.added - lag if exact and index.extent.added is not None else None,
-            most_deliveries=worst[3] if worst else None,
-            most_delivered_id=worst[0].decode() if worst else None,
+            oldest_pending_at=poll.clock.added_at(pending.oldest) if pending.oldest else None,
+            read_total=index.added - lag if exact and index.stream.added is not None else None,
+            most_deliveries=worst[DELIVERIES] if worst else None,
+            most_delivered_id=worst[ID].decode() if worst else None,
             lost_unread=self._losses.unread,
             lost_pending=self._losses.pending,
         )
-
-    def _find_next(self, index: LagIndex, poll: Poll) -> Pipelined[None]:
-        first = index.extent.first
-        if first and self.position < first:
-            self._next, self._next_asked = first, ()
-        elif self._next_asked != (asked := (self.position, index.removals)):
-            (reply,) = yield [index.span(poll, "XRANGE", b"(" + format_id(self.position), b"+", 1)]
-            self._next, self._next_asked = parse_span(reply)[1], asked

@@ -56,7 +56,7 @@ class Watcher:
         if queue := self.queues.get(queue_id):
             catalog = self.catalogs[int(queue.scope)]
             if watch := catalog.watches.get(to_bytes(queue.key or queue.name)):
-                watch.due = 0
+                watch.turn.request()
 
     def announce(self, target: Address, push: Side | None) -> None:
         """List a job's target at once, even if a consumer empties it before discovery sees it."""
@@ -104,7 +104,9 @@ class Watcher:
             scopes=tuple(map(str, sorted(self._databases))),
             kinds=("stream", "list", "channel"),
             discovered=1 if overflowed else sum(walk.progress for walk in walks) / len(walks),
-            gaps=tuple(dict.fromkeys(filter(None, [*gaps, TOO_MANY_QUEUES * overflowed]))),
+            gaps=tuple(
+                dict.fromkeys(filter(None, [*gaps, TOO_MANY_QUEUES if overflowed else None]))
+            ),
             notes=("This is a replica, which refuses changes.",) if servers.replica else (),
         )
         self.queues = queues
