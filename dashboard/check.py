@@ -14,8 +14,7 @@ from dashboard.model.snapshot import Snapshot
 from dashboard.model.wording import counted
 from dashboard.monitor.poller import Poller
 from dashboard.store.database import Database
-from dashboard.triage.rules import NEED_TIME
-from dashboard.triage.verdicts import worst_first
+from dashboard.triage.rules import NEED_WATCHING, worst_first
 
 STATUSES = ("ok", "warning", "critical", "unreadable")
 _FIRST_READING_SECONDS = 120
@@ -30,15 +29,13 @@ def check(settings: Settings, watch: float, as_json: bool) -> tuple[str, int]:
                 pool.map(lambda p: _watch(p, settings, watch), monitor.pollers.values())
             )
         monitor.stop()
-    findings = sorted(
-        (each for snapshot in snapshots for each in snapshot.findings), key=worst_first
-    )
+        findings = [each.worded for each in sorted(monitor.fleet().findings, key=worst_first)]
     severities = {finding.severity for finding in findings}
     status = 2 if "critical" in severities else int("warning" in severities)
     if any(map(_is_unreadable, snapshots)):
         status = 3
     needed = max([settings.stale_after, *(rule.stale_after or 0 for rule in settings.queues)])
-    undecided = NEED_TIME if watch < needed else ()
+    undecided = NEED_WATCHING if watch < needed else ()
     if as_json:
         brokers = [
             {
@@ -61,17 +58,19 @@ def check(settings: Settings, watch: float, as_json: bool) -> tuple[str, int]:
 def _watch(poller: Poller, settings: Settings, watch: float) -> Snapshot:
     deadline = monotonic() + _FIRST_READING_SECONDS
     snapshot = poller.poll()
-    while not snapshot.stale and not _is_whole(snapshot) and monotonic() < deadline:
+    while not snapshot.stale and not _is_fully_read(snapshot) and monotonic() < deadline:
         snapshot = poller.poll()
     # A poll or two more, since a finding needs its whole window after the first sight of it.
     end = monotonic() + watch + (min(settings.interval, watch) if watch else 0)
     while (left := end - monotonic()) > 0 and snapshot.polled_at:
+        if snapshot.state == "internal-error":
+            break  # a later poll that succeeded would hide it
         time.sleep(min(left, settings.interval, max(0.2, settings.stale_after / 12)))
         snapshot = poller.poll()
     return snapshot
 
 
-def _is_whole(snapshot: Snapshot) -> bool:
+def _is_fully_read(snapshot: Snapshot) -> bool:
     return snapshot.facts.discovered == 1 and all(
         q.figures.ready_exact for q in snapshot.queues.values()
     )

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from dashboard.model.errors import NotFound
 from dashboard.model.queue import Queue
-from dashboard.model.snapshot import Finding, Snapshot
+from dashboard.model.snapshot import Finding, LiveFinding, Snapshot
 
 
 class Fleet(Struct, frozen=True):
@@ -13,7 +13,7 @@ class Fleet(Struct, frozen=True):
     snapshots: tuple[Snapshot, ...]
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[LiveFinding]:
         return [each for snapshot in self.snapshots for each in snapshot.findings]
 
     def queue(self, queue_id: str) -> Queue:
@@ -27,5 +27,5 @@ class Fleet(Struct, frozen=True):
 
     def finding(self, finding_id: str) -> Finding:
         if found := next((each for each in self.findings if each.id == finding_id), None):
-            return found
+            return found.worded
         raise NotFound("no-such-finding", "That finding has cleared.")

@@ -19,6 +19,9 @@ class Traits(Struct, frozen=True, kw_only=True):
     has_lasting_ids: bool = True  # a message can be found again by its id
     has_times: bool = False  # a message is known by when it passed or falls due
     has_origins: bool = False  # a dead letter says where it failed
+    is_popped: bool = False  # the only sign of a consumer is that it gets shorter
+    may_be_log: bool = False  # programs also keep logs and feeds in it, which grow by nature
+    may_be_index: bool = False  # or indexes of expiry times, under any name
 
     # What publishing to it takes.
     has_fields: bool = False  # in place of a body
@@ -38,8 +41,14 @@ TRAITS: dict[PlaceKind, Traits] = {
         has_fields=True,
         is_created_by_publishing=True,
     ),
-    "list": Traits(noun="list", has_push_side=True, is_created_by_publishing=True),
-    "schedule": Traits(noun="schedule", has_lasting_ids=False, has_times=True),
+    "list": Traits(
+        noun="list",
+        is_popped=True,
+        may_be_log=True,
+        has_push_side=True,
+        is_created_by_publishing=True,
+    ),
+    "schedule": Traits(noun="schedule", has_lasting_ids=False, has_times=True, may_be_index=True),
     "channel": Traits(noun="channel", stores_messages=False, has_lasting_ids=False, has_times=True),
     "rabbitmq": Traits(
         noun="queue", shows_consumers=True, rates="broker", has_origins=True, has_properties=True

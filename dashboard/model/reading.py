@@ -8,7 +8,7 @@ from dashboard.model.kinds import PlaceKind
 from dashboard.model.queue import Queue
 from dashboard.model.routing import Route
 
-BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied"]
+BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied", "internal-error"]
 
 
 class BrokerFacts(Struct, frozen=True, kw_only=True):
@@ -23,7 +23,7 @@ class BrokerFacts(Struct, frozen=True, kw_only=True):
     scopes: tuple[str, ...] = ()
     kinds: tuple[PlaceKind, ...] = ()  # what can be published to by name
     discovered: float = 1.0  # share of the first search for queues that is done
-    evidence_seconds: float = 0  # how late the broker's word on consumers may be
+    evidence_seconds: float = 0  # how late the broker may report an acknowledgement
     gaps: tuple[str, ...] = ()  # what should be readable and is not; makes the broker `degraded`
     notes: tuple[str, ...] = ()  # limits of this way of connecting that hide no queue
 

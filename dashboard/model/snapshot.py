@@ -1,6 +1,9 @@
 """A reading with what we conclude from it: all that a live page needs."""
 
-from typing import Literal
+from collections.abc import Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -24,6 +27,7 @@ Code = Literal[
     "eviction-risk",
     "broker-alarm",
     "broker-unreachable",
+    "internal-error",
 ]
 
 
@@ -38,6 +42,7 @@ class Silence(Struct, frozen=True, kw_only=True):
     by: str
 
 
+# A finding in words, as the API gives it and the data folder keeps it.
 class Finding(Struct, frozen=True, kw_only=True):
     id: str  # the same for as long as code and subject are
     code: Code
@@ -55,9 +60,85 @@ class Finding(Struct, frozen=True, kw_only=True):
     dismissible: bool = False
     silence: Silence | None = None
 
+
+class Wording(Struct, frozen=True, gc=False):
+    summary: str
+    next_step: str
+    evidence: Sequence[str] = ()
+    remedy: Remedy | None = None
+
+
+class Symptom(Struct, frozen=True, kw_only=True, gc=False):
+    """What a rule saw at one poll. Each rule is a subclass, whose fields are its facts.
+
+    The facts must be immutable, because they are put into words later, by another thread.
+    """
+
+    code: ClassVar[Code]
+    needs_watching: ClassVar[bool] = False  # so `queuedeck check` cannot rule it out at once
+    must_last: ClassVar[bool] = False  # it is proven only by being seen for a whole window
+
+    proven: bool = True  # otherwise its finding is only `info`
+    urgent: bool = False  # messages are being lost or refused
+    since: float | None = None  # None: from when it was first seen
+    consumer: str | None = None
+    dismissible_at: int | None = None  # a count; once dismissed, it returns when that changes
+
+    def describe(self) -> Wording:
+        raise NotImplementedError
+
+    def seconds_to_clear(self, window_seconds: float) -> float:
+        """How long it must be absent before its finding clears."""
+        return min(window_seconds / 3, 10)
+
+
+class LiveFinding(Struct, frozen=True, dict=True):
+    """A finding as a poll leaves it. Its sentences are made when they are first asked for."""
+
+    id: str
+    code: Code
+    severity: Severity
+    since: float
+    seen_at: float  # the last poll that showed its symptom
+    symptom: Symptom
+    broker: str
+    queue: str | None
+    name: str  # the queue's, or else the broker's
+    group: str | None
+    consumer: str | None
+    silence: Silence | None = None
+
     @property
     def needs_attention(self) -> bool:
         return self.severity != "info" and self.silence is None
+
+    @cached_property
+    def worded(self) -> Finding:
+        words = self.symptom.describe()
+        return Finding(
+            id=self.id,
+            code=self.code,
+            severity=self.severity,
+            summary=words.summary,
+            next_step=words.next_step,
+            since=self.since,
+            broker=self.broker,
+            queue=self.queue,
+            subject=self.name if self.group is None else f"{self.name} › {self.group}",
+            group=self.group,
+            consumer=self.consumer,
+            evidence=tuple(words.evidence),
+            remedy=words.remedy,
+            dismissible=self.symptom.dismissible_at is not None,
+            silence=self.silence,
+        )
+
+    subject = property(attrgetter("worded.subject"))
+    summary = property(attrgetter("worded.summary"))
+    next_step = property(attrgetter("worded.next_step"))
+    evidence = property(attrgetter("worded.evidence"))
+    remedy = property(attrgetter("worded.remedy"))
+    dismissible = property(attrgetter("worded.dismissible"))
 
 
 class Trend(Struct, frozen=True, kw_only=True, gc=False):
@@ -75,15 +156,16 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     error: str | None = None
     polled_at: float | None = None  # the last poll that succeeded
     poll_ms: float | None = None
-    stale: bool = False  # the figures are from before the broker stopped answering
+    stale: bool = False  # the last poll failed, so the figures are from an earlier one
     judged: bool = False  # watched for a whole window, so no finding means healthy
     facts: BrokerFacts = BrokerFacts()
     queues: dict[str, Queue] = {}
     routes: tuple[Route, ...] = ()
     trends: dict[str, Trend] = {}  # by queue id
-    findings: tuple[Finding, ...] = ()  # the broker's and its queues', worst first
-    findings_by_queue: dict[str, tuple[Finding, ...]] = {}
-    undecided: frozenset[str] = frozenset()  # ids of findings that were open before a restart
+    findings: tuple[LiveFinding, ...] = ()  # the broker's and its queues', worst first
+    findings_by_queue: dict[str | None, tuple[LiveFinding, ...]] = {}  # None: the broker's own
+    # Ids of findings that were open before a restart or an outage, and are not yet judged anew.
+    unconfirmed: frozenset[str] = frozenset()
 
 
 class Series(Struct, frozen=True, kw_only=True):
@@ -94,7 +176,7 @@ class Series(Struct, frozen=True, kw_only=True):
     in_flight: list[float | None]
 
 
-class FindingEvent(Struct, frozen=True, kw_only=True):
+class FindingEvent(Struct, frozen=True):
     at: float
     change: Literal["opened", "cleared"]
     finding: Finding

@@ -1,7 +1,7 @@
 """Notifications when findings open and clear.
 
-Each receiver has a thread that compares what is open with what that receiver was last told. So a
-burst is one message, a restart repeats nothing, and a failed delivery is simply still owed.
+Each receiver has a thread that compares what is open with what has been sent to that receiver. So
+a burst is one message, a restart repeats nothing, and a failed delivery is tried again.
 """
 
 import logging
@@ -14,7 +14,7 @@ import msgspec
 from dashboard.model.errors import StartupError
 from dashboard.model.names import stable_id
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import SEVERITY_RANK, Finding, Severity
+from dashboard.model.snapshot import SEVERITY_RANK, LiveFinding, Severity
 from dashboard.monitor.monitor import Monitor
 from dashboard.store.database import Database
 from dashboard.store.memory import StoredMemory
@@ -84,24 +84,24 @@ class Receiver(threading.Thread):
         memory: StoredMemory,
     ) -> None:
         super().__init__(name=f"alerts {number}", daemon=True)
-        self.label = f"Receiver {number} ({url.partition(':')[0]})"  # the rest is often a secret
+        self.label = f"Receiver {number} ({url.partition(':')[0]})"  # a URL is often a secret
         self.trouble: str | None = None
         self.stopping = threading.Event()
         self._send, self._settings, self._monitor = send, settings, monitor
         self._memory, self._address = memory, settings.address
         self._topic = f"told/{stable_id(url)}"
-        self._told = memory.load_structs(self._topic, Notice)
-        self._owed: dict[str, Notice] = {}
+        self._sent = memory.load_structs(self._topic, Notice)  # announced, and not yet cleared
+        self._unsent: dict[str, Notice] = {}
 
     def run(self) -> None:
         pause = 0.0
         while not self.stopping.wait(pause or min(self._settings.interval, 2)):
-            if any(self._changes()) and not self.stopping.wait(self._settings.alerts.gather):
-                try:
-                    self._tell(*self._changes())
-                except Exception:
-                    log.exception("%s could not be told", self.label)
-                pause = min(2 * pause or 1, _MAX_PAUSE) if self.trouble else 0
+            try:
+                if any(self._changes()) and not self.stopping.wait(self._settings.alerts.gather):
+                    self._notify(*self._changes())
+                    pause = min(2 * pause or 1, _MAX_PAUSE) if self.trouble else 0
+            except Exception:
+                log.exception("Queuedeck itself failed while notifying %s", self.label)
 
     def deliver(self, notification: Notification) -> str | None:
         self.trouble = self._send(notification)
@@ -110,37 +110,40 @@ class Receiver(threading.Thread):
         return self.trouble
 
     def _changes(self) -> tuple[list[Notice], list[Notice]]:
+        """What has opened and what has cleared, since the last delivery that succeeded."""
         least = SEVERITY_RANK[self._settings.alerts.severity]
         snapshots = {each.name: each for each in self._monitor.fleet().snapshots}
         still_open: set[str] = set()
         for snapshot in snapshots.values():
-            still_open |= snapshot.undecided
+            still_open |= snapshot.unconfirmed
             for finding in snapshot.findings:
                 if finding.severity != "info":
                     still_open.add(finding.id)
                     wanted = SEVERITY_RANK[finding.severity] >= least and not finding.silence
-                    if wanted and finding.id not in self._told:
-                        self._owed[finding.id] = self._notice(finding)
+                    if wanted and finding.id not in self._sent:
+                        self._unsent[finding.id] = self._notice(finding)
         cleared = [
             notice
-            for notice in (*self._told.values(), *self._owed.values())
+            for notice in (*self._sent.values(), *self._unsent.values())
             if notice.id not in still_open
             and (notice.broker not in snapshots or snapshots[notice.broker].state != "starting")
         ]
-        return list(self._owed.values()), cleared
+        return list(self._unsent.values()), cleared
 
-    def _tell(self, opened: list[Notice], cleared: list[Notice]) -> None:
+    def _notify(self, opened: list[Notice], cleared: list[Notice]) -> None:
         if not (opened or cleared) or self.deliver(_compose(opened, cleared)):
             return
         changes: dict[str, Notice | None] = {each.id: each for each in opened}
         changes |= dict.fromkeys(each.id for each in cleared)
-        self._told = {i: each for i, each in (self._told | changes).items() if each}
-        self._owed = {}
+        self._sent = {i: each for i, each in (self._sent | changes).items() if each}
+        self._unsent = {}
         self._memory.save_structs(self._topic, changes)
 
-    def _notice(self, finding: Finding) -> Notice:
+    def _notice(self, finding: LiveFinding) -> Notice:
         link = f"{self._address}/q/{finding.queue}" if finding.queue else f"{self._address}/"
-        shared = {name: getattr(finding, name) for name in Notice.__struct_fields__[:-1]}
+        shared = {
+            name: getattr(finding, name) for name in Notice.__struct_fields__ if name != "url"
+        }
         return Notice(**shared, url=link)
 
 

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Series
-from dashboard.store.history import UNKNOWN, HistoryStore, blank_hour
+from dashboard.store.history import UNKNOWN, UNKNOWN_HOUR, HistoryStore
 
-STEP = 5
+STEP = 5  # seconds
 RECENT_SECONDS = 900
 _POINTS = 360
 
@@ -26,14 +26,14 @@ class History:
     def __init__(self, broker: str, store: HistoryStore, interval: float) -> None:
         self._broker, self._store = broker, store
         self._tolerance = max(2.5 * interval, 2 * STEP)  # a longer silence is a gap
-        self._slots: dict[str, int] = {}
-        self._released: dict[str, float] = {}
+        self._slots: dict[str, int] = {}  # where in a frame each queue's figures are
+        self._released: dict[str, float] = {}  # when each queue that still has a slot vanished
         self._free: list[int] = []
         self._current = array("f")
         self._frames: deque[_Frame] = deque(maxlen=RECENT_SECONDS // STEP + 1)
         self._queues: dict[str, Queue] = {}
         self._recorded_at = 0.0
-        self._saved_until = 0  # a step
+        self._saved_until = 0  # the first step that is not on disk
         self._lock = threading.Lock()
 
     def record(self, queues: dict[str, Queue], now: float) -> None:
@@ -75,13 +75,14 @@ class History:
         with self._lock:
             in_memory = on_disk = self._frames[0].step if self._frames else last + 1
             if per_point == 1 and self._saved_until > in_memory:
-                on_disk -= on_disk % 12  # that minute's peak came later, from what is in memory
+                # That minute's stored peak is of steps in memory, so says nothing of earlier ones.
+                on_disk -= on_disk % 12
         for column in (0, 1):
             points: list[float | None] = []
             for start in starts:
                 minutes = range(start // 12, (min(start + per_point, on_disk) + 11) // 12)
                 values = [
-                    hours.get(minute // 60, _NO_HOUR)[minute % 60 * 2 + column]
+                    hours.get(minute // 60, UNKNOWN_HOUR)[minute % 60 * 2 + column]
                     for minute in (minutes if start < on_disk else ())
                 ]
                 if start + per_point > in_memory:
@@ -112,11 +113,9 @@ class History:
         for queue_id, queue in queues.items():
             if before.get(queue_id) is not queue:
                 slot = slots[queue_id] if queue_id in slots else self._assign(queue_id)
-                waiting = queue.figures.backlog
+                waiting, in_flight = queue.figures.backlog, queue.figures.in_flight
                 current[slot] = UNKNOWN if waiting is None else waiting
-                current[slot + 1] = (
-                    UNKNOWN if queue.figures.in_flight is None else queue.figures.in_flight
-                )
+                current[slot + 1] = UNKNOWN if in_flight is None else in_flight
         for gone in before.keys() - queues.keys():
             current[slots[gone]] = current[slots[gone] + 1] = UNKNOWN
             self._released[gone] = now
@@ -134,9 +133,6 @@ class History:
             self._current.extend((UNKNOWN, UNKNOWN))
         self._slots[queue_id] = self._free.pop()
         return self._slots[queue_id]
-
-
-_NO_HOUR = blank_hour()
 
 
 def _peaks(frames: Iterable["array[float]"]) -> "array[float]":

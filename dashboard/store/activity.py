@@ -18,7 +18,7 @@ class ActivityStore:
     def save(self, record: Job | Act, *, durable: bool = False) -> None:
         is_open = isinstance(record, Job) and not record.is_settled
         record = replace(record, found=[]) if isinstance(record, Job) else record
-        # A lost file is a reason not to begin something, but a job must still be able to end.
+        # A deleted database file stops a job from starting, but not from recording its end.
         has_ended = isinstance(record, Job) and record.state != "running"
         with self._database.transaction(durable=durable, must_last=not has_ended) as sql:
             sql.execute(
@@ -53,6 +53,5 @@ class ActivityStore:
 
     def _select(self, where: str, *values: object, limit: int, skip: int = 0) -> list[Job | Act]:
         query = f"SELECT record FROM activity WHERE {where} ORDER BY number DESC LIMIT ? OFFSET ?"
-        with self._database.transaction() as sql:
-            rows = sql.execute(query, (*values, limit, skip)).fetchall()
+        rows = self._database.rows(query, *values, limit, skip)
         return [_record.decode(record) for (record,) in rows]

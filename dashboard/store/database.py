@@ -4,9 +4,10 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dashboard.model.errors import StartupError
 
@@ -24,7 +25,7 @@ class Database:
         self._lock = threading.Lock()
         try:
             self._connection = _connect(folder)
-            self._files = _Files(folder) if folder else None
+            self._files = _OpenFiles(folder) if folder else None
         except (OSError, sqlite3.Error) as error:
             reason = getattr(error, "strerror", None) or error
             raise StartupError(f"Cannot use the data folder {folder}: {reason}.") from None
@@ -35,8 +36,8 @@ class Database:
     ) -> Iterator[sqlite3.Connection]:
         """Every commit survives a killed process; a durable one also survives a power cut.
 
-        A durable one raises `sqlite3.OperationalError` if it `must_last` and a restart would not
-        find it.
+        A durable one that `must_last` raises `sqlite3.OperationalError` if the file has been
+        deleted or replaced, since a restart would then not find what was written.
         """
         with self._lock:
             self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -45,21 +46,26 @@ class Database:
                 if durable and must_last and self._files:
                     self._files.require_in_place()
 
-    @contextmanager
-    def best_effort(self) -> Iterator[sqlite3.Connection]:
-        """For what watching remembers: a full disk must not stop the watching itself."""
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with self.transaction() as sql:
+            return sql.execute(query, values).fetchall()
+
+    def try_write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+        """For what watching records: a full or damaged disk must not stop the watching itself."""
         try:
-            with self.transaction() as sql:
-                yield sql
-        except sqlite3.OperationalError as error:
-            log.warning("The data folder cannot be written: %s", error)
+            if rows:
+                with self.transaction() as sql:
+                    sql.executemany(statement, rows)
+        except sqlite3.DatabaseError as error:
+            is_disk = isinstance(error, sqlite3.OperationalError)
+            log.warning("The data folder cannot be written: %s", error, exc_info=not is_disk)
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
 
-class _Files:
+class _OpenFiles:
     """SQLite goes on writing to a file that has been deleted, and reports no error."""
 
     def __init__(self, folder: Path) -> None:

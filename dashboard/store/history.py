@@ -15,15 +15,11 @@ from dashboard.model.snapshot import FindingEvent
 from dashboard.store.database import Database
 
 KEPT_HOURS = 7 * 24
-UNKNOWN = -1.0
+UNKNOWN = -1.0  # how the stored arrays of floats say None
+UNKNOWN_HOUR = array("f", [UNKNOWN]) * 120  # waiting and in flight, for each minute
 _SHARDS = 128
 _MAX_EVENTS = 100_000
 _block = msgspec.msgpack.Decoder(dict[str, bytearray])
-
-
-def blank_hour() -> "array[float]":
-    """Waiting and in flight, for each minute."""
-    return array("f", [UNKNOWN]) * 120
 
 
 def _shard(queue_id: str) -> int:
@@ -36,22 +32,20 @@ class HistoryStore:
         self._pruned_hour = 0
 
     def write_minute(self, broker: str, minute: int, values: dict[str, "array[float]"]) -> None:
-        hour, at, blank = minute // 60, minute % 60 * 8, blank_hour().tobytes()
+        hour, offset = minute // 60, minute % 60 * 8  # a minute is two floats of four bytes
         shards = defaultdict(list)
         for queue_id, pair in values.items():
             if max(pair) >= 0:
                 shards[_shard(queue_id)].append((queue_id, pair.tobytes()))
-        with self._database.transaction() as sql:
-            query = "SELECT shard, block FROM history WHERE broker = ? AND hour = ?"
-            stored = dict(sql.execute(query, (broker, hour)))
+        query = "SELECT shard, block FROM history WHERE broker = ? AND hour = ?"
+        stored = dict(self._database.rows(query, broker, hour))
         rows = []
         for shard, pairs in shards.items():
             block = _block.decode(zlib.decompress(stored[shard])) if shard in stored else {}
             for queue_id, raw in pairs:
-                block.setdefault(queue_id, bytearray(blank))[at : at + 8] = raw
+                block.setdefault(queue_id, bytearray(UNKNOWN_HOUR))[offset : offset + 8] = raw
             rows.append((broker, hour, shard, zlib.compress(msgspec.msgpack.encode(block), 1)))
-        with self._database.best_effort() as sql:
-            sql.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", rows)
+        self._database.try_write("REPLACE INTO history VALUES (?, ?, ?, ?)", rows)
         if hour != self._pruned_hour:
             self._prune(hour)
 
@@ -59,37 +53,32 @@ class HistoryStore:
         self, broker: str, queue_id: str, since: float, until: float
     ) -> dict[int, "array[float]"]:
         hours = range(int(since // 3600), int(until // 3600) + 1)
-        with self._database.transaction() as sql:
-            rows = sql.execute(
-                f"SELECT hour, block FROM history WHERE broker = ? AND shard = ?"
-                f" AND hour IN ({','.join('?' * len(hours))})",
-                (broker, _shard(queue_id), *hours),
-            ).fetchall()
+        query = (
+            "SELECT hour, block FROM history WHERE broker = ? AND shard = ?"
+            f" AND hour IN ({','.join('?' * len(hours))})"
+        )
+        rows = self._database.rows(query, broker, _shard(queue_id), *hours)
         found = (
             (hour, _block.decode(zlib.decompress(block)).get(queue_id)) for hour, block in rows
         )
         return {hour: array("f", raw) for hour, raw in found if raw}
 
     def add_events(self, events: Sequence[FindingEvent]) -> None:
-        if events:
-            rows = [(each.at, each.finding.queue, msgspec.json.encode(each)) for each in events]
-            with self._database.best_effort() as sql:
-                sql.executemany("INSERT INTO finding_events VALUES (?, ?, ?)", rows)
+        rows = [(each.at, each.finding.queue, msgspec.json.encode(each)) for each in events]
+        self._database.try_write("INSERT INTO finding_events VALUES (?, ?, ?)", rows)
 
     def events(self, since: float, queue_id: str | None) -> list[FindingEvent]:
         """The latest 200, oldest first."""
         where = "at >= ?1 AND " + ("queue = ?2" if queue_id else "?2 IS NULL")
-        with self._database.transaction() as sql:
-            query = f"SELECT event FROM finding_events WHERE {where} ORDER BY at DESC LIMIT 200"
-            rows = sql.execute(query, (since, queue_id)).fetchall()
+        query = f"SELECT event FROM finding_events WHERE {where} ORDER BY at DESC LIMIT 200"
+        rows = self._database.rows(query, since, queue_id)
         return [msgspec.json.decode(event, type=FindingEvent) for (event,) in reversed(rows)]
 
     def _prune(self, hour: int) -> None:
         self._pruned_hour = hour
-        with self._database.best_effort() as sql:
-            sql.execute("DELETE FROM history WHERE hour < ?", (hour - KEPT_HOURS,))
-            sql.execute(
-                "DELETE FROM finding_events WHERE at < ?"
-                " OR rowid <= (SELECT max(rowid) FROM finding_events) - ?",
-                ((hour - KEPT_HOURS) * 3600, _MAX_EVENTS),
-            )
+        self._database.try_write("DELETE FROM history WHERE hour < ?", [(hour - KEPT_HOURS,)])
+        self._database.try_write(
+            "DELETE FROM finding_events WHERE at < ?"
+            " OR rowid <= (SELECT max(rowid) FROM finding_events) - ?",
+            [((hour - KEPT_HOURS) * 3600, _MAX_EVENTS)],
+        )

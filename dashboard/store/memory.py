@@ -16,9 +16,8 @@ class StoredMemory:
         self._owner = owner
 
     def load(self, topic: str) -> dict[str, str]:
-        with self._database.transaction() as sql:
-            query = "SELECT key, value FROM memory WHERE owner = ? AND topic = ?"
-            return dict(sql.execute(query, (self._owner, topic)))
+        query = "SELECT key, value FROM memory WHERE owner = ? AND topic = ?"
+        return dict(self._database.rows(query, self._owner, topic))
 
     def load_structs(self, topic: str, kind: type[S]) -> dict[str, S]:
         return {key: msgspec.json.decode(text, type=kind) for key, text in self.load(topic).items()}
@@ -28,13 +27,10 @@ class StoredMemory:
         self.save(topic, {k: None if v is None else encode(v).decode() for k, v in changes.items()})
 
     def save(self, topic: str, changes: dict[str, str | None]) -> None:
+        """A value of None removes its key."""
         rows = [(self._owner, topic, key, value) for key, value in changes.items()]
-        with self._database.best_effort() as sql:
-            sql.executemany(
-                "DELETE FROM memory WHERE owner = ? AND topic = ? AND key = ?",
-                [row[:3] for row in rows if row[3] is None],
-            )
-            sql.executemany(
-                "REPLACE INTO memory VALUES (?, ?, ?, ?)",
-                [row for row in rows if row[3] is not None],
-            )
+        removed = [row[:3] for row in rows if row[3] is None]
+        kept = [row for row in rows if row[3] is not None]
+        write = self._database.try_write
+        write("DELETE FROM memory WHERE owner = ? AND topic = ? AND key = ?", removed)
+        write("REPLACE INTO memory VALUES (?, ?, ?, ?)", kept)

@@ -30,36 +30,33 @@ class Trash:
         return list(range(last - len(encoded) + 1, last + 1))
 
     def mark(self, keys: Sequence[int], state: KeptState) -> None:
-        for part in _listed(keys):
+        for part in _json_batches(keys):
             with self._database.transaction() as sql:
-                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_AMONG}", (state, part))
+                sql.execute(f"UPDATE trash SET unsure = ? WHERE {_KEY_IN_BATCH}", (state, part))
 
     def forget(self, keys: Sequence[int]) -> None:
-        for part in _listed(keys):
+        for part in _json_batches(keys):
             with self._database.transaction() as sql:
-                sizes = sql.execute(f"SELECT total(size) FROM trash WHERE {_AMONG}", (part,))
+                sizes = sql.execute(f"SELECT total(size) FROM trash WHERE {_KEY_IN_BATCH}", (part,))
                 self.used_bytes -= int(sizes.fetchone()[0])
-                sql.execute(f"DELETE FROM trash WHERE {_AMONG}", (part,))
+                sql.execute(f"DELETE FROM trash WHERE {_KEY_IN_BATCH}", (part,))
 
     def read(self, job: str, after: int, most: int) -> list[Kept]:
         query = (
             "SELECT key, message, unsure FROM trash WHERE job = ? AND key > ? ORDER BY key LIMIT ?"
         )
-        with self._database.transaction() as sql:
-            rows = sql.execute(query, (job, after, most)).fetchall()
+        rows = self._database.rows(query, job, after, most)
         return [Kept(key, _message.decode(raw), KeptState(state)) for key, raw, state in rows]
 
     def amount(self, job: str) -> tuple[int, int]:
         """How many messages, and how many bytes."""
-        with self._database.transaction() as sql:
-            query = "SELECT count(*), total(size) FROM trash WHERE job = ?"
-            count, size = sql.execute(query, (job,)).fetchone()
+        query = "SELECT count(*), total(size) FROM trash WHERE job = ?"
+        ((count, size),) = self._database.rows(query, job)
         return count, int(size)
 
     def count_in(self, job: str, state: KeptState) -> int:
-        with self._database.transaction() as sql:
-            query = "SELECT count(*) FROM trash WHERE job = ? AND unsure = ?"
-            return int(sql.execute(query, (job, state)).fetchone()[0])
+        query = "SELECT count(*) FROM trash WHERE job = ? AND unsure = ?"
+        return int(self._database.rows(query, job, state)[0][0])
 
     def prune(self) -> None:
         with self._database.transaction() as sql:
@@ -67,10 +64,10 @@ class Trash:
             self.used_bytes = int(sql.execute("SELECT total(size) FROM trash").fetchone()[0])
 
 
-_AMONG = "key IN (SELECT value FROM json_each(?))"
+_KEY_IN_BATCH = "key IN (SELECT value FROM json_each(?))"
 
 
-def _listed(keys: Sequence[int]) -> Iterator[str]:
+def _json_batches(keys: Sequence[int]) -> Iterator[str]:
     """In parts, so that a large job does not keep the database from everyone else."""
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         yield msgspec.json.encode(keys[start : start + _KEYS_AT_ONCE]).decode()

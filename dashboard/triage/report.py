@@ -25,7 +25,7 @@ def incident_report(
             queue.figures.ready,
             queue.figures.in_flight,
             queue.figures.consumers,
-            "stale" * snapshot.stale,
+            "stale" if snapshot.stale else "",
         )
         for snapshot in snapshots
         for queue in snapshot.queues.values()
@@ -40,9 +40,11 @@ def incident_report(
             ("Severity", "Where", "Since", "What", "Next step"),
             (
                 (
-                    *(f.severity + " (silenced)" * bool(f.silence), f.subject),
+                    f"{f.severity} (silenced)" if f.silence else f.severity,
+                    f.subject,
                     f"{_time(f.since)} ({duration(now - f.since)})",
-                    *(" ".join((f.summary, *f.evidence)), f.next_step),
+                    " ".join((f.summary, *f.evidence)),
+                    f.next_step,
                 )
                 for f in findings
             ),
@@ -79,7 +81,7 @@ def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -
     if not listed:
         return f"## {title}\n\nNone."
     lines = [heads, ["---"] * len(heads), *(list(map(_cell, row)) for row in listed[:_MAX_ROWS])]
-    more = f"\n\nAnd {len(listed) - _MAX_ROWS:,} more." * (len(listed) > _MAX_ROWS)
+    more = f"\n\nAnd {len(listed) - _MAX_ROWS:,} more." if len(listed) > _MAX_ROWS else ""
     return f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
 
 

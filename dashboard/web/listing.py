@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from dashboard.model.queue import Queue
-from dashboard.model.snapshot import SEVERITY_RANK, Finding, Snapshot, Trend
+from dashboard.model.snapshot import SEVERITY_RANK, LiveFinding, Snapshot, Trend
 from dashboard.web.context import fleet
 from dashboard.web.panels import cached
 
@@ -24,11 +24,11 @@ class Row(Struct, frozen=True, gc=False):
         )
 
     @property
-    def findings(self) -> tuple[Finding, ...]:
+    def findings(self) -> tuple[LiveFinding, ...]:
         return self.snapshot.findings_by_queue.get(self.queue.id, ())
 
     @property
-    def alarm(self) -> Finding | None:
+    def alarm(self) -> LiveFinding | None:
         findings = self.findings
         return findings[0] if findings and findings[0].needs_attention else None
 

@@ -59,7 +59,7 @@ def _render(shown: Fleet) -> bytes:
 
 def _samples(snapshot: Snapshot, now: float) -> Iterator[Sample]:
     broker, fresh = snapshot.name, not snapshot.stale
-    if snapshot.state != "starting":
+    if snapshot.state not in ("starting", "internal-error"):  # neither says if the broker is up
         yield "broker_up", (broker,), fresh
     if fresh and snapshot.poll_ms is not None:
         yield "poll_seconds", (broker,), snapshot.poll_ms / 1000

@@ -22,10 +22,12 @@ from dashboard.model.queue import Figures, Framework, Queue
 from dashboard.model.reading import BrokerFacts, Reading
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.settings import QueueRule, Settings
-from dashboard.model.snapshot import Code
-from dashboard.monitor.assessor import Assessor
-from dashboard.monitor.casebook import Casebook
-from dashboard.triage import windows
+from dashboard.model.snapshot import Code, Symptom, Wording
+from dashboard.monitor.evaluator import Evaluator
+from dashboard.monitor.findings import FindingTracker
+from dashboard.triage.rules import RULES
+from dashboard.triage.rules.broker import InternalError, Unreachable
+from dashboard.triage.window import Window
 
 START = 1_800_000_000
 CAN = frozenset({"requeue", "claim", "requeue-to-origin"})
@@ -87,9 +89,9 @@ def rabbit(ready=0, role="work", consumers=0, in_flight=0, policy=None, **fields
 
 class Play:
     def __init__(self, memory, **settings):
-        self.casebook = Casebook(memory)
-        self.assessor = Assessor(
-            "main", Settings(stale_after=60, **settings), memory, self.casebook
+        self.findings = FindingTracker(memory)
+        self.evaluator = Evaluator(
+            "main", Settings(stale_after=60, **settings), memory, self.findings
         )
         self.second = -2
 
@@ -97,16 +99,16 @@ class Play:
         while self.second < end:
             self.second += 2
             now, seen = START + self.second, state(self.second)
-            if isinstance(seen, str):
-                self.assessor.lose_sight(seen, now)
+            if isinstance(seen, Symptom):
+                self.evaluator.note_failed_poll(seen, now)
             else:
                 facts, one = (
                     (seen, queue("list"))
                     if isinstance(seen, BrokerFacts)
                     else (BrokerFacts(), seen)
                 )
-                self.assessor.assess(Reading(facts=facts, queues={"q": one}), now)
-        return self.casebook.findings(START + self.second)[0]
+                self.evaluator.evaluate(Reading(facts=facts, queues={"q": one}), now)
+        return self.findings.current(START + self.second)[0]
 
 
 HELD = {"in_flight": 10, "consumers": 1, "held_since": START}
@@ -173,8 +175,10 @@ TABLE = [
     ("nearly full", 0, lambda t: BrokerFacts(memory_bytes=90, evicts_queues="allkeys-lru", **MEMORY), "eviction-risk", C),
     ("no alarm", 0, lambda t: BrokerFacts(alarms=()), "broker-alarm", None),
     ("an alarm", 0, lambda t: BrokerFacts(alarms=("disk",)), "broker-alarm", C),
-    ("just gone", 0, lambda t: "down", "broker-unreachable", W),
-    ("gone for five windows", 300, lambda t: "down", "broker-unreachable", C),
+    ("just gone", 0, lambda t: Unreachable("down"), "broker-unreachable", W),
+    ("gone for five windows", 300, lambda t: Unreachable("down"), "broker-unreachable", C),
+    ("a bug of ours", 0, lambda t: InternalError("KeyError"), "internal-error", W),
+    ("unwatched for five windows", 300, lambda t: InternalError("KeyError"), "internal-error", C),
 ]  # fmt: skip
 
 
@@ -218,7 +222,7 @@ def test_a_finding_that_comes_and_goes_opens_once(memory):
     play = Play(memory)
     play.until(100, lambda t: rabbit(79 if t % 6 else 81, "delay", policy={"max_length": 100}))
     assert play.until(120, lambda t: rabbit(0)) == ()
-    assert [event.change for event in play.casebook.take_events()] == ["opened", "cleared"]
+    assert [event.change for event in play.findings.take_events()] == ["opened", "cleared"]
 
 
 def test_thresholds_can_be_set_by_pattern(memory):
@@ -246,7 +250,7 @@ def test_thresholds_can_be_set_by_pattern(memory):
 def test_trends_and_a_counter_reset(memory, state, outlook, figures):
     play = Play(memory)
     play.until(100, state)
-    trend = play.assessor.trends["q"]
+    trend = play.evaluator.trends["q"]
     assert (trend.outlook, (trend.in_rate, trend.out_rate, trend.clears_in)) == (outlook, figures)
 
 
@@ -258,7 +262,7 @@ def test_a_rate_is_not_thinned_by_the_quiet_hour_before_it(memory, seconds):
 
     play = Play(memory)
     play.until(3600 + seconds, state)
-    trend = play.assessor.trends["q"]
+    trend = play.evaluator.trends["q"]
     assert trend.out_rate == -trend.net_rate == 30 * seconds / 30  # over the last 30 s
     assert trend.clears_in == (9000 - 30 * seconds) / seconds
 
@@ -272,13 +276,13 @@ def test_dead_letters_after_a_quiet_hour_are_counted_over_the_window(memory):
 def test_a_rate_is_the_mean_of_the_last_half_minute_whatever_came_before(spells):
     """A spell: so many polls, 2 s apart, at so many messages a second."""
     totals = list(accumulate(2 * rate for polls, rate in [(20, 0), *spells] for _ in range(polls)))
-    window = None
+    window = Window(60, START, 0, 0, None)
     for poll, total in enumerate(totals):
         now = START + 2 * poll
-        window = windows.observe(window, 60, now - 2, now, (0, total, None))
+        window.add(now - 2, now, 0, total, None)
     # Samples are 5 s or more apart, so the mean may reach back a little further.
     means = [(totals[-1] - totals[-1 - polls]) / (2 * polls) for polls in range(15, 21)]
-    assert windows.rates(window, 30, now)[0] in means
+    assert window.rates(30, now)[0] in means
 
 
 @pytest.mark.parametrize("level", [0, 500])
@@ -288,7 +292,7 @@ def test_growth_after_a_flat_spell_must_last_a_whole_window(memory, level):
 
     play = Play(memory)
     play.until(358, state)
-    assert play.casebook.take_events() == []
+    assert play.findings.take_events() == []
     (finding,) = play.until(368, state)
     assert (finding.severity, finding.summary) == (W, f"Growing by 3/s; {level + 204} waiting.")
 
@@ -296,15 +300,16 @@ def test_growth_after_a_flat_spell_must_last_a_whole_window(memory, level):
 def test_slow_growth_opens_one_finding_and_keeps_it(memory):
     play = Play(memory)
     play.until(900, lambda t: queue("list", 2 * (max(0, t - 300) // 15)))
-    assert [event.change for event in play.casebook.take_events()] == ["opened"]
+    assert [event.change for event in play.findings.take_events()] == ["opened"]
 
 
 @pytest.mark.parametrize("seconds", [4.2, 5, 6, 7, 10, 25, 120, 1500])
 def test_steady_growth_is_seen_at_every_poll_however_few_a_window_holds(seconds):
-    window, seen = None, []
+    window, seen = Window(seconds, 0, 0, None, None), []
     for now in range(0, 3 * int(seconds) + 10, 2):
-        window = windows.observe(window, seconds, now - 2, now, (10 * now, None, None))
-        seen += [windows.has_grown(window, seconds, now)] * (now >= seconds)
+        window.add(now - 2, now, 10 * now, None, None)
+        if now >= seconds:
+            seen.append(window.has_grown(seconds, now))
     assert set(seen) == {True}
 
 
@@ -315,3 +320,25 @@ def test_growth_is_seen_with_a_window_shorter_than_two_polls(memory, state):
     play = Play(memory, queues=(QueueRule(match="*", stale_after=1),))
     assert play.until(4, state) == ()
     assert [each.severity for each in play.until(6, state)] == [C]
+
+
+@pytest.mark.parametrize(("seconds", "state"), [row[1:3] for row in TABLE if row[4]])
+def test_a_finding_worded_later_says_what_was_true_at_its_poll(memory, seconds, state):
+    play = Play(memory)
+    found = play.until(seconds, state)
+    at_once = [each.symptom.describe() for each in found]
+    play.until(seconds + 100, lambda t: state(3 * t))
+    assert [each.symptom.describe() for each in found] == at_once
+
+
+def test_a_poll_words_only_the_findings_that_it_stores(memory, monkeypatch):
+    worded = []
+
+    def record(symptom):
+        worded.append(symptom.code)
+        return Wording("", "")
+
+    for rule in RULES:
+        monkeypatch.setattr(rule, "describe", record)
+    Play(memory).until(200, lambda t: stream(t, (holder(0),)))
+    assert sorted(worded) == ["consumer-stuck", "falling-behind", "no-consumer"]

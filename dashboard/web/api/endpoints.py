@@ -11,7 +11,7 @@ from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
 from dashboard.model.snapshot import Finding
 from dashboard.services.reading import Messages, Shares
-from dashboard.triage.verdicts import worst_first
+from dashboard.triage.rules import worst_first
 from dashboard.web.api import views
 from dashboard.web.api.openapi import openapi_document
 from dashboard.web.api.routing import api, endpoint
@@ -143,7 +143,7 @@ def activity(query: Paging) -> list[Job | Act]:
 @endpoint("GET", "/findings", "viewer")
 def findings() -> list[Finding]:
     """Every finding, worst first."""
-    return sorted(fleet().findings, key=worst_first)
+    return [each.worded for each in sorted(fleet().findings, key=worst_first)]
 
 
 @endpoint("POST", "/findings/<finding_id>/silence", "operator")

@@ -63,7 +63,7 @@ class QueueView(Struct, kw_only=True, gc=False):
     schedule: Schedule | None
     framework: Framework | None
     can: frozenset[str]
-    findings: tuple[Finding, ...]
+    findings: list[Finding]
 
 
 class BrokerView(Struct, kw_only=True):
@@ -103,7 +103,7 @@ def broker_view(snapshot: Snapshot) -> BrokerView:
         polled_at=snapshot.polled_at,
         poll_ms=snapshot.poll_ms,
         facts=snapshot.facts,
-        findings=list(snapshot.findings_by_queue.get("", ())),
+        findings=[each.worded for each in snapshot.findings_by_queue.get(None, ())],
     )
 
 
@@ -137,7 +137,7 @@ def queue_view(row: Row) -> QueueView:
         schedule=details if type(details) is Schedule else None,
         framework=queue.framework,
         can=_can(queue),
-        findings=row.findings,
+        findings=[each.worded for each in row.findings],
     )
 
 

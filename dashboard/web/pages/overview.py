@@ -6,9 +6,9 @@ from typing import Any
 
 from flask import Blueprint, Response, request, url_for
 
-from dashboard.model.snapshot import Finding
+from dashboard.model.snapshot import LiveFinding
 from dashboard.monitor.history import RECENT_SECONDS
-from dashboard.triage.verdicts import worst_first
+from dashboard.triage.rules import worst_first
 from dashboard.web.context import allow, fleet, services
 from dashboard.web.listing import list_queues
 from dashboard.web.panels import live_page
@@ -52,7 +52,7 @@ def _overview() -> dict[str, Any]:
     }
 
 
-def _causes(findings: Iterable[Finding]) -> list[Finding]:
+def _causes(findings: Iterable[LiveFinding]) -> list[LiveFinding]:
     """A backlog that follows from a stuck consumer is the same incident, so is left to its page."""
     listed = list(findings)
     stuck = {(each.queue, each.group) for each in listed if each.code == "consumer-stuck"}
@@ -61,7 +61,7 @@ def _causes(findings: Iterable[Finding]) -> list[Finding]:
     return [each for each in listed if (each.queue, each.group) not in explained.get(each.code, ())]
 
 
-def _by_code(findings: list[Finding]) -> list[list[Finding]]:
+def _by_code(findings: list[LiveFinding]) -> list[list[LiveFinding]]:
     groups = defaultdict(list)
     for finding in findings:
         groups[finding.code].append(finding)

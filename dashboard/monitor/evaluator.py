@@ -1,0 +1,168 @@
+"""Runs the rules over one broker's readings. An unchanged queue is judged less often."""
+
+import random
+
+from dashboard.brokers.base import Memory
+from dashboard.model.details import Group
+from dashboard.model.queue import Queue
+from dashboard.model.reading import Reading
+from dashboard.model.settings import Settings
+from dashboard.model.snapshot import Code, Symptom, Trend
+from dashboard.monitor.findings import FindingTracker
+from dashboard.triage.backlog import Backlog
+from dashboard.triage.findings import Key, Subject
+from dashboard.triage.rules import BROKER_CHECKS, GROUP_CHECKS, QUEUE_CHECKS
+from dashboard.triage.window import RATE_SECONDS, Window
+
+_SMALL_BROKER = 200  # queues; with no more than this, every one is judged at every poll
+_OWN_CHANGE_SECONDS = 10
+
+
+class _QueueState:
+    """What is kept about one queue from poll to poll."""
+
+    __slots__ = ("due", "positions", "queue", "settings", "since", "subject", "windows")
+
+    def __init__(self, queue: Queue, settings: Settings, now: float) -> None:
+        self.queue = queue
+        self.settings = settings.rule_for(queue.broker, queue.scope, queue.name)
+        seconds = self.settings.stale_after or settings.stale_after
+        self.subject = Subject(queue.broker, queue.id, queue.name, seconds)
+        self.since = now  # watched without a break from here on
+        self.due = 0.0  # when to judge it again, even if it has not changed
+        self.windows: dict[str | None, Window] = {}  # by group; None for the queue's own
+        self.positions: dict[str, tuple[str, float | None]] = {}  # and when each last moved
+
+    def moved_at(self, group: Group, now: float) -> float | None:
+        position, moved_at = self.positions.get(group.name, (group.position, None))
+        moved_at = now if position != group.position else moved_at
+        self.positions[group.name] = (group.position, moved_at)
+        return moved_at
+
+
+class Evaluator:
+    def __init__(
+        self, broker: str, settings: Settings, memory: Memory, findings: FindingTracker
+    ) -> None:
+        self.trends: dict[str, Trend] = {}  # a new dict at each poll, since snapshots keep it
+        self.watched_since: float | None = None
+        self._subject = Subject(broker, None, broker, settings.stale_after)
+        self._settings, self._memory, self._findings = settings, memory, findings
+        self._states: dict[str, _QueueState] = {}
+        self._drains = memory.load("drains")
+        self._own_changes: dict[str, float] = {}
+        self._previous_poll = 0.0
+        self._last_failure: Code | None = None
+
+    def note_own_change(self, queue_id: str, now: float) -> None:
+        """A list that we shorten ourselves has not been seen to drain."""
+        self._own_changes[queue_id] = now
+
+    def has_drained(self, queue_id: str) -> bool:
+        """Whether something other than Queuedeck has been seen to shorten this list."""
+        return queue_id in self._drains
+
+    def evaluate(self, reading: Reading, now: float) -> None:
+        self.watched_since = self.watched_since or now
+        trends, states, queues = dict(self.trends), self._states, reading.queues
+        may_skip = len(queues) > _SMALL_BROKER
+        for queue_id, queue in queues.items():
+            state = states.get(queue_id)
+            if state is None:
+                state = states[queue_id] = _QueueState(queue, self._settings, now)
+            elif state.queue is queue and now < state.due and may_skip:
+                continue
+            trends[queue_id] = self._judge(state, queue, reading.facts.evidence_seconds, now)
+        if len(states) > len(queues) or len(trends) > len(queues):
+            for gone in (states.keys() | trends.keys()) - queues.keys():
+                states.pop(gone, None)
+                trends.pop(gone, None)
+                self._own_changes.pop(gone, None)
+                self._findings.forget_queue(gone, now)
+                if self._drains.pop(gone, None):
+                    self._memory.save("drains", {gone: None})
+        symptoms: dict[Key, Symptom] = {
+            (each.code, None, None): each for detect in BROKER_CHECKS for each in detect(reading)
+        }
+        self._findings.update(self._subject, symptoms, now, is_new=False)
+        if reading.facts.discovered == 1 and now - self.watched_since > self._settings.stale_after:
+            self._findings.forget_unconfirmed_except(queues.keys(), now)
+        self.trends, self._previous_poll, self._last_failure = trends, now, None
+
+    def note_failed_poll(self, failure: Symptom, now: float) -> None:
+        """Every window starts again, since nothing is known about the time that was missed."""
+        # Nor does a failure of one kind show that the failure before it has ended.
+        if self._states or self._last_failure not in (None, failure.code):
+            self._findings.note_break()
+        self._states, self.watched_since, self._last_failure = {}, None, failure.code
+        symptoms: dict[Key, Symptom] = {(failure.code, None, None): failure}
+        self._findings.update(self._subject, symptoms, now, is_new=True)
+
+    def _judge(self, state: _QueueState, queue: Queue, delay: float, now: float) -> Trend:
+        """`delay` is how late the broker may report an acknowledgement."""
+        seconds, groups, figures = state.subject.seconds, queue.groups, queue.figures
+        if len(groups) != len(state.queue.groups):
+            state.windows = {g.name: w for g in groups if (w := state.windows.get(g.name))}
+        if queue.error:
+            state.windows, state.since = {}, now
+        state.queue = queue
+        since_change = now - self._own_changes.get(queue.id, 0)
+        was_acted_on = since_change < _OWN_CHANGE_SECONDS + self._settings.interval
+        size = figures.backlog if figures.ready_exact else None
+        window = self._update_window(state, None, size, figures.taken_total, now)
+
+        symptoms: dict[Key, Symptom] = {}
+        for group in groups:
+            lag, moved_at = group.lag if group.lag_exact else None, state.moved_at(group, now)
+            group_window = self._update_window(state, group.name, lag, group.read_total, now)
+            backlog = Backlog(queue, state.settings, now, seconds, state.since, 0, group, moved_at)
+            for detect in GROUP_CHECKS:
+                for symptom in detect(backlog, group_window):
+                    symptoms[symptom.code, group.name, symptom.consumer] = symptom
+        if not groups:
+            if window:
+                self._remember_draining(queue, window, was_acted_on)
+            backlog = Backlog(queue, state.settings, now, seconds, state.since, delay)
+            for detect in QUEUE_CHECKS:
+                for symptom in detect(backlog, window):
+                    symptoms[symptom.code, None, symptom.consumer] = symptom
+
+        is_new = now - state.since < max(seconds, delay)
+        is_clearing = self._findings.update(state.subject, symptoms, now, is_new, was_acted_on)
+        # Rates go on changing after the last change. The random share spreads the work over polls.
+        has_rates = window is not None and now - window.latest.at < RATE_SECONDS + 2
+        rest = min(seconds / 4, 12 if has_rates else 60) * random.uniform(0.7, 1)
+        state.due = 0 if is_clearing else now + rest
+        for each in symptoms.values():
+            if now < (proven_at := max(each.since or now, state.since) + seconds) < state.due:
+                state.due = proven_at
+        return window.trend(queue, seconds, now) if window else Trend()
+
+    def _update_window(
+        self, state: _QueueState, group: str | None, size: int | None, taken: int | None, now: float
+    ) -> Window | None:
+        if size is None:
+            state.windows.pop(group, None)
+            return None
+        added = state.queue.figures.added_total
+        if window := state.windows.get(group):
+            window.add(self._previous_poll, now, size, added, taken)
+        else:
+            # Growth cannot be told from fewer than three polls.
+            seconds = max(state.subject.seconds, 2.5 * self._settings.interval)
+            window = state.windows[group] = Window(seconds, now, size, added, taken)
+        return window
+
+    def _remember_draining(self, queue: Queue, window: Window, was_acted_on: bool) -> None:
+        """Having been seen to drain may be all that marks a queue, so it outlives a restart."""
+        traits = queue.traits
+        if traits.keeps_read_messages:
+            return
+        if queue.role is None or (queue.role == "work" and traits.is_popped):
+            if queue.id in self._drains:
+                window.drains = True
+            elif was_acted_on:
+                window.drains, window.fell_to = False, 0
+            elif window.drains:
+                self._drains[queue.id] = "yes"
+                self._memory.save("drains", {queue.id: "yes"})

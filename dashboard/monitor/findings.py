@@ -1,0 +1,139 @@
+"""One broker's findings: which are open, silenced or dismissed, kept across restarts."""
+
+from collections.abc import Iterable, Set
+from itertools import chain
+
+from msgspec.structs import replace
+
+from dashboard.model.snapshot import Finding, FindingEvent, LiveFinding, Silence, Symptom
+from dashboard.store.memory import StoredMemory
+from dashboard.triage.findings import Key, Subject, next_findings
+from dashboard.triage.rules import worst_first
+
+QueueId = str | None  # None for the broker's own findings
+Findings = tuple[LiveFinding, ...]
+
+
+class FindingTracker:
+    def __init__(self, memory: StoredMemory) -> None:
+        self._memory = memory
+        self._live: dict[QueueId, dict[Key, LiveFinding]] = {}
+        self._shown: dict[QueueId, Findings] = {}  # the same, worst first and with their silences
+        self._open = memory.load_structs("open", Finding)  # by id, as each was when it opened
+        self._silences = memory.load_structs("silences", Silence)
+        self._dismissed = memory.load("dismissed")  # the count at which each was dismissed
+        self._unconfirmed: dict[QueueId, dict[Key, Finding]] = {}
+        self._events: list[FindingEvent] = []
+        self.note_break()
+
+    def note_break(self) -> None:
+        """Watching has been interrupted, so what is open stays open until it is judged anew."""
+        for finding in self._open.values():
+            key = (finding.code, finding.group, finding.consumer)
+            self._unconfirmed.setdefault(finding.queue, {})[key] = finding
+
+    def update(
+        self,
+        subject: Subject,
+        symptoms: dict[Key, Symptom],
+        now: float,
+        is_new: bool,
+        was_acted_on: bool = False,
+    ) -> bool:
+        """Whether a finding is on its way to clearing. `is_new`: watched for less than a window."""
+        queue_id = subject.queue
+        if not (symptoms or queue_id in self._live or queue_id in self._unconfirmed):
+            return False
+        before, unconfirmed = self._live.get(queue_id, {}), self._unconfirmed.pop(queue_id, {})
+        in_doubt = unconfirmed if is_new else {}
+        after = next_findings(subject, symptoms, before, in_doubt, now, was_acted_on)
+        if self._dismissed:
+            after = {key: each for key, each in after.items() if not self._is_dismissed(each)}
+        if in_doubt:
+            proven = {key for key, each in symptoms.items() if each.proven and not each.must_last}
+            if waiting := {key: each for key, each in in_doubt.items() if key not in proven}:
+                self._unconfirmed[queue_id] = waiting
+        self._replace(queue_id, after, (*unconfirmed.values(), *before.values()), now)
+        return any(finding.seen_at < now for finding in after.values())
+
+    def forget_queue(self, queue_id: str, now: float) -> None:
+        live, unconfirmed = self._live.get(queue_id, {}), self._unconfirmed.pop(queue_id, {})
+        self._replace(queue_id, {}, (*live.values(), *unconfirmed.values()), now)
+
+    def forget_unconfirmed_except(self, queue_ids: Set[str], now: float) -> None:
+        """Clear the findings of queues that were deleted during a break in watching."""
+        for gone in [each for each in self._unconfirmed if each and each not in queue_ids]:
+            self.forget_queue(gone, now)
+
+    def silence(self, finding: Finding, silence: Silence | None) -> None:
+        self._silences.pop(finding.id, None)
+        if silence:
+            self._silences[finding.id] = silence
+        self._memory.save_structs("silences", {finding.id: silence})
+        self._show(finding.queue)
+
+    def dismiss(self, finding: Finding, now: float) -> None:
+        rest = dict(self._live.get(finding.queue, {}))
+        if live := rest.pop((finding.code, finding.group, finding.consumer), None):
+            self._dismissed[finding.id] = count = str(live.symptom.dismissible_at)
+            self._memory.save("dismissed", {finding.id: count})
+            self._replace(finding.queue, rest, [finding], now)
+
+    def current(self, now: float) -> tuple[Findings, dict[QueueId, Findings]]:
+        """All of them, worst first, and those of each queue."""
+        if ended := [i for i, silence in self._silences.items() if silence.until <= now]:
+            self._silences = {i: each for i, each in self._silences.items() if i not in ended}
+            self._memory.save("silences", dict.fromkeys(ended))
+            for queue_id in self._live:
+                self._show(queue_id)
+        everything = sorted(chain.from_iterable(self._shown.values()), key=worst_first)
+        return tuple(everything), dict(self._shown)
+
+    def unconfirmed(self) -> frozenset[str]:
+        return frozenset(each.id for found in self._unconfirmed.values() for each in found.values())
+
+    def take_events(self) -> list[FindingEvent]:
+        """What has opened or cleared since the last call. This also saves which are open."""
+        events, self._events = self._events, []
+        changed = {event.finding.id: self._open.get(event.finding.id) for event in events}
+        self._memory.save_structs("open", changed)
+        return events
+
+    def _is_dismissed(self, finding: LiveFinding) -> bool:
+        return self._dismissed.get(finding.id) == str(finding.symptom.dismissible_at)
+
+    def _replace(
+        self,
+        queue_id: QueueId,
+        after: dict[Key, LiveFinding],
+        earlier: Iterable[Finding | LiveFinding],
+        now: float,
+    ) -> None:
+        """Put `after` in the place of `earlier`, with an event for each that opens or clears."""
+        still_open = set()
+        for finding in after.values():
+            if finding.severity != "info":
+                still_open.add(finding.id)
+                if finding.id not in self._open:
+                    self._open[finding.id] = finding.worded
+                    self._events.append(FindingEvent(now, "opened", finding.worded))
+        if queue_id in self._unconfirmed:
+            still_open.update(each.id for each in self._unconfirmed[queue_id].values())
+        for gone in earlier:
+            if gone.id not in still_open and gone.id in self._open:
+                del self._open[gone.id]
+                last = gone.worded if isinstance(gone, LiveFinding) else gone
+                self._events.append(FindingEvent(now, "cleared", last))
+        self._live[queue_id] = after
+        self._show(queue_id)
+
+    def _show(self, queue_id: QueueId) -> None:
+        findings = list(self._live.get(queue_id, {}).values())
+        if self._silences:
+            findings = [replace(each, silence=self._silences.get(each.id)) for each in findings]
+        if len(findings) > 1:
+            findings.sort(key=worst_first)
+        self._shown[queue_id] = tuple(findings)
+        if not findings:
+            del self._shown[queue_id]
+            self._live.pop(queue_id, None)

@@ -1,0 +1,163 @@
+"""Rules about messages that wait for longer than they should."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Self
+
+from dashboard.model.details import ChannelDetails
+from dashboard.model.queue import Queue
+from dashboard.model.snapshot import Wording
+from dashboard.model.wording import counted, duration, listed, per_second
+from dashboard.triage.backlog import Backlog, BacklogSymptom
+from dashboard.triage.window import Window
+
+MIN_BACKLOG = 5
+_LARGE_PREFETCH = 10  # messages in flight for each consumer
+_LOG_NAME = re.compile(r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.I)
+
+
+class NoConsumer(BacklogSymptom, frozen=True):
+    code, needs_watching = "no-consumer", True
+    waiting: int
+    consumers: int | None
+    oldest_at: float | None
+    idle_seconds: float
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        if window is None or window.waiting_since is None or not backlog.should_drain:
+            return
+        queue, group, now = backlog.queue, backlog.group, backlog.now
+        figures = queue.figures
+        if group:
+            taken_at = [backlog.moved_at, *[each.acked_at for each in group.consumers]]
+        elif figures.ready and (queue.role == "work" or window.drains) and not figures.in_flight:
+            taken_at = [figures.acked_at, None if figures.consumers == 0 else window.fell_at]
+        else:
+            return
+        last_taken = max(filter(None, taken_at), default=0)
+        if now - last_taken < backlog.seconds / 2:
+            return
+        oldest = (group or figures).oldest_waiting_at
+        consumers = len(group.consumers) if group else figures.consumers
+        # Redis's own times show at the first poll that a group has long been left alone.
+        is_deserted = group is not None and all(
+            map(backlog.is_long_ago, [oldest, *(each.seen_at for each in group.consumers)])
+        )
+        since = max(window.waiting_since, last_taken)
+        if not (is_deserted or backlog.is_worth_noting(since)):
+            return
+        if is_deserted and not last_taken:
+            proven, since = True, min(since, oldest or since)
+        else:
+            # A queue that is read with basic.get has no consumer, and its reads are reported late.
+            may_be_read = consumers or window.fell_at or figures.acked_at
+            delay = backlog.evidence_seconds if may_be_read else 0
+            proven = backlog.has_lasted(since) and now - since >= delay
+        waiting = window.latest.backlog
+        yield cls(backlog, waiting, consumers, oldest, now - since, proven=proven, since=since)
+
+    def describe(self) -> Wording:
+        waiting, evidence = counted(self.waiting, "message"), []
+        if self.consumers is not None:
+            evidence.append(f"It has {counted(self.consumers, 'consumer')}.")
+        if self.oldest_at:
+            evidence.append(f"The oldest has waited {duration(self.backlog.now - self.oldest_at)}.")
+        return Wording(
+            f"{waiting} waiting, and nobody has taken one for {duration(self.idle_seconds)}.",
+            "Check that its consumers are running." if self.consumers else "Start a consumer.",
+            evidence,
+        )
+
+
+class NoSubscriber(BacklogSymptom, frozen=True):
+    code, applies_to, needs_watching, must_last = "no-consumer", "queues", True, True
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        queue, details = backlog.queue, backlog.queue.details
+        has_no_patterns = type(details) is ChannelDetails and details.pattern_subscribers == 0
+        if has_no_patterns and queue.declared and queue.figures.consumers == 0:
+            yield cls(backlog)
+
+    def describe(self) -> Wording:
+        summary = "Nobody subscribes, so whatever is published here is gone."
+        return Wording(summary, "Start a subscriber.")
+
+
+class FallingBehind(BacklogSymptom, frozen=True):
+    code, needs_watching = "falling-behind", True
+    waiting: int
+    seconds: float  # how long it has grown
+    arriving: float | None  # these three are messages a second
+    leaving: float | None
+    growth: float
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        queue, now = backlog.queue, backlog.now
+        if not (window and window.waiting_since and backlog.should_drain):
+            return
+        if not backlog.group and queue.figures.ready is None:
+            return
+        seconds = min(window.seconds, now - window.since)
+        if not window.has_grown(seconds, now, backlog.settings.min_backlog or MIN_BACKLOG):
+            return
+        arriving, leaving, net = window.rates(seconds, now)
+        if queue.traits.rates == "broker":
+            arriving, leaving = queue.figures.in_rate, queue.figures.out_rate
+        if net and net > 0:
+            proven = seconds >= window.seconds and not _may_grow_by_nature(queue, window)
+            rates, since = (arriving, leaving, net), now - seconds
+            yield cls(backlog, window.latest.backlog, seconds, *rates, proven=proven, since=since)
+
+    def describe(self) -> Wording:
+        backlog, arriving, leaving = self.backlog, self.arriving, self.leaving
+        evidence = [f"It has grown all through the last {duration(self.seconds)}."]
+        if arriving is not None and leaving is not None:
+            evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
+        workers = backlog.queue.figures.consumers
+        if backlog.group:
+            workers = sum(backlog.is_recent(each.received_at) for each in backlog.group.consumers)
+        next_step = "Add consumers, or slow the producers."
+        if leaving and workers:
+            more = counted(math.ceil(self.growth / (leaving / workers)), "more consumer")
+            next_step = f"About {more} would hold it. Or slow the producers."
+        summary = f"Growing by {per_second(self.growth)}/s; {self.waiting:,} waiting."
+        return Wording(summary, next_step, evidence)
+
+    def seconds_to_clear(self, window_seconds: float) -> float:
+        """Growth comes and goes, so it has to stay away for longer than other symptoms."""
+        return window_seconds / 2
+
+
+def _may_grow_by_nature(queue: Queue, window: Window) -> bool:
+    """Whether it may be a log or an index, with nothing to show that anything consumes it."""
+    if queue.role == "work" or window.drains or queue.figures.acked_at:
+        return False
+    traits = queue.traits
+    return traits.may_be_index or (traits.may_be_log and bool(_LOG_NAME.search(queue.name)))
+
+
+class PriorityDefeated(BacklogSymptom, frozen=True):
+    code, applies_to, needs_watching, must_last = "priority-defeated", "queues", True, True
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        policy, figures = backlog.queue.policy, backlog.queue.figures
+        if policy and policy.max_priority and figures.consumers:
+            held = figures.in_flight or 0
+            if held >= _LARGE_PREFETCH * figures.consumers and held > (figures.ready or 0):
+                yield cls(backlog)
+
+    def describe(self) -> Wording:
+        figures, subscribers = self.backlog.queue.figures, self.backlog.queue.subscribers
+        prefetches = sorted({each.prefetch for each in subscribers if each.prefetch is not None})
+        named = listed([str(each or "unlimited") for each in prefetches])
+        return Wording(
+            f"Consumers already hold {figures.in_flight:,} of {figures.length:,} messages, "
+            "so an urgent one cannot overtake those.",
+            "Lower the consumers' prefetch to 1 or 2.",
+            [f"Prefetch: {named}."] if named else (),
+        )

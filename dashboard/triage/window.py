@@ -1,0 +1,150 @@
+"""The recent past of one backlog, and the trends that can be read from it."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dashboard.model.queue import Queue
+from dashboard.model.snapshot import Trend
+
+RATE_SECONDS = 30
+_SAMPLES = 12
+_LEAST_RATE_SECONDS = 0.9
+
+
+class _Sample(Struct, gc=False):
+    """The figures at one moment, and the backlog's low, high and last until the next sample."""
+
+    at: float
+    backlog: int
+    added: int | None
+    taken: int | None
+    low: int
+    high: int
+    last: int
+    still_since: float | None = None  # the figures had been the same from here on
+
+
+class Window:
+    """Each poll updates it in place, so a symptom may keep figures from it, but not the window."""
+
+    def __init__(
+        self, seconds: float, now: float, backlog: int, added: int | None, taken: int | None
+    ) -> None:
+        self.seconds = seconds
+        self._step = min(seconds / _SAMPLES, RATE_SECONDS / 3) if seconds < 1200 else seconds / 120
+        self._kept_seconds = max(seconds * 4 / 3, _rate_span(seconds))
+        self._restart(_Sample(now, backlog, added, taken, backlog, backlog, backlog))
+
+    def _restart(self, first: _Sample) -> None:
+        self.since = first.at  # watched without a break from here on
+        self.latest = first
+        self._samples = [first]  # only where something changed, and seldom more than 20
+        self.waiting_since = first.at if first.backlog else None  # not seen empty from here on
+        self.fell_at: float | None = None
+        self.fell_to = 0
+        self.drains = False  # it has fallen in a way that only a consumer explains
+
+    def add(
+        self, previous_poll: float, now: float, backlog: int, added: int | None, taken: int | None
+    ) -> None:
+        """`added` and `taken` are counters. If `added` has gone back, the window starts anew."""
+        before, samples = self.latest, self._samples
+        if before.backlog == backlog and before.added == added and before.taken == taken:
+            return
+        self.latest = _Sample(now, backlog, added, taken, backlog, backlog, backlog)
+        if added is not None and before.added is not None and added < before.added:
+            self._restart(self.latest)
+            return
+        if previous_poll - before.at >= self._step:
+            samples.append(replace(before, at=previous_poll, still_since=before.at))
+        last = samples[-1]
+        if now - last.at < self._step:
+            last.low, last.high = min(last.low, backlog), max(last.high, backlog)
+            last.last = backlog
+        else:
+            samples.append(self.latest)
+        while len(samples) > 1 and samples[1].at <= now - self._kept_seconds:
+            del samples[0]
+        self.waiting_since = (self.waiting_since or now) if backlog else None
+        if backlog < before.backlog:
+            # One small fall, or several to the same length, is as likely a feed being trimmed.
+            self.drains |= backlog < self.fell_to or 2 * backlog <= before.backlog
+            self.fell_at, self.fell_to = now, backlog
+
+    def rates(self, span: float, now: float) -> tuple[float | None, float | None, float | None]:
+        """In, out and net, a second, over about the last `span` seconds."""
+        latest, start = self.latest, now - span
+        base = latest  # the last sample from before the span, or else the oldest
+        if latest.at > start:
+            for base in reversed(self._samples):
+                if (base.still_since or base.at) <= start:
+                    break
+        elapsed = now - (min(start, base.at) if base.still_since else base.at)
+        if elapsed < _LEAST_RATE_SECONDS:
+            return None, None, None
+        net = (latest.backlog - base.backlog) / elapsed
+        added = _rate(base.added, latest.added, elapsed)
+        return added, _rate(base.taken, latest.taken, elapsed), net
+
+    def trend(self, queue: Queue, seconds: float, now: float) -> Trend:
+        span, ready = _rate_span(seconds), queue.figures.ready
+        added, taken, net = self.rates(span, now)
+        if queue.traits.rates == "broker":
+            added, taken = queue.figures.in_rate, queue.figures.out_rate
+        outlook: Literal["unknown", "empty", "clearing", "not-draining"] = "unknown"
+        clears_in = None
+        if ready == 0:
+            outlook = "empty"
+        elif ready and net is not None and net < 0:
+            outlook, clears_in = "clearing", ready / -net
+        elif ready and now - (self.waiting_since or now) >= span:
+            # A sawtooth that has just been nearly empty is draining, whatever its net rate.
+            has_fallen = (self.fell_at or 0) > now - span
+            lows = (each.low for each in self._samples if each.at >= now - span)
+            if not (has_fallen and 4 * min(lows, default=ready) < ready):
+                outlook = "not-draining"
+        return Trend(
+            in_rate=added, out_rate=taken, net_rate=net, outlook=outlook, clears_in=clears_in
+        )
+
+    def has_grown(self, seconds: float, now: float, least: int = 1) -> bool:
+        """Whether the backlog grew by `least` or more, and all through the last `seconds`.
+
+        Its floor must rise from each third to the next, and end above the first third's peak. A
+        sawtooth does neither, however its teeth fall between our polls. Where we saw the third
+        before, the floor must have risen from that too, or the growth began within the window.
+        """
+        latest, start, length = self.latest, now - seconds, seconds / 3
+        if latest.at <= now - length or (self.waiting_since or now) > now - length:
+            return False
+        thirds: list[list[int]] = [[], [], [], []]
+        carried = None  # the backlog with which a third begins
+        for sample in self._samples:
+            if sample.at > start - length:
+                third = thirds[min(3, math.ceil((sample.at - start) / length))]
+                if third or carried is None:
+                    third += sample.low, sample.high
+                else:
+                    third += sample.low, sample.high, carried
+            if sample.still_since and sample.still_since <= start < sample.at:
+                thirds[0].append(sample.backlog)
+            carried = sample.last
+        before, first, second, last = thirds
+        if not (second and last):
+            return False
+        first = first or second[2:] or second
+        if before and self.since <= start - length and min(before) >= min(first):
+            return False
+        floors_rise = min(first) < min(second) < min(last) < latest.backlog
+        return floors_rise and max(first) < min(last) and latest.backlog >= min(first) + least
+
+
+def _rate_span(seconds: float) -> float:
+    return max(min(seconds, RATE_SECONDS), 4)
+
+
+def _rate(before: int | None, after: int | None, seconds: float) -> float | None:
+    return None if before is None or after is None or after < before else (after - before) / seconds
