@@ -10,11 +10,11 @@ _KEPT_SECONDS = 3600
 
 class Timeline:
     def __init__(self) -> None:
-        self._counts: deque[tuple[float, int]] = deque([(-float("inf"), 0)])
+        self._counts: deque[tuple[float, int]] = deque()  # each change, and when; it starts at 0
 
     @property
     def now(self) -> int:
-        return self._counts[-1][1]
+        return self._counts[-1][1] if self._counts else 0
 
     def note(self, count: int) -> None:
         counts, now = self._counts, monotonic()
@@ -35,5 +35,5 @@ class Timeline:
         return min([self.at(start), *(count for then, count in later if then <= end)])
 
     def ago(self, seconds: float) -> int:
-        """Or the present count, if that is lower."""
+        """The count so long ago, or the present one if it has fallen since."""
         return min(self.now, self.at(monotonic() - seconds))

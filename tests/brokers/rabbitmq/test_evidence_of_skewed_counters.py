@@ -24,7 +24,7 @@ TIMERS = [(3, 3), (1.24, 1.26), (1.26, 1.24), (1.19, 1.2), (0.1, 3), (3, 0.1), (
 
 
 class ScriptedQueue:
-    """Stands in for the management API. Each event is a moment at which one counter rose."""
+    """Stands in for a queue's lengths and the management API. An event raises one counter."""
 
     def __init__(self, timers):
         self.now = JOB_STARTS
@@ -48,14 +48,17 @@ class ScriptedQueue:
         inspection = Inspection(QueuePolicy(type="classic"), 0, 0, None)
         target = Target("work", inspection, ready=0, consumers=1, keeps_keys=True)
         paths, counters = Paths(Surroundings(self, "/", {})), Counters(self, "/", "work")
-        evidence = TargetEvidence(target, paths, counters, None, lambda _: self._ready(self.now))
+        evidence = TargetEvidence(target, paths, counters, lengths=self)
         for _ in range(sent):
             evidence.expect("work", wire.encode({}, {}), b"")
         evidence.sent, seen = sent, {}
         while self.now < JOB_STARTS + 30:
             self.now += 0.25
-            seen[self.now - JOB_STARTS] = evidence.observe(self._ready(self.now), 1)
+            seen[self.now - JOB_STARTS] = evidence.observe()
         return seen
+
+    def depth(self, _):
+        return self._ready(self.now), 1
 
     def about(self):
         return SimpleNamespace(has_statistics=True)

@@ -11,7 +11,7 @@ from collections import deque
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters, Counts
-from dashboard.brokers.rabbitmq.evidence.passage import Passage
+from dashboard.brokers.rabbitmq.evidence.progress import Progress
 from dashboard.model.clock import monotonic
 
 _LIGHT_TRAFFIC = 10  # publishes a second
@@ -24,10 +24,10 @@ class _Reading(Struct, frozen=True):
 
 
 class Balance:
-    def __init__(self, passage: Passage, counters: Counters) -> None:
+    def __init__(self, progress: Progress, counters: Counters) -> None:
         self.proven_delivered = 0  # at least so many of ours went to a consumer
         self.likely_dropped = 0  # about so many left the queue without; this proves nothing
-        self._passage, self._counters = passage, counters
+        self._progress, self._counters = progress, counters
         self._last = _Reading(counters.since, counters.as_of, monotonic())
         self._awaiting_publishes: deque[_Reading] = deque()
         self._last_joint: tuple[_Reading, int] | None = None
@@ -65,7 +65,7 @@ class Balance:
         """
         missing, last_joint = self._missing(reading), self._last_joint
         self._last_joint, self._steady_missing = (reading, missing), None
-        if reading.counts.published <= self._passage.dispatched:
+        if reading.counts.published <= self._progress.dispatched:
             self._prove(reading, missing)
         elif last_joint and last_joint[1] == missing:
             earlier, self._steady_missing = last_joint[0], missing
@@ -77,21 +77,21 @@ class Balance:
         """The balance since we began, of that reading's deliveries and the latest publishes."""
         counts, published = reading.counts, self._counters.since.published
         # Every two minutes RabbitMQ discards what closed channels counted, gathered or not.
-        if published + self._uncounted < (sent := self._passage.sent.at(reading.as_of)):
+        if published + self._uncounted < (sent := self._progress.sent.at(reading.as_of)):
             self._uncounted = sent
-        waiting = self._passage.ready.least_between(reading.as_of, monotonic())
-        return published + self._uncounted + counts.redelivered - counts.handed_out - waiting
+        waiting = self._progress.ready.least_between(reading.as_of, monotonic())
+        return published + self._uncounted - counts.first_deliveries - waiting
 
     def _prove(self, reading: _Reading, missing: int) -> None:
-        most_dropped = max(0, self._counters.most_ready_before + missing)
-        delivered = self._passage.past_head.at(reading.as_of) - most_dropped
+        most_dropped = max(0, self._counters.baseline.most_ready + missing)
+        delivered = self._progress.dequeued.at(reading.as_of) - most_dropped
         self.proven_delivered = max(self.proven_delivered, delivered)
 
     def _estimate(self, reading: _Reading) -> None:
-        passage, as_of = self._passage, reading.as_of
-        missing = reading.counts.undelivered - passage.ready.least_between(as_of, as_of + 1)
+        progress, as_of = self._progress, reading.as_of
+        missing = reading.counts.undelivered - progress.ready.least_between(as_of, as_of + 1)
         if self._steady_missing is not None:
             missing = max(missing, self._steady_missing - self._uncounted)
-        missing += min(passage.before.ready, self._counters.ready_before)
-        unproven = passage.past_head.at(as_of) - self.proven_delivered
+        missing += min(progress.before.ready, self._counters.baseline.likely_ready)
+        unproven = progress.dequeued.at(as_of) - self.proven_delivered
         self.likely_dropped = max(0, min(missing, unproven))

@@ -12,16 +12,16 @@ from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 
 LAG_SECONDS = 5.5  # RabbitMQ gathers its statistics, and a quorum queue's totals, every five
-_EARLIER_SECONDS = 10
-_GATHERING_SECONDS = 0.3
+_HISTORY_SECONDS = 10  # before the job, from which the queue's usual behaviour is learnt
+_GATHERING_SECONDS = 0.3  # for what RabbitMQ has gathered to show in the API
 _COUNTERS = ("name", "message_stats")
 _TOTALS = ("name", "messages", "messages_ready", "messages_unacknowledged")
 
 
 class Counts(Struct, frozen=True):
     published: int = 0  # dead letters that arrive are not among them
-    delivered: int = 0  # for acknowledgement
-    auto_acked: int = 0
+    delivered: int = 0  # to be acknowledged, and including redeliveries
+    auto_acked: int = 0  # delivered to a consumer that does not acknowledge
     redelivered: int = 0
     acked: int = 0
 
@@ -30,13 +30,8 @@ class Counts(Struct, frozen=True):
         def total(*names: str) -> int:
             return sum(stats.get(name, 0) for name in names)
 
-        return cls(
-            total("publish"),
-            total("deliver", "get"),
-            total("deliver_no_ack", "get_no_ack"),
-            total("redeliver"),
-            total("ack"),
-        )
+        delivered, auto_acked = total("deliver", "get"), total("deliver_no_ack", "get_no_ack")
+        return cls(total("publish"), delivered, auto_acked, total("redeliver"), total("ack"))
 
     def __sub__(self, other: "Counts") -> "Counts":
         return Counts(*(a - b for a, b in zip(astuple(self), astuple(other), strict=True)))
@@ -46,8 +41,12 @@ class Counts(Struct, frozen=True):
         return replace(self, published=other.published) == other
 
     @property
-    def handed_out(self) -> int:
+    def all_deliveries(self) -> int:
         return self.delivered + self.auto_acked
+
+    @property
+    def first_deliveries(self) -> int:
+        return self.all_deliveries - self.redelivered
 
     @property
     def unacked(self) -> int:
@@ -55,9 +54,14 @@ class Counts(Struct, frozen=True):
         return self.delivered - self.acked
 
     @property
+    def held_or_rejected(self) -> int:
+        """The same, less those that were handed back and have been delivered again."""
+        return self.unacked - self.redelivered
+
+    @property
     def undelivered(self) -> int:
         """Messages that wait, or that expired or were purged."""
-        return self.published + self.redelivered - self.handed_out
+        return self.published - self.first_deliveries
 
 
 class Totals(Struct, frozen=True):
@@ -66,60 +70,71 @@ class Totals(Struct, frozen=True):
     messages: int  # with those that wait for a retry or to be dead-lettered
 
 
+class Baseline(Struct, frozen=True, kw_only=True):
+    """The queue at the last gathering before the job, from which everything is counted.
+
+    Its lengths are gathered at other moments than its counts, so they can only be estimated.
+    """
+
+    counts: Counts
+    likely_ready: int
+    most_ready: int  # however far apart its publishes and deliveries were gathered
+    likely_held: int
+    most_held: int  # more than this would not fit the consumers' prefetch, or the counts
+    rejection_rate: float  # a second
+
+    @classmethod
+    def of(cls, row: Row) -> "Baseline":
+        counts, history = _counts(row), _history(row)
+        rises = [counts - each for each in history]
+        ready, held = row.get("messages_ready") or 0, row.get("messages_unacknowledged") or 0
+        most_ready = min(counts.undelivered, ready + rises[-1].published)
+        if history[-1].undelivered < 0:  # a lasting deficit comes from dead letters that arrived
+            most_ready = max(0, most_ready)
+        limits = [each.get("prefetch_count") for each in row.get("consumer_details") or ()]
+        prefetch = sum(limits) if all(limits) else 0
+        lately_unacked = max(rise.unacked for rise in rises) if rises[-1].acked else 0
+        # Messages wait only when every consumer holds all that its prefetch allows.
+        likely_held = max(held, lately_unacked, prefetch if ready else 0)
+        rejected = rises[-1].held_or_rejected - held
+        return cls(
+            counts=counts,
+            likely_ready=max(0, min(counts.undelivered, ready)),
+            most_ready=most_ready,
+            likely_held=max(0, min(counts.held_or_rejected, likely_held)),
+            most_held=min(counts.held_or_rejected, prefetch or counts.held_or_rejected),
+            rejection_rate=rejected / _HISTORY_SECONDS if rejected > 2 else 0,
+        )
+
+
 class Counters:
     def __init__(self, management: Management, vhost: str, name: str) -> None:
         self._management, self._vhost, self._name = management, vhost, name
         self.exist = management.about().has_statistics and not {name, vhost} & UNNAMEABLE
-        # Starting from the last gathering errs on the side of too many of each.
-        self.since = Counts()
-        self.as_of = -float("inf")  # every delivery and acknowledgement before this is counted
-        self.usual_rejections = 0.0  # a second, before we began
-        self.held_before = 0  # about how many consumers held at the last gathering
-        self.ready_before = 0  # and about how many were waiting
-        self.most_ready_before = 0  # the same, however far apart its counters were gathered
-        self._was_busy = False
-        self._prefetch: int | None = None  # of all its consumers together, if each has a limit
-        self._start, self._read_at = Counts(), monotonic()
-        if self.exist:
-            samples = {"msg_rates_age": str(_EARLIER_SECONDS), "msg_rates_incr": "5"}
-            self._begin(self._read(*_TOTALS, "consumer_details", **samples))
+        self._read_at = monotonic()
+        samples = {"msg_rates_age": str(_HISTORY_SECONDS), "msg_rates_incr": "5"}
+        row = self._read(*_TOTALS, "consumer_details", **samples) if self.exist else {}
+        self.baseline = Baseline.of(row)
+        self.since = Counts()  # the baseline
+        self.as_of = self._read_at - LAG_SECONDS  # every earlier delivery and ack is in `since`
+        self._was_busy = bool(row.get("messages"))
 
     def most_held_before(self, totals: Totals) -> int:
-        """Deliveries from before we began. Their acknowledgements could hide failures of ours."""
-        if self._was_busy or totals.messages:
-            most = self._start.unacked - self._start.redelivered
-            return max(self.held_before, min(most, self._prefetch or most))
-        return self.held_before
-
-    def _begin(self, row: Row) -> None:
-        self._start, self._was_busy = _counts(row), bool(row.get("messages"))
-        earlier = _earlier(row)
-        rises = [self._start - each for each in earlier]
-        held = row.get("messages_unacknowledged") or 0
-        rejected = rises[-1].unacked - rises[-1].redelivered - held
-        self.usual_rejections = rejected / _EARLIER_SECONDS if rejected > 2 else 0
-        risen = max(rise.unacked for rise in rises) if rises[-1].acked else 0
-        self.ready_before = max(0, min(self._start.undelivered, row.get("messages_ready") or 0))
-        unseen = (row.get("messages_ready") or 0) + rises[-1].published
-        self.most_ready_before = min(self._start.undelivered, unseen)
-        if earlier[-1].undelivered < 0:  # not a gap between gatherings, but dead letters that came
-            self.most_ready_before = max(0, self.most_ready_before)
-        limits = [each.get("prefetch_count") for each in row.get("consumer_details") or ()]
-        self._prefetch = sum(limits) if limits and all(limits) else None
-        saturated = self._prefetch if row.get("messages_ready") else 0
-        most = self._start.unacked - self._start.redelivered
-        self.held_before = max(0, min(most, max(held, risen, saturated or 0)))
+        """Deliveries from before the baseline, whose acknowledgements could pass for ours."""
+        most_held = self.baseline.most_held if self._was_busy or totals.messages else 0
+        return max(self.baseline.likely_held, most_held)
 
     def update(self) -> None:
-        asked_at, since = monotonic(), _counts(self._read()) - self._start
+        asked_at, since = monotonic(), _counts(self._read()) - self.baseline.counts
         self.as_of = max(self.as_of, asked_at - LAG_SECONDS)
-        if not since.has_same_deliveries(self.since):
+        if not since.has_same_deliveries(self.since):  # so they were gathered since the last look
             self.as_of = max(self.as_of, self._read_at - _GATHERING_SECONDS)
         self.since, self._read_at = since, asked_at
+        # If more has left than has come since, the queue was not empty at the baseline.
         self._was_busy |= since.unacked < 0 or since.undelivered < -1
 
     def totals(self) -> Totals | None:
-        """Fresh for a classic queue. Only a listing has them."""
+        """Asks for a listing, as only that gives a classic queue's lengths as they are now."""
         name = amqp_name(self._name)
         only = {"page": "1", "name": f"^{re.escape(name)}$", "use_regex": "true"}
         page = self._management.get("queues", self._vhost, **only, **TOTALS_ONLY, columns=_TOTALS)
@@ -141,7 +156,7 @@ def _counts(row: Row) -> Counts:
     return Counts.of(row.get("message_stats") or {})
 
 
-def _earlier(row: Row) -> list[Counts]:
+def _history(row: Row) -> list[Counts]:
     """The counts at the last few gatherings, latest first."""
     samples: dict[int, Row] = {}
     for name, details in (row.get("message_stats") or {}).items():

@@ -7,46 +7,53 @@ exclusive, so it goes with our connection.
 
 import uuid
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.management import Management
-from dashboard.brokers.rabbitmq.session import Session, amqp_name
+from dashboard.brokers.rabbitmq.session import ChannelClosed, Session, amqp_name
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Binding, text
 from dashboard.model.clock import monotonic
 
 _MAX_LENGTH, _MAX_BYTES = 20_000, 64_000_000
-_MAX_REMEMBERED = 100_000
-_LOOK_SECONDS = 1
+_MAX_REMEMBERED, _MAX_KEYS = 100_000, 20
+_READ_SECONDS = 1
 _CHECK_SECONDS = 2  # between checks that the real bindings are still there
 _EXPIRY = ("expired", "maxlen")
+_X_DEATH = b"\x07x-death"  # the header's name as it is encoded, which is found without decoding
 
 
-class Heard(Struct):
-    """Of the messages that were sent to one queue."""
+class Recognised(Struct):
+    """How many of the messages that were sent to one queue have reached the listener, and why."""
 
-    failed: int = 0
+    rejected: int = 0
     expired: int = 0
+    republished: int = 0  # by a consumer that gave up on them
     unsure: int = 0  # dead letters that may be ours
-    republished: int = 0  # the failed ones that a consumer published itself
     keys: dict[str, None] = {}  # the routing keys that the dead-lettered ones left with
+
+    @property
+    def total(self) -> int:
+        return self.rejected + self.expired + self.republished
 
 
 class Listener:
     def __init__(self, session: Session, management: Management, vhost: str) -> None:
-        self.heard: dict[str, Heard] = {}
-        self.arrivals = Counter[Binding]()  # that it can account for, by exchange and routing key
+        self.recognised: dict[str, Recognised] = {}  # by the queue that they were sent to
+        self.covered: set[str] = set()  # the queues whose dead letters it gets
+        self.explained = Counter[Binding]()  # anyone's dead letters, and ours that were republished
         self.is_complete = True  # it has been listening throughout, and has dropped nothing
-        self._management, self._vhost = management, vhost
+        self._session, self._management, self._vhost = session, management, vhost
         self._name = f"{OWN_QUEUES}{uuid.uuid4().hex}"
         self._channel = session.channel()
         self._bindings: set[Binding] = set()
         self._checked_at = monotonic()
-        self._exact = Counter[tuple[str, int]]()  # those that have not been heard of
-        self._alike: dict[int, tuple[str, int]] = {}  # by body and ids: where to, and how many
-        self._forgotten = Counter[str]()
+        self._exact = Counter[tuple[str, int]]()  # by queue and exact hash: those not seen yet
+        self._alike: dict[int, tuple[str, int]] = {}  # by hash of body and ids: queue, and count
+        self._forgotten = Counter[str]()  # by queue: those that there was no room to remember
         self._received = self._received_bytes = 0
         arguments = {
             "x-queue-type": "classic",
@@ -60,19 +67,20 @@ class Listener:
         call("queue_declare", queue=self._name, exclusive=True, arguments=arguments)
         call("basic_qos", prefetch_count=100)
         call("basic_consume", queue=self._name, on_message_callback=self._receive)
-        self._session = session
 
-    def repeat(self, bindings: list[Binding]) -> None:
-        """On a channel of their own, as a binding that is refused closes it."""
+    def bind(self, bindings: list[Binding]) -> bool:
+        """Returns whether all were allowed. A refusal closes a channel, so this has its own."""
         if new := [each for each in bindings if each not in self._bindings]:
-            channel = self._session.channel()
-            for exchange, key in new:
-                names = {"queue": self._name, "exchange": amqp_name(exchange)}
-                channel.call("queue_bind", **names, routing_key=key)
-                self._bindings.add((exchange, key))
+            with suppress(ChannelClosed):
+                channel = self._session.channel()
+                for exchange, key in new:
+                    names = {"queue": self._name, "exchange": amqp_name(exchange)}
+                    channel.call("queue_bind", **names, routing_key=key)
+                    self._bindings.add((exchange, key))
+        return self._bindings.issuperset(new)
 
     def expect(self, target: str, properties: bytes, body: bytes) -> None:
-        self.heard.setdefault(target, Heard())
+        self.recognised.setdefault(target, Recognised())
         if len(self._exact) >= _MAX_REMEMBERED:
             self._forgotten[target] += 1
             return
@@ -80,31 +88,32 @@ class Listener:
         self._exact[target, exact] += 1
         self._alike[alike] = target, self._alike.get(alike, (target, 0))[1] + 1
 
-    def listen(self) -> None:
+    def read(self) -> None:
         """Read what has come since the last call."""
         if not self._channel.raw.is_open and not self.is_complete:
             return
         self._received = self._received_bytes = 0
-        deadline = monotonic() + _LOOK_SECONDS
+        deadline = monotonic() + _READ_SECONDS
         was_complete, self.is_complete = self.is_complete, False  # until this call has succeeded
         waiting = most = self._channel.depth(self._name)[0]
         while waiting and monotonic() < deadline:
             waiting = self._channel.depth(self._name)[0]
             most = max(most, waiting)
         each_bytes = self._received_bytes / max(1, self._received)
+        # A queue that came near one of its limits may have dropped something.
         is_roomy = most < 0.9 * _MAX_LENGTH and most * each_bytes < 0.5 * _MAX_BYTES
         self.is_complete = was_complete and is_roomy and not waiting
         if monotonic() - self._checked_at > _CHECK_SECONDS:
             self._drop_stale_bindings()
 
     def _drop_stale_bindings(self) -> None:
+        """One that outlived the real queue's would change where messages go."""
         self._checked_at, real = monotonic(), set[Binding]()
         for exchange in {exchange for exchange, _ in self._bindings}:
             rows = self._management.get("exchanges", self._vhost, exchange, "bindings", "source")
             for row in rows or ():
-                if row["destination_type"] == "queue" and not row["destination"].startswith(
-                    OWN_QUEUES
-                ):
+                is_own = row["destination"].startswith(OWN_QUEUES)
+                if row["destination_type"] == "queue" and not is_own:
                     real.add((exchange, row["routing_key"]))
         for exchange, key in self._bindings - real:
             self.is_complete = False
@@ -115,30 +124,30 @@ class Listener:
     def _receive(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         channel.basic_ack(method.delivery_tag)
         self._received, self._received_bytes = self._received + 1, self._received_bytes + len(body)
-        way = text(str(method.exchange)), method.routing_key
-        if b"\x07x-death" in properties.wire and len(self.arrivals) < _MAX_LENGTH:
-            self.arrivals[way] += 1
+        route = text(str(method.exchange)), method.routing_key
+        if _X_DEATH in properties.wire and len(self.explained) < _MAX_LENGTH:
+            self.explained[route] += 1
         alike, exact = wire.identity(properties.wire, body)
         target, count = self._alike.get(alike, ("", 0))
         if not (count or self._forgotten):
             return
         match wire.decode(properties.wire)[0].get("x-death"):
             case [{"queue": str(queue), "reason": reason}, *_]:
-                is_only_one = (target, count) == (text(queue), 1)
-                self._note_death(text(queue), reason, exact, is_only_one, method.routing_key)
+                is_alike = (target, count) == (text(queue), 1)
+                self._note_death(text(queue), reason, exact, is_alike, method.routing_key)
             case _ if count == 1:  # where we sent equal ones, a producer may well send more
                 self._alike[alike] = target, 0
-                self.arrivals[way] += 1
-                self.heard[target].failed += 1
-                self.heard[target].republished += 1
+                self.explained[route] += 1
+                self.recognised[target].republished += 1
 
-    def _note_death(self, queue: str, reason: object, exact: int, alike: bool, key: str) -> None:
-        if (heard := self.heard.get(queue)) is None:
+    def _note_death(self, queue: str, reason: object, exact: int, is_alike: bool, key: str) -> None:
+        if (found := self.recognised.get(queue)) is None:
             return
         if self._exact[queue, exact]:
             self._exact[queue, exact] -= 1
-            heard.expired += reason in _EXPIRY
-            heard.failed += reason not in _EXPIRY
-            heard.keys |= {key: None} if len(heard.keys) < 20 else {}
+            found.expired += reason in _EXPIRY
+            found.rejected += reason not in _EXPIRY
+            if len(found.keys) < _MAX_KEYS:
+                found.keys[key] = None
         elif (queue, exact) not in self._exact:  # otherwise ours, once more round a retry loop
-            heard.unsure += alike or heard.unsure < self._forgotten[queue]
+            found.unsure += is_alike or found.unsure < self._forgotten[queue]

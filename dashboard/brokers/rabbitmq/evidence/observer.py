@@ -10,19 +10,20 @@ from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
+from dashboard.brokers.rabbitmq.evidence.lengths import Growth, Lengths
 from dashboard.brokers.rabbitmq.evidence.listener import Listener
 from dashboard.brokers.rabbitmq.evidence.paths import Paths
 from dashboard.brokers.rabbitmq.evidence.target import TargetEvidence
 from dashboard.brokers.rabbitmq.management import Management
-from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
-from dashboard.brokers.surplus import Surplus
+from dashboard.brokers.rabbitmq.session import ChannelClosed, Session
+from dashboard.brokers.rabbitmq.watch.topology import text
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Problem
 from dashboard.model.evidence import Observation
 from dashboard.model.queue import Queue
 
 _MAX_TARGETS = 50
-_MAX_BINDINGS = 20
+_MAX_SOURCE_BINDINGS, _MAX_DEAD_LETTER_BINDINGS = 20, 100
 
 
 class QueueObserver:
@@ -41,15 +42,13 @@ class QueueObserver:
         self.paths = Paths(surroundings())
         self._endpoint, self._management, self._vhost = endpoint, management, vhost
         self._surroundings, self._untouched_for = surroundings, untouched_for
-        self._session: Session | None = None
-        self._channel: Channel | None = None
+        self._lengths: Lengths | None = None  # a job that is not followed never starts us
         self._listener: Listener | None = None
-        self._targets: dict[str, TargetEvidence | None] = {}
+        self._targets: dict[str, TargetEvidence | None] = {}  # None: it cannot be followed
         self._doubt: str | None = None
-        self._is_started = False
         self._source: Queue | None = None
         self._taken_from_source: Callable[[], int] = lambda: 0
-        self._returns: tuple[int, Surplus] | None = None
+        self._source_growth: Growth | None = None
 
     def consumer_sign(self, targets: list[Target]) -> ConsumerSign:
         polled = (self.paths.around.polled.get(target.name) for target in targets)
@@ -63,22 +62,21 @@ class QueueObserver:
         self._source, self._taken_from_source = source, taken
 
     def start(self) -> None:
-        self._is_started = True
         self.paths = Paths(self._surroundings())  # the plan's may be ten minutes old
+        session, source = Session(self._endpoint, self._vhost), self._source
+        name = source.name if source else None
+        self._lengths = Lengths(session, self.paths, name, self._taken_from_source)
 
     def expect(self, target: Target, key: object, properties: bytes, body: bytes) -> None:
         """Called before each message is sent. A job goes on without what cannot be observed."""
-        name = target.name
-        if not self._is_started:
-            return
         try:
-            if name not in self._targets:
-                self._targets[name] = None
-                self._targets[name] = self._begin(target)
-            if evidence := self._targets[name]:
+            if self._lengths and target.name not in self._targets:
+                self._targets[target.name] = None  # so that `follows` is true while we wait
+                self._targets[target.name] = self._follow(target, self._lengths)
+            if evidence := self._targets.get(target.name):
                 evidence.expect(key, properties, body)
         except Problem as problem:
-            self._targets[name], self._doubt = None, problem.detail
+            self._targets[target.name], self._doubt = None, problem.detail
 
     def note_sent(self, name: str, count: int) -> None:
         """RabbitMQ has confirmed these."""
@@ -86,92 +84,83 @@ class QueueObserver:
             evidence.sent += count
 
     def observe(self) -> Observation:
-        self._taken_from_source()
-        if self._listener:
-            self._listener.listen()
-        seen, source = Observation(), self._source
-        for name, evidence in self._targets.items():
-            if evidence:
-                one = evidence.observe(*self._depth(name))
-                seen += replace(one, unattended=0 if evidence.has_consumer else one.waiting)
-        if source and self._listener and any(h.republished for h in self._listener.heard.values()):
+        source, listener = self._source, self._listener
+        if self._lengths:
+            self._lengths.recount_taken()
+        if listener:
+            listener.read()
+        followed = [each for each in self._targets.values() if each]
+        seen = sum((each.observe() for each in followed), Observation())
+        if source and listener and any(each.republished for each in listener.recognised.values()):
             seen += Observation(went_to=(source.name,))
-        return self._less_returns(seen + Observation(doubt=self._doubt))
+        return self._suspect_returns(seen + Observation(doubt=self._doubt), followed)
 
     def follows(self, queue_id: str) -> bool:
         polled = self.paths.around.polled
         return any(name in polled and polled[name].id == queue_id for name in list(self._targets))
 
     def close(self) -> None:
-        if self._session:
-            self._session.close()
+        if self._lengths:
+            self._lengths.session.close()
 
-    def _begin(self, target: Target) -> TargetEvidence | None:
-        source, policy = self._source, target.inspection.policy
+    def _follow(self, target: Target, lengths: Lengths) -> TargetEvidence | None:
+        source, session = self._source, lengths.session
         if source and source.name == target.name:
             self._doubt = "Those that went back to the same queue cannot be told from the rest."
             return None
-        if len(self._targets) > _MAX_TARGETS or policy.type == "stream":
+        if len(self._targets) > _MAX_TARGETS or target.inspection.policy.type == "stream":
             self._doubt = f"Those sent to {target.name} were not followed."
             return None
-        self._session = self._session or Session(self._endpoint, self._vhost)
+        self.paths.note_inspected(target)
         if self.paths.is_read(target):
             # Our own looks and acknowledgements, counted late, would pass for the consumer's.
-            self._session.wait(
-                lambda: False, max(0, LAG_SECONDS - self._untouched_for(target.name))
-            )
-        inbound = self.paths.around.bindings_to(source.name) if source and target.consumers else []
-        if target.keeps_keys and not self._listener and (policy.dead_letter_exchange or inbound):
-            with suppress(ChannelClosed):
-                self._listener = Listener(self._session, self._management, self._vhost)
-        if self._listener:
-            with suppress(ChannelClosed):
-                self._listener.repeat(inbound[:_MAX_BINDINGS])
-        if source and target.consumers and not self._returns:
-            length = self._length(source.name)
-            self._returns = None if length is None else (length, Surplus(monotonic()))
+            session.wait(lambda: False, max(0, LAG_SECONDS - self._untouched_for(target.name)))
+        advice = self._listen(target, session)
+        if source and target.consumers and not self._source_growth:
+            self._source_growth = lengths.watch(source.name)
         counters = Counters(self._management, self._vhost, target.name)
-        return TargetEvidence(target, self.paths, counters, self._listener, self._length)
+        return TargetEvidence(target, self.paths, counters, lengths, self._listener, advice)
 
-    def _less_returns(self, seen: Observation) -> Observation:
-        """A consumer may publish a failure to the source itself, and then acknowledge it."""
-        source, listener = self._source, self._listener
-        if not (source and self._returns):
+    def _listen(self, target: Target, session: Session) -> str:
+        """Listens where the target's failures may go. Returns advice on how to see more, if any."""
+        around, policy, source = self.paths.around, target.inspection.policy, self._source
+        exchange = text(policy.dead_letter_exchange or "")
+        to_source = around.bindings_to(source.name) if source and target.consumers else []
+        dead_letters = around.bindings_from(exchange, policy.dead_letter_key) if exchange else []
+        # Keeping routing keys takes the same rights as the listener does.
+        if target.keeps_keys and not self._listener and (exchange or to_source):
+            with suppress(ChannelClosed):
+                self._listener = Listener(session, self._management, self._vhost)
+        if listener := self._listener:
+            listener.bind(to_source[:_MAX_SOURCE_BINDINGS])
+            if 0 < len(dead_letters) <= _MAX_DEAD_LETTER_BINDINGS and listener.bind(dead_letters):
+                listener.covered.add(target.name)
+                return ""
+        if not exchange:
+            return f"A dead-letter exchange of its own on {target.name} would show that."
+        rights = f"the right to read {exchange}, and all three rights on ^queuedeck\\."
+        return f"With {rights}, Queuedeck could tell." if dead_letters else ""
+
+    def _suspect_returns(self, seen: Observation, followed: list[TargetEvidence]) -> Observation:
+        """A consumer may publish a failure to the source itself, and then acknowledge it.
+
+        So as many acknowledged ones are suspected as the source has grown beyond explanation.
+        """
+        source, growth, listener = self._source, self._source_growth, self._listener
+        if not (source and growth):
             return seen
-        start, returns = self._returns
-        has_ours = any(each and each.has_ours for each in self._targets.values())
-        if (length := self._length(source.name)) is not None:
-            around = self.paths.around
-            arrivals = listener.arrivals.items() if listener else ()
-            heard = sum(n for way, n in arrivals if source.name in around.reach(*way).queues)
-            returns.note(length - start - heard, monotonic(), with_ours=has_ours)
+        with_ours = any(each.may_hold_ours for each in followed)
+        if (grown := growth.read()) is not None:
+            for route, count in listener.explained.items() if listener else ():
+                grown -= count if source.name in self.paths.around.reach(*route).queues else 0
+            growth.failures.note(grown, monotonic(), with_ours=with_ours)
         explained = 0 if listener else seen.failed + seen.expired + seen.suspected
-        followed = filter(None, self._targets.values())
-        acked = seen.finished + sum(each.outcomes.acknowledged_unless_purged for each in followed)
-        count = min(acked, returns.beyond(source.figures.in_rate or 0) - explained)
-        if count <= 0:
+        unexplained = growth.failures.above_usual(source.figures.in_rate or 0) - explained
+        if (count := min(unexplained, sum(each.outcomes.acked for each in followed))) <= 0:
             return seen
         finished = min(seen.finished, count)
         seen = replace(seen, finished=seen.finished - finished, taken=seen.taken - count + finished)
-        if not returns.is_judged and (seen.pending or not has_ours):
+        if not growth.failures.can_compare and (seen.pending or not with_ours):
             return seen + Observation(checking=count)
         doubt = f"{source.name} grew meanwhile, so a consumer may have put them back there."
         return Observation(suspected=count, doubt=doubt) + seen
-
-    def _length(self, name: str) -> int | None:
-        is_source = self._source and name == self._source.name
-        taken = self._taken_from_source() if is_source else 0
-        ready, _ = self._depth(name)
-        return None if ready is None else ready + taken
-
-    def _depth(self, name: str) -> tuple[int | None, int]:
-        """Ready messages and consumers. Asking would keep a queue with `x-expires` alive."""
-        policy = self.paths.policy_of(name)
-        if not (self._session and policy) or policy.expires_ms or policy.exclusive:
-            return None, 0
-        if not self._channel or self._channel.refusal:
-            self._channel = self._session.channel()
-        try:
-            return self._channel.depth(name)
-        except ChannelClosed:
-            return None, 0

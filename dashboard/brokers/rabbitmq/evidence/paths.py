@@ -17,19 +17,19 @@ class Paths:
         self._policies: dict[str, QueuePolicy | None] = {}
 
     def can_destroy(self, target: Target, key: object, properties: bytes | None = None) -> bool:
-        """`key` and `properties` are the message's, where those are known."""
+        """Whether a message could be lost there, going by its key and properties if known."""
         policy = target.inspection.policy
         expires = policy.ttl_ms is not None or (properties and wire.ttl_ms(properties) is not None)
         if policy.type == "stream" or not (self.is_read(target) or target.may_drop or expires):
             return False
-        return not self.is_safe(target, key)
+        return not self._is_safe(target, key)
 
     def is_read(self, target: Target) -> bool:
         polled = self.around.polled.get(target.name)
         is_draining = target.ready and polled and polled.figures.out_rate
         return bool(target.consumers or target.inspection.is_polled or is_draining)
 
-    def is_safe(self, target: Target, key: object) -> bool:
+    def _is_safe(self, target: Target, key: object) -> bool:
         """Whether a dead letter with this routing key certainly comes to rest in a queue."""
         policy = target.inspection.policy
         own = self.key_in(target, key) if policy.dead_letter_key is None else None
@@ -40,8 +40,8 @@ class Paths:
         return self._safe[target.name, own]
 
     def warning(self, target: Target, keys: set[str] | None, has_ttl: bool = False) -> str | None:
-        """For a preview. `keys`: those of a sample, if there is one."""
-        risky = [key for key in keys or [None] if not self.is_safe(target, key)]
+        """What a preview says if copies will be kept. `keys`: those of a sample, if any."""
+        risky = [key for key in keys or [None] if not self._is_safe(target, key)]
         if not (risky and (has_ttl or self.can_destroy(target, risky[0]))):
             return None
         path = self.around.dead_lettering(target.inspection.policy, self.key_in(target, risky[0]))
@@ -50,6 +50,9 @@ class Paths:
             f"A message that fails or expires in {target.name} is {path.phrase}{onward}. So the "
             "trash keeps copies until a consumer is proven to have finished them."
         )
+
+    def note_inspected(self, target: Target) -> None:
+        self._policies[target.name] = target.inspection.policy
 
     def policy_of(self, name: str) -> QueuePolicy | None:
         if name not in self._policies:
@@ -72,7 +75,8 @@ class Paths:
         return any(self._is_kept_in(name, key, passed) for name in path.queues)
 
     def _is_kept_in(self, name: str, key: str | None, passed: dict[str, QueuePolicy]) -> bool:
-        if first := passed.get(name):  # RabbitMQ drops one that goes round without a rejection
+        if first := passed.get(name):
+            # RabbitMQ drops a dead letter that comes full circle without having been rejected.
             return (first.ttl_ms, first.delivery_limit) == (None, None) and not first.is_limited
         policy = self.policy_of(name)
         if not policy or policy.exclusive or policy.expires_ms or policy.is_limited:

@@ -1,77 +1,83 @@
-"""Rejections, as the counters show them: deliveries that were never acknowledged."""
+"""Rejections, which RabbitMQ does not count. They show as deliveries never acknowledged."""
 
 from collections import deque
 
 from msgspec import Struct
 
+from dashboard.brokers.failure_count import FailureCount
 from dashboard.brokers.rabbitmq.evidence.counters import Counters
-from dashboard.brokers.rabbitmq.evidence.passage import Passage
-from dashboard.brokers.surplus import Surplus
+from dashboard.brokers.rabbitmq.evidence.progress import Progress
 from dashboard.model.clock import monotonic
 
-_MAX_PERIODS = 200
-_NO_COINCIDENCE = 3
+_MAX_CHECKPOINTS = 200
+_NO_COINCIDENCE = 3  # fewer rejections than this could match the number of ours by chance
 
 
-class _Period(Struct):
-    """Up to one gathering of the statistics. `among`: the first so many of ours were delivered."""
+class _Checkpoint(Struct):
+    """How our messages stood at one gathering, before later acknowledgements could hide it."""
 
-    among: int
-    rejected: int  # were no longer held, less every acknowledgement that could have been theirs
-    unacked: int  # the same, with those that were still held
-    lowest: int  # of the count of anyone's unacknowledged deliveries, from then on
-    highest: int
+    dequeued: int
+    rejected: int  # those that were released, less every acknowledgement that could be theirs
+    held_or_rejected: int  # the same, of all that were dequeued
+    fewest_unacked: int  # anyone's, from then on
+    most_unacked: int
 
 
 class Rejections:
-    def __init__(self, passage: Passage, counters: Counters) -> None:
-        self.anyones = Surplus(monotonic())
+    def __init__(self, progress: Progress, counters: Counters) -> None:
+        self.anyones = FailureCount()
         self.ours = 0  # at least; this includes any of ours that were dropped undelivered
-        self._passage, self._counters = passage, counters
+        self._progress, self._counters = progress, counters
         self._counts, self._noted_at = counters.since, monotonic()
         self._is_exact = True  # `anyones` rests on no guess at what consumers held before we began
-        self._spare_acks = 0  # those that cannot have been for ours
-        self._periods: deque[_Period] = deque(maxlen=_MAX_PERIODS)
+        self._others_acks = 0  # those that came before enough of ours had been delivered
+        self._checkpoints: deque[_Checkpoint] = deque(maxlen=_MAX_CHECKPOINTS)
 
-    def note(self, as_of: float) -> None:
-        passage, counts = self._passage, self._counters.since
-        most = counts.unacked - counts.redelivered
-        most_held = self._counters.most_held_before(passage.before)
+    def update(self, as_of: float) -> None:
+        progress, counters, counts = self._progress, self._counters, self._counters.since
+        most_held = counters.most_held_before(progress.before)
         if counts != self._counts or as_of > self._noted_at:
-            with_ours = passage.gone.at(self._noted_at) < passage.sent.now
+            with_ours = progress.gone.at(self._noted_at) < progress.sent.now
             self._counts, self._noted_at = counts, max(self._noted_at, as_of)
-            held_then = min(most_held, max(passage.before.held, self._counters.held_before))
-            self._is_exact = held_then <= passage.before.held
-            self.anyones.note(most + held_then - passage.held, self._noted_at, with_ours=with_ours)
-        self.ours = max(self.ours, min(most + most_held, self._beyond_acks(as_of)))
+            held_before = min(most_held, max(progress.before.held, counters.baseline.likely_held))
+            self._is_exact = held_before <= progress.before.held
+            rejected = counts.held_or_rejected + held_before - progress.held
+            self.anyones.note(rejected, self._noted_at, with_ours=with_ours)
+        most_rejected = counts.held_or_rejected + most_held
+        self.ours = max(self.ours, min(most_rejected, self._released_beyond_acks(as_of)))
 
     def are_exactly(self, count: int) -> bool:
         """Whether just this many were rejected while ours passed, and none before or since."""
-        return self._is_exact and self._is_quiet and self.anyones.during == count >= _NO_COINCIDENCE
+        is_match = self.anyones.with_ours == count >= _NO_COINCIDENCE
+        return is_match and self._is_exact and self._are_no_others
 
     @property
-    def _is_quiet(self) -> bool:
-        return self.anyones.is_still_otherwise and not self._counters.usual_rejections
+    def _are_no_others(self) -> bool:
+        return self.anyones.rose_only_with_ours and not self._counters.baseline.rejection_rate
 
-    def _beyond_acks(self, as_of: float) -> int:
-        """More of ours were let go in some period than there were acknowledgements in it."""
-        passage, counts, periods = self._passage, self._counters.since, self._periods
-        acks = counts.acked + counts.auto_acked - self._spare_acks
-        delivered, gone = passage.past_head.at(as_of), passage.gone.at(as_of)
-        rejected = passage.let_go.at(as_of) - acks
-        if not periods or periods[-1].among < delivered or periods[-1].rejected < rejected:
-            periods.append(_Period(delivered, rejected, delivered - acks, *[counts.unacked] * 2))
-        found = [gone - acks]
-        # With no failures but these, a late acknowledgement would have shown as a dip.
-        is_quiet = self._is_quiet
-        for period in periods:
-            period.lowest = min(period.lowest, counts.unacked)
-            period.highest = max(period.highest, counts.unacked)
-            if period.among <= gone:  # so any that was handed back has been delivered again
-                unacked = period.unacked - (period.highest - period.lowest) if is_quiet else 0
-                found.append(max(period.rejected, unacked) - counts.redelivered)
-        reached = passage.dispatched
-        if passage.is_in_order:
-            reached = min(reached, counts.delivered + counts.auto_acked - passage.before.ready)
-        self._spare_acks += max(0, acks - max(0, reached))
-        return max(found)
+    def _released_beyond_acks(self, as_of: float) -> int:
+        """If consumers had ever released more of ours than they had acknowledged, some failed."""
+        progress, counts, checkpoints = self._progress, self._counters.since, self._checkpoints
+        acks = counts.acked + counts.auto_acked - self._others_acks
+        dequeued, gone = progress.dequeued.at(as_of), progress.gone.at(as_of)
+        rejected, last = (
+            progress.released.at(as_of) - acks,
+            checkpoints[-1] if checkpoints else None,
+        )
+        if not last or last.dequeued < dequeued or last.rejected < rejected:
+            unacked = counts.unacked
+            checkpoints.append(_Checkpoint(dequeued, rejected, dequeued - acks, unacked, unacked))
+        failed, are_no_others = gone - acks, self._are_no_others
+        for each in checkpoints:
+            each.fewest_unacked = min(each.fewest_unacked, counts.unacked)
+            each.most_unacked = max(each.most_unacked, counts.unacked)
+            if each.dequeued <= gone:  # so any that was handed back has been delivered again
+                # With no other failures, acknowledging a held one would have shown as a dip.
+                dip = each.most_unacked - each.fewest_unacked
+                never_acked = each.held_or_rejected - dip if are_no_others else 0
+                failed = max(failed, max(each.rejected, never_acked) - counts.redelivered)
+        most_delivered = progress.dispatched
+        if progress.is_in_order:
+            most_delivered = min(most_delivered, counts.all_deliveries - progress.before.ready)
+        self._others_acks += max(0, acks - max(0, most_delivered))
+        return failed

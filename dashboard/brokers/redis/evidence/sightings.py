@@ -9,6 +9,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+from dashboard.brokers.failure_count import FailureCount
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.evidence.arrivals import (
     Arrivals,
@@ -18,7 +19,6 @@ from dashboard.brokers.redis.evidence.arrivals import (
 )
 from dashboard.brokers.redis.evidence.nearby import Nearby, Purpose
 from dashboard.brokers.redis.node import failed
-from dashboard.brokers.surplus import Surplus
 from dashboard.messages.likeness import Known, SentMessages
 from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
@@ -41,12 +41,12 @@ class Sightings:
         self._failed, self._repeated = Counter[Known](), Counter[Known]()
         self._similar, self._elsewhere = Counter[Known](), Counter[Known]()
         self._strangers = self._named_by_id = 0
-        self._surplus = Surplus(monotonic())  # of failures that were not recognised
+        self._surplus = FailureCount()  # of failures that were not recognised
         self._went_to: dict[str, None] = {}
         self._doubt: str | None = None
 
     def start(self) -> None:
-        self._surplus = Surplus(monotonic())
+        self._surplus = FailureCount()
         for _, _, reader, replies in self._probe():
             reader.start(replies)
 
@@ -101,7 +101,7 @@ class Sightings:
         if any(r.missed for key, r in self.readers.items() if purposes.get(key) == "failures"):
             suspected, doubt = sent, "More messages failed meanwhile than could be compared."
         left = max(0, left - failures)
-        are_rewritten = self._surplus.is_alone(sent - failures) if left else False
+        are_rewritten = self._surplus.rose_by_about(sent - failures) if left else False
         if are_rewritten is None and is_over:
             return Observation(failed=failures, checking=left, went_to=tuple(self._went_to))
         if are_rewritten:
