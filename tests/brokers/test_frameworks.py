@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
+from dashboard.brokers import open_broker
 from dashboard.demo.processes import Child
+from dashboard.model.clock import Clock
+from dashboard.model.settings import BrokerSettings, Settings
 from tests.support.deck import address
 from tests.support.waiting import wait_for
 
@@ -161,3 +164,28 @@ def test_other_frameworks_are_known_well_enough_to_refuse(
         == "framework-owned"
     )
     assert deck.do("discard", deck.queue("queue:own"))["done"] == 1
+
+
+def test_a_task_name_with_brackets_is_shown_whole(client, deck):
+    with client.pipeline() as batch:
+        batch.hset("bull:images:meta", "version", "bullmq").lpush("bull:images:wait", 1)
+        batch.hset("bull:images:1", mapping={"name": "resize (large)", "data": "{}"}).execute()
+    shown = deck.browse(deck.queue("images", ready=1))
+    assert [each["task"] for each in shown] == ["resize (large)"]
+
+
+def test_a_remembered_queue_keeps_its_framework_while_it_has_no_keys(redis_server, memory):
+    memory.save(
+        "keys/0", {"bull:mail:wait": '{"kind":"list","jobs":["BullMQ","YnVsbA==","bWFpbA=="]}'}
+    )
+    given = Settings(brokers={"main": BrokerSettings(url=redis_server.url)})
+    with closing(open_broker("main", given, memory, Clock())) as broker:
+        (queue,) = broker.poll().queues.values()
+    assert (queue.name, queue.framework.name, queue.figures.ready) == ("mail", "BullMQ", 0)
+
+
+def test_the_adapters_bring_no_redis_client_to_rabbitmq():
+    program = "import sys, dashboard.brokers.rabbitmq.broker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "dashboard.brokers.frameworks" in loaded
+    assert not {"redis", "hiredis"} & set(loaded)

@@ -86,7 +86,7 @@ class FrameworkQueue:
         return counts
 
     def read_details(self, replies: list[Any]) -> Pipelined[Counts] | None:
-        """The figures that cost more than `count_commands` may, or None if it has no such ones."""
+        """Figures too costly for every poll, given the replies to `count_commands`; or None."""
         return None
 
     def read_tasks(self, elements: list[bytes]) -> Pipelined[list[Task]] | None:

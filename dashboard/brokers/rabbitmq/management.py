@@ -15,7 +15,7 @@ from dashboard.model.names import to_bytes
 from dashboard.model.urls import ENCODING_HINT
 
 Row = dict[str, Any]
-UNNAMEABLE = {".", ".."}  # no URL can name these
+UNNAMEABLE = {".", ".."}  # as parts of a URL's path, these are resolved away
 _ABOUT_SECONDS = 30
 
 

@@ -67,6 +67,11 @@ def merged_policy(row: Row, *definitions: Row, version: tuple[int, ...] = ()) ->
     )
 
 
+def has_dead_letter_exchange(row: Row) -> bool:
+    arguments, policy = row.get("arguments") or {}, row.get("effective_policy_definition") or {}
+    return "x-dead-letter-exchange" in arguments or "dead-letter-exchange" in policy
+
+
 class Policies:
     """The broker's lists of policies and operator policies, of one virtual host or of all."""
 
@@ -79,16 +84,19 @@ class Policies:
         """Raises `re.error` for a pattern that only the broker understands."""
         own = [each for each in self._users if each["vhost"] == queue["vhost"]]
         if self._about.has_statistics:
-            own = _foremost(own, queue)
-        # The name is late where it comes from the statistics, so there it only settles a tie.
+            own = _highest_priority(own, queue)
+        # With statistics on, the row's policy name may be out of date, so it only settles a tie.
+        # With them off it is current, and decides alone.
         named = [each for each in own if each["name"] == queue.get("policy")]
         own = named or (own if self._about.has_statistics else [])
-        definitions = [each["definition"] for each in (*_foremost(self._operators, queue), *own)]
+        definitions = [
+            each["definition"] for each in (*_highest_priority(self._operators, queue), *own)
+        ]
         return merged_policy(queue, *definitions, version=self._about.version)
 
 
-def _foremost(policies: list[Row], queue: Row) -> list[Row]:
-    """Of the policies that match a queue, those with the highest priority."""
+def _highest_priority(policies: list[Row], queue: Row) -> list[Row]:
+    """Among the policies that match the queue. There are several only in a tie."""
     kinds = ("all", "queues", f"{queue.get('type')}_queues", f"{queue.get('type')}s")
     matching = [
         each
@@ -102,7 +110,7 @@ def _foremost(policies: list[Row], queue: Row) -> list[Row]:
 
 
 def policy_merger(management: Management, vhost: str | None) -> Callable[[Row], QueuePolicy]:
-    """For a poll, which is content with late statistics, and with what is left if they are off."""
+    """For polls. It trusts the statistics, and reads the lists of policies only if they are off."""
     about, policies = management.about(), None
     if not about.has_statistics:
         with suppress(Unavailable):

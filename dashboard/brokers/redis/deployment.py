@@ -26,15 +26,16 @@ _MIGRATION_SECONDS = 10
 
 
 class Masters(Struct, frozen=True):
-    """The masters, by the word of Sentinel or of the cluster."""
+    """Which servers are masters, as Sentinel or the cluster says."""
 
-    places: Collection[HostPort] | None = None  # None: there is nobody to ask
+    servers: Collection[HostPort] | None = None  # None: a lone server, which is its own master
     answered: bool = True
-    # With fewer replicas than this, a Sentinel that we did not hear may be promoting one.
+    # Some Sentinel did not answer. If the master has fewer replicas than this, that Sentinel may
+    # be promoting one of them.
     unheard_below: int = 0
 
-    def includes(self, place: HostPort | None) -> bool:
-        return self.places is None or place in self.places
+    def includes(self, server: HostPort | None) -> bool:
+        return self.servers is None or server in self.servers
 
 
 class Deployment:
@@ -63,25 +64,25 @@ class Deployment:
         elif self.clustered:
             self._map_slots()
 
-    def forget(self) -> None:
+    def probe_again(self) -> None:
         """After an outage another version, or a user with other rights, may answer."""
         self._probed = self.clustered
 
     def primaries(self, db: int) -> list[Node]:
-        places = sorted({place for _, place in self._slots})
-        return [self.node(place, db) for place in places] or [self.node(self._master, db)]
+        nodes = [self.node(server, db) for server in sorted(self._replicas)]
+        return nodes or [self.node(self._master, db)]
 
     def ask(self, db: int, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
         if not self.clustered:
             return self.node(self._master, db).ask(commands, writing=writing)
         by_node: dict[HostPort | None, list[int]] = defaultdict(list)
         for index, command in enumerate(commands):
-            by_node[self._owner(command)].append(index)
+            by_node[self._slot_owner(command)].append(index)
         replies: list[Any] = [None] * len(commands)
-        for place, indexes in by_node.items():
-            answers = self._ask_member(place, db, [commands[index] for index in indexes], writing)
+        for server, indexes in by_node.items():
+            answers = self._ask_member(server, db, [commands[index] for index in indexes], writing)
             for index, answer in zip(indexes, answers, strict=True):
-                replies[index] = self._follow(db, commands[index], place, answer, writing)[1]
+                _, replies[index] = self._redirect(db, commands[index], server, answer, writing)
         return replies
 
     def server_for(self, db: int, key: bytes) -> HostPort | None:
@@ -89,28 +90,28 @@ class Deployment:
         if not self.clustered:
             return self._master
         command = ("EXISTS", key)
-        place = self._owner(command)
-        (reply,) = self._ask_member(place, db, [command], False)
-        return self._follow(db, command, place, reply, False)[0]
+        server = self._slot_owner(command)
+        (reply,) = self._ask_member(server, db, [command], False)
+        return self._redirect(db, command, server, reply, False)[0]
 
     def masters(self, doubted: Collection[HostPort | None]) -> Masters:
-        """Ask now. In a cluster, a node that is not among `doubted` is asked if there is one."""
+        """Ask now. In a cluster, prefer a node outside `doubted`, which may be deposed unawares."""
         if self._sentinels:
             if not (answers := self._sentinels.ask_all()):
                 return Masters((), answered=False)
-            named = answers[0]
-            self._follow_sentinel(named.master)
-            unheard = named.sentinels > len(answers)
-            places = () if named.is_being_replaced else (named.master,)
-            return Masters(places, unheard_below=named.replicas if unheard else 0)
+            latest = answers[0]
+            self._follow_sentinel(latest.master)
+            unheard = latest.sentinels > len(answers)
+            servers = () if latest.is_being_replaced else (latest.master,)
+            return Masters(servers, unheard_below=latest.replicas if unheard else 0)
         if not self._slots:
             return Masters()
-        primaries = sorted({place for _, place in self._slots})
-        for place in [each for each in primaries if each not in doubted] or primaries:
-            node = self.node(place, 0)
+        primaries = sorted(self._replicas)
+        for server in [each for each in primaries if each not in doubted] or primaries:
+            node = self.node(server, 0)
             if (replies := node.ask_if_up([("CLUSTER", "SLOTS")])) and not failed(replies[0]):
-                self._adopt(replies[0], node)
-                return Masters({place for _, place in self._slots})
+                self._set_slots(replies[0], node)
+                return Masters(set(self._replicas))
         return Masters((), answered=False)
 
     def replicas_of(self, primary: HostPort | None) -> list[HostPort]:
@@ -121,16 +122,16 @@ class Deployment:
         for node in (*self._nodes.values(), *(self._sentinels.nodes if self._sentinels else ())):
             node.pool.disconnect()
 
-    def node(self, place: HostPort | None, db: int) -> Node:
+    def node(self, server: HostPort | None, db: int) -> Node:
         with self._lock:
-            if (place, db) not in self._nodes:
-                address = {"host": place[0], "port": place[1]} if place else {}
-                self._nodes[place, db] = Node(self.endpoint.options | address | {"db": db})
-            return self._nodes[place, db]
+            if (server, db) not in self._nodes:
+                address = {"host": server[0], "port": server[1]} if server else {}
+                self._nodes[server, db] = Node(self.endpoint.options | address | {"db": db})
+            return self._nodes[server, db]
 
     def _probe(self) -> None:
         node = self.node(self._master, self.endpoint.db or 0)
-        slots, spread, read_only, plain = node.ask(
+        slots, two_slots, read_only, plain = node.ask(
             [
                 ("CLUSTER", "SLOTS"),
                 ("EXISTS", "{a}", "{b}"),
@@ -139,11 +140,11 @@ class Deployment:
             ]
         )
         self.read_script = "EVAL_RO" if read_only == 1 else "EVAL" if plain == 1 else None
-        self.clustered = not failed(slots) or classify(spread) == "cross-slot"
+        self.clustered = not failed(slots) or classify(two_slots) == "cross-slot"
         if self.clustered and failed(slots):
             self.gap = "This user may not run CLUSTER SLOTS, so only one node is searched."
         elif self.clustered:
-            self._adopt(slots, node)
+            self._set_slots(slots, node)
         self._probed = True
 
     def _map_slots(self) -> None:
@@ -151,34 +152,34 @@ class Deployment:
             try:
                 (slots,) = node.ask([("CLUSTER", "SLOTS")])
             except Unavailable as error:
-                trouble = error
+                last_error = error
             else:
-                return None if failed(slots) else self._adopt(slots, node)
-        raise trouble
+                return None if failed(slots) else self._set_slots(slots, node)
+        raise last_error
 
-    def _adopt(self, slots: list[Any], asked: Node) -> None:
-        def place(host: bytes, port: int, *_: Any) -> HostPort:
+    def _set_slots(self, slots: list[Any], asked: Node) -> None:
+        def server(host: bytes, port: int, *_: Any) -> HostPort:
             return host.decode() if host else asked.host, port
 
-        self._slots = sorted((first, place(*primary)) for first, _, primary, *_ in slots)
-        self._replicas = {place(*each[2]): [place(*node) for node in each[3:]] for each in slots}
+        self._replicas = {server(*each[2]): [server(*node) for node in each[3:]] for each in slots}
+        self._slots = sorted((first, server(*primary)) for first, _, primary, *_ in slots)
 
-    def _owner(self, command: Command) -> HostPort | None:
+    def _slot_owner(self, command: Command) -> HostPort | None:
         key = command[_KEY_POSITION.get(str(command[0]), 1)]
         slots, slot = self._slots, key_slot(key if isinstance(key, bytes) else str(key).encode())
         return slots[bisect_right(slots, slot, key=lambda each: each[0]) - 1][1] if slots else None
 
     def _ask_member(
-        self, place: HostPort | None, db: int, commands: list[Command], writing: bool
+        self, server: HostPort | None, db: int, commands: list[Command], writing: bool
     ) -> list[Any]:
         try:
-            return self.node(place, db).ask(commands, writing=writing)
+            return self.node(server, db).ask(commands, writing=writing)
         except Unavailable as error:
             # One node that is down affects only its own keys.
             return [ResponseError(error.detail)] * len(commands)
 
-    def _follow(
-        self, db: int, command: Command, place: HostPort | None, reply: Any, writing: bool
+    def _redirect(
+        self, db: int, command: Command, server: HostPort | None, reply: Any, writing: bool
     ) -> tuple[HostPort | None, Any]:
         """A redirected command was not run, so even a write is safe to send on."""
         redirects, deadline = 0, monotonic() + _MIGRATION_SECONDS
@@ -186,14 +187,14 @@ class Deployment:
             asking: list[Command] = []
             if isinstance(reply, AskError) and redirects < _MAX_REDIRECTS:
                 asking = [] if isinstance(reply, MovedError) else [("ASKING",)]
-                place = (reply.host or self.node(None, 0).host, reply.port)
+                server = (reply.host or self.node(None, 0).host, reply.port)
                 redirects += 1
             elif isinstance(reply, TryAgainError) and monotonic() < deadline:
                 time.sleep(0.05)  # its keys are on two nodes until their slot has migrated
-                place, redirects = self._owner(command), 0
+                server, redirects = self._slot_owner(command), 0
             else:
-                return place, reply
-            reply = self._ask_member(place, db, [*asking, command], writing)[-1]
+                return server, reply
+            reply = self._ask_member(server, db, [*asking, command], writing)[-1]
 
     def _follow_sentinel(self, master: HostPort) -> None:
         with self._lock:

@@ -21,8 +21,13 @@ def format_id(entry: EntryId) -> bytes:
     return b"%d-%d" % entry
 
 
+def just_after(entry: EntryId) -> bytes:
+    """The bound of a range that leaves this entry out."""
+    return b"(%d-%d" % entry
+
+
 def id_from_user(text: str) -> bytes:
-    """An id, or milliseconds since the epoch, as someone gave it."""
+    """An id, or milliseconds since the epoch, checked and in its full form."""
     if re.fullmatch(r"[0-9]{1,20}(-[0-9]{1,20})?", text):
         entry = parse_id(text.encode())
         if max(entry) <= _LARGEST:

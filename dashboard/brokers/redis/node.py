@@ -43,7 +43,7 @@ class Node:
         self.pool = redis.ConnectionPool(**options)
         self.host = options.get("host", "localhost")
         self.label = options.get("path") or f"{self.host}:{options.get('port', 6379)}"
-        self._rests_until = 0.0
+        self._skip_until = 0.0
 
     def ask(self, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
         """One reply for each command. An error reply is returned, as a `ResponseError`."""
@@ -70,13 +70,13 @@ class Node:
         return replies
 
     def ask_if_up(self, commands: Sequence[Command]) -> list[Any] | None:
-        """For a server whose answer can be done without. One that fails is left for a while."""
+        """None if the server is unavailable. It is then not asked for a while, to save the wait."""
         began = monotonic()
         try:
-            return self.ask(commands) if began >= self._rests_until else None
+            return self.ask(commands) if began >= self._skip_until else None
         except Unavailable as error:
             rest = 10 * (monotonic() - began)
-            self._rests_until = began + (_DENIED_REST_SECONDS if error.state == "denied" else rest)
+            self._skip_until = began + (_DENIED_REST_SECONDS if error.state == "denied" else rest)
             return None
 
     def connect(self) -> Any:

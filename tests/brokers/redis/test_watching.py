@@ -3,6 +3,7 @@ import time
 import pytest
 import redis
 
+from dashboard.brokers.redis.node import classify
 from dashboard.brokers.redis.watch import watcher
 from dashboard.demo.servers import RedisServer
 from tests.support.deck import address
@@ -60,6 +61,15 @@ def test_a_key_that_changes_type_affects_no_other(client, deck):
     deck.queue("turns", kind="stream")
     assert [each["name"] for each in deck.listing()["queues"]] == ["stays", "turns"]
     assert deck.broker()["state"] == "ok"
+
+
+def test_an_error_is_classified_by_its_code_and_not_by_a_name_in_it(client):
+    add(client, 1, "WRONGTYPE")
+    with client.pipeline(transaction=False) as batch:
+        batch.xpending("WRONGTYPE", "absent").llen("WRONGTYPE").xinfo_groups("absent")
+        batch.eval("return redis.call('LLEN', KEYS[1])", 1, "WRONGTYPE").execute_command("LLEN")
+        kinds = list(map(classify, batch.execute(raise_on_error=False)))
+    assert kinds == ["no-group", "wrong-type", "no-such-key", "wrong-type", "other"]
 
 
 def test_names_that_are_not_utf8_can_be_acted_on(client, deck):

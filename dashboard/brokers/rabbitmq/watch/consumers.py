@@ -21,26 +21,28 @@ _DIP_SECONDS = 10
 QueueKey = tuple[str, str]  # virtual host and name
 
 
-class Progress:
+class AckProgress:
     """When a counter last moved, and since when something has been held without a break."""
 
-    __slots__ = ("_count", "_level_at", "held_since", "moved_at")
+    __slots__ = ("_count", "_counted_at", "held_since", "moved_at")
 
     def __init__(self) -> None:
         self._count: int | None = None
-        self._level_at = 0.0
+        self._counted_at = 0.0
         self.moved_at: float | None = None
         self.held_since: float | None = None
 
     def note(self, count: int, holding: bool, now: float) -> None:
         if self._count is not None and count > self._count:
             self.moved_at = now
-        # A figure may dip for a while, but one that stays down has been reset.
+        # The counter may dip for a while. Only if it stays down has it been reset.
         dipped = (
-            self._count is not None and count < self._count and now - self._level_at < _DIP_SECONDS
+            self._count is not None
+            and count < self._count
+            and now - self._counted_at < _DIP_SECONDS
         )
         if not dipped:
-            self._count, self._level_at = count, now
+            self._count, self._counted_at = count, now
         self.held_since = (self.held_since or now) if holding else None
 
 
@@ -49,11 +51,11 @@ class ConsumerWatch:
         self.by_queue: dict[QueueKey, tuple[Consumer, ...]] = {}
         self.own: Counter[QueueKey] = Counter()
         self.frameworks: dict[QueueKey, Framework] = {}
-        self._channels: dict[str, Progress] = {}
+        self._channels: dict[str, AckProgress] = {}
 
     def update(self, consumers: list[Row], channels: list[Row], now: float) -> None:
         held = {row["name"]: row.get("messages_unacknowledged") for row in channels}
-        self._channels = {name: self._channels.get(name) or Progress() for name in held}
+        self._channels = {name: self._channels.get(name) or AckProgress() for name in held}
         for row in channels:
             acks = (row.get("message_stats") or {}).get("ack", 0)
             self._channels[row["name"]].note(acks, bool(held[row["name"]]), now)
@@ -70,7 +72,7 @@ class ConsumerWatch:
                 if pattern.fullmatch(tag):
                     self.frameworks[key] = framework
             channel = details.get("name", "")
-            progress = self._channels.get(channel) or Progress()
+            progress = self._channels.get(channel) or AckProgress()
             # A channel's figures are this consumer's only if it is the only one there.
             pending = held.get(channel) if per_channel[channel] == 1 else None
             by_queue[key].append(
@@ -88,5 +90,5 @@ class ConsumerWatch:
 
 
 def _details(consumer: Row) -> Row:
-    """An empty list, for a channel that has no statistics yet."""
+    """RabbitMQ gives an empty list in place of these while a channel has no statistics."""
     return consumer.get("channel_details") or {}

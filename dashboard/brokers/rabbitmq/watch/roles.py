@@ -19,7 +19,7 @@ DEAD_LETTER_NAME = re.compile(
 )
 
 
-class Known(Struct):
+class QueueProfile(Struct):
     """What is known of one queue when roles are given out."""
 
     policy: QueuePolicy
@@ -28,11 +28,13 @@ class Known(Struct):
     role: Role | None = None
 
 
-def assign_roles(broker: str, vhost: str, queues: dict[str, Known], topology: Topology) -> None:
+def assign_roles(
+    broker: str, vhost: str, queues: dict[str, QueueProfile], topology: Topology
+) -> None:
     """Sets each role, and fills in where each policy's dead letters go."""
     names = set(queues)
     reaches: dict[tuple[str, str | None], Reach] = {}
-    fed: dict[str, bool] = {}  # by failures; True if certainly
+    gets_failures: dict[str, bool] = {}  # True if certainly, False if possibly
     for name, queue in queues.items():
         exchange, key = queue.policy.dead_letter_exchange, queue.policy.dead_letter_key
         reach = None
@@ -44,17 +46,19 @@ def assign_roles(broker: str, vhost: str, queues: dict[str, Known], topology: To
             queue.policy = replace(queue.policy, dead_letter_queues=ids, dead_end=reach.dead_end)
         queue.role = queue.configured or _own_role(name, queue, reach, queues)
         if reach and queue.role != "delay" and queue.consumed is not None:
-            fed |= {
-                each: reach.certain or fed.get(each, False) for each in reach.queues if each != name
+            gets_failures |= {
+                each: reach.certain or gets_failures.get(each, False)
+                for each in reach.queues
+                if each != name
             }
     for name, queue in queues.items():
         if queue.role is None and queue.consumed is not None:
-            likely = not queue.consumed and (name in fed or DEAD_LETTER_NAME.search(name))
-            queue.role = "dead-letter" if fed.get(name) or likely else "work"
+            likely = not queue.consumed and (name in gets_failures or DEAD_LETTER_NAME.search(name))
+            queue.role = "dead-letter" if gets_failures.get(name) or likely else "work"
 
 
 def _own_role(
-    name: str, queue: Known, reach: Reach | None, queues: dict[str, Known]
+    name: str, queue: QueueProfile, reach: Reach | None, queues: dict[str, QueueProfile]
 ) -> Role | None:
     policy = queue.policy
     if policy.type == "stream":

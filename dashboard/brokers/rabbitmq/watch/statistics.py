@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.management import Management, Row
-from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS
+from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS, has_dead_letter_exchange
 from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
 from dashboard.brokers.rabbitmq.watch.topology import Topology, read_topologies, text
@@ -47,7 +47,7 @@ class Statistics:
         self._broker, self._management, self._vhost = broker, management, vhost
 
     def refresh(self) -> bool:
-        """Whether anything was due to be read."""
+        """Read them again if they are due, and say whether they were."""
         if monotonic() < self.due:
             return False
         listing, vhost = self._management.listing, self._vhost
@@ -59,10 +59,10 @@ class Statistics:
             listing("channels", None, consumers.CHANNEL_COLUMNS) if holding else [],
             self._clock.now(),
         )
-        # A queue is often declared just before its bindings, and must not be taken for a dead end.
+        # Against an older topology, a new queue's dead letters could seem to go nowhere.
         new = (row for key, row in rows.items() if "consumers" not in self.rows.get(key, ()))
         period = 2 if len(rows) <= _SMALL_FLEET else 5
-        if monotonic() >= self.topology_due or any("dead-letter" in str(row) for row in new):
+        if monotonic() >= self.topology_due or any(map(has_dead_letter_exchange, new)):
             self.topologies = read_topologies(self._management, self._broker, vhost)
             self.topology_due = monotonic() + 3 * period - 0.5
         self.rows, self.facts = rows, self._read_facts()

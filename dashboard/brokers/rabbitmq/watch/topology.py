@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Set
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -19,13 +20,22 @@ Binding = tuple[str, str]  # an exchange and a key
 
 
 def text(name: str) -> str:
+    """A name from the broker as we show it, with unprintable characters escaped."""
     return name if name.isprintable() and "\\" not in name else to_text(name.encode())
 
 
+class _Link(NamedTuple):
+    key: str
+    destination: str
+    is_queue: bool  # otherwise the destination is an exchange
+
+
 class Reach(Struct, frozen=True):
+    """Where a message that is sent to an exchange may end up."""
+
     queues: tuple[str, ...]  # names of all that it may reach
     certain: bool  # it reaches every one of them
-    dead_end: str | None = None
+    dead_end: str | None = None  # why it reaches no queue
     alternates: tuple[str, ...] = ()  # the alternate exchanges that it may pass
 
 
@@ -35,10 +45,9 @@ class Topology:
     def __init__(self, broker: str = "", vhost: str = "") -> None:
         self._broker, self._vhost = broker, vhost
         self._types: dict[str, str] = {}
-        self._alternates: dict[
-            str, str | None
-        ] = {}  # None: a policy that we cannot see may set one
-        self._bindings: dict[str, list[tuple[str, str, bool]]] = defaultdict(list)
+        self._alternates: dict[str, str] = {}
+        self._unknown_alternates: set[str] = set()  # a policy that we may not read could set one
+        self._bindings: dict[str, list[_Link]] = defaultdict(list)  # by source
 
     @property
     def exchanges(self) -> Set[str]:
@@ -49,18 +58,17 @@ class Topology:
         self._types[name] = row["type"]
         policy = policies.get(row.get("policy") or "", {})
         alternate = (policy | (row.get("arguments") or {})).get("alternate-exchange")
-        if alternate or (row.get("policy") and not policy):
-            self._alternates[name] = alternate and text(alternate)
+        if alternate:
+            self._alternates[name] = text(alternate)
+        elif alternate is None and row.get("policy") and not policy:
+            self._unknown_alternates.add(name)
 
     def add_binding(self, row: Row) -> None:
         own = row["source"].startswith(OWN_EXCHANGES) or row["destination"].startswith(OWN_QUEUES)
         if row["source"] and not own:
-            binding = (
-                row["routing_key"],
-                text(row["destination"]),
-                row["destination_type"] == "queue",
-            )
-            self._bindings[text(row["source"])].append(binding)
+            is_queue = row["destination_type"] == "queue"
+            link = _Link(row["routing_key"], text(row["destination"]), is_queue)
+            self._bindings[text(row["source"])].append(link)
 
     def reach(self, exchange: str, key: str | None, queues: set[str]) -> Reach:
         """With no key the message's own is used, so any binding may match."""
@@ -77,7 +85,7 @@ class Topology:
         self._walk(exchange, key, found, visited)
         types = {self._types.get(each, "fanout") for each in visited}
         plain = types <= _BY_KEY
-        hidden = any(self._alternates.get(each, "") is None for each in visited)
+        hidden = not self._unknown_alternates.isdisjoint(visited)
         if found or hidden or (not plain and any(self._bindings.get(each) for each in visited)):
             certain = types == {"fanout"} or (plain and key is not None)
             alternates = (self._alternate_for(each, key) for each in sorted(visited))
@@ -91,14 +99,13 @@ class Topology:
         visited: set[str] = set()
         self._walk(exchange, key, {}, visited)
         by_key = (each for each in sorted(visited) if self._types.get(each) in _BY_KEY)
-        found = ((each, b[0]) for each in by_key for b in self._matching(each, key) if b[2])
+        found = ((each, b.key) for each in by_key for b in self._matching(each, key) if b.is_queue)
         return list(dict.fromkeys(found))
 
     def bindings_to(self, queue: str) -> list[Binding]:
         by_key = (each for each in self._bindings if self._types.get(each) in _BY_KEY)
-        return [
-            (each, b[0]) for each in by_key for b in self._bindings[each] if b[1:] == (queue, True)
-        ]
+        links = ((each, link) for each in by_key for link in self._bindings[each] if link.is_queue)
+        return [(each, link.key) for each, link in links if link.destination == queue]
 
     def _walk(
         self, exchange: str, key: str | None, found: dict[str, None], visited: set[str]
@@ -114,9 +121,9 @@ class Topology:
         if alternate := self._alternate_for(exchange, key):
             self._walk(alternate, key, found, visited)
 
-    def _matching(self, exchange: str, key: str | None) -> list[tuple[str, str, bool]]:
+    def _matching(self, exchange: str, key: str | None) -> list[_Link]:
         kind = self._types.get(exchange, "")
-        return [b for b in self._bindings.get(exchange, ()) if _matches(kind, b[0], key)]
+        return [b for b in self._bindings.get(exchange, ()) if _matches(kind, b.key, key)]
 
     def _alternate_for(self, exchange: str, key: str | None) -> str | None:
         """The alternate exchange, if a message with this key may go there."""
@@ -133,9 +140,8 @@ class Topology:
                     start, end = self._exchange(source), self._stop(name, is_queue)
                     yield Route(scope=scope, source=start, target=end, via="binding", key=text(key))
         for source, alternate in self._alternates.items():
-            if alternate:
-                start, end = self._exchange(source), self._exchange(alternate)
-                yield Route(scope=scope, source=start, target=end, via="alternate")
+            start, end = self._exchange(source), self._exchange(alternate)
+            yield Route(scope=scope, source=start, target=end, via="alternate")
         for queue in queues.values():
             if (policy := queue.policy) and policy.dead_letter_exchange is not None:
                 yield Route(

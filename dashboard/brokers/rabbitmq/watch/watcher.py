@@ -8,8 +8,8 @@ from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.rabbitmq import refusals
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withheld_of
-from dashboard.brokers.rabbitmq.watch.consumers import Progress, QueueKey
-from dashboard.brokers.rabbitmq.watch.roles import Known, assign_roles
+from dashboard.brokers.rabbitmq.watch.consumers import AckProgress, QueueKey
+from dashboard.brokers.rabbitmq.watch.roles import QueueProfile, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Topology, text
 from dashboard.model.clock import Clock
@@ -24,8 +24,9 @@ PUBLISH = frozenset({"publish"})
 _MOVES = frozenset(("requeue", "requeue-to-origin", "discard", "rotate", "close-connection"))
 _TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unacknowledged")
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
-_OWN_HOLD_SECONDS = 6
+_OWN_HOLD_SECONDS = 6  # how long what we held may still be counted as in flight
 _FIRST_REPORT_SECONDS = 6
+_BY_OTHERS, _BY_US_ONLY = "yes", "us"  # who has consumed from a queue, as it is stored
 
 
 class Watcher:
@@ -43,10 +44,10 @@ class Watcher:
         self._name, self._management, self._vhost = name, management, vhost
         self._settings, self._memory, self._clock = settings, memory, clock
         self._described: dict[QueueKey, Queue] = {}
-        self._progress: dict[QueueKey, Progress] = {}
+        self._progress: dict[QueueKey, AckProgress] = {}
         self._first_seen: dict[QueueKey, float] = {}
         self._routes: tuple[Route, ...] = ()
-        self._consumed = memory.load("consumed")  # queue id to "yes", or "us" if only we did
+        self._consumed = memory.load("consumed")  # by queue id
         self._touched: dict[str, float] = {}
         self._own_acks: Counter[str] = Counter()
 
@@ -70,9 +71,9 @@ class Watcher:
             key = (text(row["vhost"]), text(row["name"]))
             described = self._described.get(key)
             if described is None and watches(key[1]):
-                described = self._blank(key)
+                described = self._template(key)
             if described and len(queues) < MAX_QUEUES:
-                queues[described.id] = self._counted(key, described, row, asked_at)
+                queues[described.id] = self._with_counts(key, described, row, asked_at)
         self.queues = queues
         facts = self.statistics.facts
         if len(queues) == MAX_QUEUES and sum(watches(text(r["name"])) for r in rows) > MAX_QUEUES:
@@ -83,7 +84,7 @@ class Watcher:
         is_private = name.startswith((OWN_QUEUES, OWN_EXCHANGES))
         return not is_private and self._settings.brokers[self._name].watches(name)
 
-    def _counted(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
+    def _with_counts(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
         statistics = self.statistics.rows.get(key, {})
         figures = described.figures
@@ -99,8 +100,8 @@ class Watcher:
             is_ours = now - self._touched.get(described.id, 0) < _OWN_HOLD_SECONDS
             if is_ours and not described.subscribers:  # what a search holds is still waiting
                 ready, held = ready + held, 0
-            progress = self._progress.get(key) or self._progress.setdefault(key, Progress())
-            # Our own acks reach the statistics late; while they may, the figure can only be low.
+            progress = self._progress.get(key) or self._progress.setdefault(key, AckProgress())
+            # Our own acks are subtracted before the statistics show them, so the figure may dip.
             progress.note(
                 (figures.taken_total or 0) - self._own_acks[described.id], bool(held), now
             )
@@ -123,8 +124,8 @@ class Watcher:
             return False
         return now - self._first_seen.setdefault(key, now) > _FIRST_REPORT_SECONDS
 
-    def _blank(self, key: QueueKey) -> Queue:
-        """Until its policy is read it is offered everything, since a plan inspects it anyway."""
+    def _template(self, key: QueueKey) -> Queue:
+        """A queue offers every action until its policy is read, since a plan checks that anyway."""
         vhost, name = key
         return Queue(
             id=queue_id(self._name, vhost, "rabbitmq", name),
@@ -138,53 +139,55 @@ class Watcher:
         )
 
     def _describe_all(self) -> None:
-        by_vhost: dict[str, dict[str, Known]] = defaultdict(dict)
-        blanks, learnt = {}, dict[str, str | None]()
+        by_vhost: dict[str, dict[str, QueueProfile]] = defaultdict(dict)
+        templates, to_save = {}, dict[str, str | None]()
         merge = policy_merger(self._management, self._vhost)
         for key, row in self.statistics.rows.items():
-            blanks[key] = blank = self._blank(key)
-            consumed = self._was_consumed(key, blank.id, row, learnt)
+            templates[key] = template = self._template(key)
+            consumed = self._was_consumed(key, template.id, row, to_save)
             configured = self._settings.rule_for(self._name, *key).role
-            by_vhost[key[0]][key[1]] = Known(merge(row), consumed, configured)
-        if len(self._consumed) > 2 * len(blanks) + 1000:
-            learnt |= dict.fromkeys(self._consumed.keys() - {each.id for each in blanks.values()})
-        if learnt:
-            self._memory.save("consumed", learnt)
+            by_vhost[key[0]][key[1]] = QueueProfile(merge(row), consumed, configured)
+        if len(self._consumed) > 2 * len(templates) + 1000:
+            to_save |= dict.fromkeys(
+                self._consumed.keys() - {each.id for each in templates.values()}
+            )
+        if to_save:
+            self._memory.save("consumed", to_save)
             self._consumed = self._memory.load("consumed")
         watches, routes = self._watches, list[Route]()
         self._described = {}
-        for vhost, known in by_vhost.items():
+        for vhost, profiles in by_vhost.items():
             topology = self.statistics.topologies.get(vhost) or Topology(self._name, vhost)
-            assign_roles(self._name, vhost, known, topology)
+            assign_roles(self._name, vhost, profiles, topology)
             described = {
-                name: self._describe(blanks[vhost, name], each)
-                for name, each in known.items()
+                name: self._describe(templates[vhost, name], each)
+                for name, each in profiles.items()
                 if watches(name)
             }
             self._described |= {(vhost, name): queue for name, queue in described.items()}
             routes += topology.routes(described)
         self._routes = tuple(routes)
-        self._progress = {key: each for key, each in self._progress.items() if key in blanks}
-        self._first_seen = {key: at for key, at in self._first_seen.items() if key in blanks}
+        self._progress = {key: each for key, each in self._progress.items() if key in templates}
+        self._first_seen = {key: at for key, at in self._first_seen.items() if key in templates}
 
     def _was_consumed(
-        self, key: QueueKey, own_id: str, row: Row, learnt: dict[str, str | None]
+        self, key: QueueKey, own_id: str, row: Row, to_save: dict[str, str | None]
     ) -> bool | None:
         noted = self._consumed.get(own_id)
-        if noted == "yes":
+        if noted == _BY_OTHERS:
             return True
         if own_id in self._touched and not noted:
-            noted = learnt[own_id] = "us"
+            noted = to_save[own_id] = _BY_US_ONLY
         by_anyone = row.get("consumers") or (noted is None and _taken(row))
         ours = self.seconds_since_touch(own_id) < _OWN_TRACES_SECONDS
         if key in self.statistics.consumers.by_queue or (by_anyone and not ours):
             if not (row.get("exclusive") or row.get("auto_delete")):
-                learnt[own_id] = "yes"
+                to_save[own_id] = _BY_OTHERS
             return True
         return False if "consumers" in row else None
 
-    def _describe(self, blank: Queue, known: Known) -> Queue:
-        key, consumers = (blank.scope, blank.name), self.statistics.consumers
+    def _describe(self, template: Queue, profile: QueueProfile) -> Queue:
+        key, consumers = (template.scope, template.name), self.statistics.consumers
         row = self.statistics.rows[key]
         stats = row.get("message_stats") or {}
         rates = {
@@ -203,10 +206,10 @@ class Watcher:
             out_rate=sum(out_rates) if out_rates else None,
         )
         return replace(
-            _with_abilities(blank, known.policy),
-            role=known.role,
+            _with_abilities(template, profile.policy),
+            role=profile.role,
             figures=figures,
-            details=AmqpDetails(known.policy, consumers.by_queue.get(key, ()), known.consumed),
+            details=AmqpDetails(profile.policy, consumers.by_queue.get(key, ()), profile.consumed),
             framework=consumers.frameworks.get(key),
         )
 

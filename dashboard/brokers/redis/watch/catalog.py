@@ -26,7 +26,7 @@ _FORGET_EMPTY_SECONDS = 86_400
 _MAX_EMPTY = 2000
 _FAILURE_NAME = re.compile(rb"(.+)[:._-](?:failed|failures|dead|dlq|errors?|parked)", re.I | re.S)
 _ADAPTERS = {adapter.framework: adapter for adapter in FRAMEWORKS}
-_LIST = frozenset(("requeue", "discard", "publish"))
+_LIST_ACTIONS = frozenset(("requeue", "discard", "publish"))
 
 
 class Remembered(msgspec.Struct, omit_defaults=True):
@@ -35,7 +35,8 @@ class Remembered(msgspec.Struct, omit_defaults=True):
     kind: Kind
     empty_since: float | None = None
     push: Side | None = None
-    jobs: tuple[str, bytes, bytes] | None = None
+    # Its framework, prefix and name.
+    owner: tuple[str, bytes, bytes] | None = msgspec.field(default=None, name="jobs")
     losses: dict[str, Losses] = {}
 
 
@@ -44,7 +45,7 @@ class Catalog:
         self.keyspace = keyspace
         self.discovery = Discovery(keyspace, self._is_new)
         self.watches: dict[bytes, Watch] = {}
-        self.owners: dict[bytes, FrameworkQueue] = {}  # of every key that a job queue has
+        self.owners: dict[bytes, FrameworkQueue] = {}  # by each key of a framework's queue
         self.overflowed = False
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self._broker, self._scope = broker, str(keyspace.db)
@@ -52,24 +53,24 @@ class Catalog:
         self._topic = f"keys/{keyspace.db}"
         self._saved = memory.load(self._topic)
         self._unsaved: dict[str, str | None] = {}
-        self._notes: dict[bytes, Remembered] = {}
-        self._linked = False
+        self._records: dict[bytes, Remembered] = {}
+        self._failure_lists_linked = False
         self._recall()
         self._declare()
 
     def read(self, poll: Poll, room: int) -> dict[str, Queue]:
         """`room`: how many queues the broker's other databases leave for this one."""
-        self._grow(room)
+        self._add_new(room)
         watches = list(self.watches.items())
         replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
-        changed, end = [], 0  # and those whose turn it is
+        due, end = [], 0
         for key, watch in watches:
             start, end = end, end + len(watch.probe)
             if replies[start:end] != watch.expected or poll.now >= watch.turn.at:
-                changed.append((key, watch, replies[start:end]))
-        self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in changed))
-        for key, watch, _ in changed:
-            self._note(key, watch, poll.now)
+                due.append((key, watch, replies[start:end]))
+        self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in due))
+        for key, watch, _ in due:
+            self._remember(key, watch, poll.now)
         self._forget_empty(poll.now)
         if self._unsaved:
             self._memory.save(self._topic, self._unsaved)
@@ -77,7 +78,7 @@ class Catalog:
         return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
 
     def push_of(self, key: bytes, answer: Side | None = None) -> Side | None:
-        """Which end of a list producers push to, with any answer given since the last poll."""
+        """Which end of a list producers push to. `answer`: what a user has just said of that."""
         answers = [push for found, push in self.announced.copy() if push and found.key == key]
         if (answer or answers) and self._takes_answer(key):
             return answer or answers[-1]
@@ -85,18 +86,18 @@ class Catalog:
         return watch.template.push if watch else self._rule(to_text(key)).push
 
     def _takes_answer(self, key: bytes) -> bool:
-        """A later answer replaces an earlier one, but not a setting or a framework's own way."""
+        """A user's answer replaces an earlier one, but never a setting or a framework's end."""
         return key not in self.owners and not self._rule(to_text(key)).push
 
-    def _grow(self, room: int) -> None:
+    def _add_new(self, room: int) -> None:
         self.overflowed = self.overflowed and len(self.watches) >= min(room, MAX_QUEUES)
         while self.announced:
             found, push = self.announced[0]
             self._add(found)
-            if push and found.key in self._notes and self._takes_answer(found.key):
-                self._notes[found.key].push = push
+            if push and found.key in self._records and self._takes_answer(found.key):
+                self._records[found.key].push = push
                 watch = self.watches[found.key]
-                self._amend(watch, details=replace(watch.template.details, push=push))
+                self._change_template(watch, details=replace(watch.template.details, push=push))
             self.announced.popleft()  # only now, so that `push_of` never misses it
         if not self.overflowed:
             for found in self.discovery.step():
@@ -104,7 +105,7 @@ class Catalog:
                     self._add(found)
                 elif found.key not in self.watches:
                     self.overflowed = True
-        if not self._linked:
+        if not self._failure_lists_linked:
             self._link_failure_lists()
 
     def _is_new(self, key: bytes) -> bool:
@@ -116,14 +117,14 @@ class Catalog:
 
     def _recall(self) -> None:
         for name, stored in list(self._saved.items()):
-            key, note = to_bytes(name), msgspec.json.decode(stored, type=Remembered)
-            owner = note.jobs and _ADAPTERS[note.jobs[0]](*note.jobs[1:])
-            self._add(Found(key, note.kind, owner), note)
+            key, record = to_bytes(name), msgspec.json.decode(stored, type=Remembered)
+            owner = record.owner and _ADAPTERS[record.owner[0]](*record.owner[1:])
+            self._add(Found(key, record.kind, owner), record)
 
     def _declare(self) -> None:
-        home = str(self.keyspace.deployment.endpoint.db or 0)
+        default = str(self.keyspace.deployment.endpoint.db or 0)
         for rule in self._settings.declared_on(self._broker):
-            if (rule.scope or home) == self._scope:
+            if (rule.scope or default) == self._scope:
                 if rule.kind in ("list", "stream", "schedule"):
                     self._add(Found(to_bytes(rule.match), rule.kind))
                 elif rule.kind is None:
@@ -136,26 +137,26 @@ class Catalog:
         (key_type,) = self.keyspace.ask([("TYPE", key)])
         self._add(Found(key, kinds.get(key_type, "list")))
 
-    def _add(self, found: Found, note: Remembered | None = None) -> None:
+    def _add(self, found: Found, record: Remembered | None = None) -> None:
         key, owner = found.key, found.owner
         is_known = key in self.watches and self.watches[key].template.kind == found.kind
         if key in self.owners or (is_known and not owner):
             return
         if not self._settings.brokers[self._broker].watches(to_text(key)):
             return
-        note = note or Remembered(found.kind)
+        record = record or Remembered(found.kind)
         if owner:
-            note.jobs = (owner.framework, owner.prefix, owner.name)
+            record.owner = (owner.framework, owner.prefix, owner.name)
             for owned in owner.own_keys():
                 self._remove(owned)
                 self.owners[owned] = owner
-        if key in self.watches:  # as another kind of queue
+        if key in self.watches:  # the key has changed its type
             self._remove(key)
-        self._notes[key] = note
-        self.watches[key] = self._watch(found, note)
-        self._linked = self._linked and found.kind != "list"
+        self._records[key] = record
+        self.watches[key] = self._new_watch(found, record)
+        self._failure_lists_linked = self._failure_lists_linked and found.kind != "list"
 
-    def _watch(self, found: Found, note: Remembered) -> Watch:
+    def _new_watch(self, found: Found, record: Remembered) -> Watch:
         key, owner, name = found.key, found.owner, to_text(found.key)
         rule = self._rule(to_text(owner.name) if owner else name)
         stale_after = rule.stale_after or self._settings.stale_after
@@ -167,19 +168,19 @@ class Catalog:
             name=name,
             kind=found.kind,
             read_by="browse",
-            details=ListDetails(owner.push if owner else rule.push or note.push),
+            details=ListDetails(owner.push if owner else rule.push or record.push),
             declared=rule.declares,
             role=rule.role or ("work" if rule.declares or owner else None),
         )
         if found.kind == "stream":
             template = replace(template, seeks_by="id", details=StreamDetails())
-            return StreamWatch(template, key, turn, stale_after, note.losses)
+            return StreamWatch(template, key, turn, stale_after, record.losses)
         if found.kind == "schedule":
             return ScheduleWatch(replace(template, details=Schedule()), key, turn, stale_after)
         if not owner:
-            return ListWatch(replace(template, can=_LIST), key, turn)
-        cannot = dict.fromkeys(_LIST, owner.refusal) if owner.refusal else {}
-        can = _LIST.difference(cannot)
+            return ListWatch(replace(template, can=_LIST_ACTIONS), key, turn)
+        cannot = dict.fromkeys(_LIST_ACTIONS, owner.refusal) if owner.refusal else {}
+        can = _LIST_ACTIONS.difference(cannot)
         template = replace(template, name=to_text(owner.name), key=name, can=can, cannot=cannot)
         return FrameworkQueueWatch(template, owner, turn)
 
@@ -188,7 +189,7 @@ class Catalog:
 
     def _link_failure_lists(self) -> None:
         """A failure list is named in the settings, or is `x:failed` beside a list `x`."""
-        self._linked = True
+        self._failure_lists_linked = True
         lists = {key: each for key, each in self.watches.items() if isinstance(each, ListWatch)}
         pairs = [(found[1], key) for key in lists if (found := _FAILURE_NAME.fullmatch(key))]
         if any(rule.failure_list for rule in self._settings.queues):
@@ -202,43 +203,47 @@ class Catalog:
                 continue
             details = ListDetails(work.template.push, failures.template.id)
             if work.template.details != details:
-                self._amend(work, details=details, role=work.template.role or "work")
+                self._change_template(work, details=details, role=work.template.role or "work")
                 role = self._rule(failures.template.name).role or "dead-letter"
-                self._amend(failures, role=role, can=failures.template.can | {"requeue-to-origin"})
+                self._change_template(
+                    failures, role=role, can=failures.template.can | {"requeue-to-origin"}
+                )
 
-    def _amend(self, watch: Watch, **changes: object) -> None:
+    def _change_template(self, watch: Watch, **changes: object) -> None:
         watch.template, watch.expected = replace(watch.template, **changes), None
 
-    def _note(self, key: bytes, watch: Watch, now: float) -> None:
-        queue, note = watch.queue, self._notes[key]
+    def _remember(self, key: bytes, watch: Watch, now: float) -> None:
+        queue, record = watch.queue, self._records[key]
         if queue is None:
             return self._remove(key)
         if watch.error == "wrong-type" and self._rule(queue.name).kind is None:
-            return self._declare_by_type(key)  # it was declared before it existed
+            return self._declare_by_type(key)  # we had guessed, as it did not exist then
         if queue.kind == "stream":
             lossy = {
-                name: each for name, each in note.losses.items() if each.unread or each.pending
+                name: each for name, each in record.losses.items() if each.unread or each.pending
             }
             if not lossy:
                 return None
-            note = replace(note, losses=lossy)
+            record = replace(record, losses=lossy)
         else:
             in_use = queue.figures.length != 0 or queue.declared or queue.framework
-            note.empty_since = None if in_use else note.empty_since or now
-        stored = msgspec.json.encode(note).decode()
+            record.empty_since = None if in_use else record.empty_since or now
+        stored = msgspec.json.encode(record).decode()
         if self._saved.get(name := to_text(key)) != stored:
             self._saved[name] = self._unsaved[name] = stored
         return None
 
     def _forget_empty(self, now: float) -> None:
-        empty = [(note.empty_since, key) for key, note in self._notes.items() if note.empty_since]
+        empty = [
+            (record.empty_since, key) for key, record in self._records.items() if record.empty_since
+        ]
         empty.sort(reverse=True)
-        for place, (since, key) in enumerate(empty):
-            if place >= _MAX_EMPTY or now - since > _FORGET_EMPTY_SECONDS:
+        for rank, (since, key) in enumerate(empty):
+            if rank >= _MAX_EMPTY or now - since > _FORGET_EMPTY_SECONDS:
                 self._remove(key)
 
     def _remove(self, key: bytes) -> None:
         self.watches.pop(key, None)
-        self._notes.pop(key, None)
+        self._records.pop(key, None)
         if self._saved.pop(name := to_text(key), None):
             self._unsaved[name] = None

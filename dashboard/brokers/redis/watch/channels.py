@@ -26,10 +26,10 @@ class ChannelWatch:
         self._declared = {
             to_bytes(rule.match) for rule in settings.declared_on(broker) if rule.kind == "channel"
         }
-        self._last_heard: dict[bytes, float] = {}
+        self._last_seen: dict[bytes, float] = {}
 
     def announce(self, channel: bytes, now: float) -> None:
-        self._last_heard = self._last_heard | {channel: now}  # the poller may be reading it
+        self._last_seen = self._last_seen | {channel: now}  # a copy, as a poll may be reading it
 
     def read(self, nodes: list[Node], now: float) -> dict[str, Queue]:
         subscribers: Counter[bytes] = Counter()
@@ -45,10 +45,10 @@ class ChannelWatch:
                 (counts,) = node.ask([("PUBSUB", "NUMSUB", *wanted[:MAX_QUEUES])])
                 if not failed(counts):
                     subscribers.update(dict(zip(counts[::2], counts[1::2], strict=True)))
-        heard = self._last_heard | dict.fromkeys(subscribers, now)
-        newest = sorted(heard.items(), key=lambda item: -item[1])[: len(subscribers) + 200]
-        self._last_heard = {name: at for name, at in newest if now - at < _LINGER_SECONDS}
-        names = (*self._declared, *self._last_heard)
+        seen = self._last_seen | dict.fromkeys(subscribers, now)
+        newest = sorted(seen.items(), key=lambda item: -item[1])[: len(subscribers) + 200]
+        self._last_seen = {name: at for name, at in newest if now - at < _LINGER_SECONDS}
+        names = (*self._declared, *self._last_seen)
         return self._describe({n: max(0, subscribers[n] - self._is_tailed(n)) for n in names})
 
     def _describe(self, subscribers: dict[bytes, int | None]) -> dict[str, Queue]:

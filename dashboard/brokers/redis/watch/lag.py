@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, parse_id
+from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, just_after, parse_id
 from dashboard.brokers.redis.node import Command, SlowCommand, as_dict, checked
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll
 
-_FREE_STEP = 100  # each count may go this far whatever the budget
+_FREE_STEP = 100  # entries that any count may read, even once the poll's budget is spent
 _STEP = 2000
 _STEP_BYTES = 1_000_000
 _PLAIN_BYTES = 16_000  # up to this, sending payloads is cheaper than running a script
@@ -28,7 +28,7 @@ class StreamInfo(Struct, frozen=True, gc=False):
     last: EntryId
     added: int | None
     last_deleted: EntryId | None
-    entry_bytes: int
+    entry_bytes: int  # of the larger of the first and last entries
 
     @classmethod
     def parse(cls, reply: list[Any]) -> "StreamInfo":
@@ -47,7 +47,7 @@ class StreamInfo(Struct, frozen=True, gc=False):
 
 
 class LagIndex:
-    """Marks along one stream. The entries after a mark number `added` less the mark's rank.
+    """Marks along one stream, each an id and its rank. `added - rank` entries follow that id.
 
     Each poll leaves a mark at the last id, and each step of counting leaves one where it ended. So
     a count only spans the gap to the nearest mark, and an unfinished one goes on in the next poll.
@@ -59,7 +59,8 @@ class LagIndex:
         self.added = 0
         self.removals = 0  # changes whenever entries may have been removed
         self._marks: list[tuple[EntryId, int]] = []
-        # Counted forward from an earlier id: wrong if entries in between were being removed.
+        # Marks that were counted forward in this poll, and from which id. Such a mark is wrong if
+        # entries between the two were being removed meanwhile.
         self._provisional: dict[EntryId, EntryId] = {}
 
     def info_command(self, poll: Poll) -> Command:
@@ -68,6 +69,7 @@ class LagIndex:
         return "XINFO", "STREAM", self.key
 
     def span(self, poll: Poll, verb: str, start: bytes, end: bytes, count: int) -> Command:
+        """A range to count with `parse_span`. A script keeps large payloads off the network."""
         if poll.read_script and count * self.stream.entry_bytes > _PLAIN_BYTES:
             return poll.read_script, scripts.SPAN, 1, self.key, verb, start, end, count
         return verb, self.key, start, end, "COUNT", count
@@ -129,7 +131,7 @@ class LagIndex:
         return position not in self._provisional
 
     def forget_before(self, position: EntryId) -> None:
-        """No group is behind this, so earlier marks are of no more use."""
+        """Drop the marks before the slowest group, which no count needs. The last one stays."""
         del self._marks[: min(bisect_left(self._marks, (position,)), len(self._marks) - 1)]
 
     def thin(self, positions: set[EntryId]) -> None:
@@ -143,7 +145,7 @@ class LagIndex:
             self._marks.append(last)
 
     def _first_step(self, position: EntryId, hint: int | None) -> tuple[bool, int]:
-        """Forward or not, and how far."""
+        """Whether to count forward from the mark below, which may be nearer, and how far."""
         step, above = min(_FREE_STEP, self._step()), bisect_left(self._marks, (position,))
         if hint is None:
             return False, step
@@ -156,7 +158,7 @@ class LagIndex:
 
     @property
     def last_deleted(self) -> EntryId:
-        # Where Redis does not say, anything may have been.
+        # Redis 6.2 does not say, so there any entry may have been deleted.
         return self.stream.last if self.stream.last_deleted is None else self.stream.last_deleted
 
     def _drop_marks_before(self, limit: EntryId) -> None:
@@ -170,14 +172,14 @@ class LagIndex:
         self, poll: Poll, verb: str, start: bytes, end: bytes, step: int
     ) -> Pipelined[tuple[int, EntryId]]:
         command = self.span(poll, verb, start, end, step)
-        heavy = step * self.stream.entry_bytes > 50_000 or step > _FREE_STEP
-        (reply,) = yield [SlowCommand(command) if heavy else command]
+        is_slow = step * self.stream.entry_bytes > 50_000 or step > _FREE_STEP
+        (reply,) = yield [SlowCommand(command) if is_slow else command]
         return parse_span(reply)
 
     def _count_backward(
         self, mark: EntryId, rank: int, position: EntryId, step: int, poll: Poll
     ) -> Pipelined[None]:
-        after = b"(" + format_id(position)
+        after = just_after(position)
         count, reached = yield from self._count(poll, "XREVRANGE", format_id(mark), after, step)
         reached, rank = (position, rank - count) if count < step else (reached, rank - count + 1)
         if mark in self._provisional:
@@ -188,7 +190,7 @@ class LagIndex:
         self, above: int, position: EntryId, step: int, poll: Poll
     ) -> Pipelined[None]:
         mark, rank = self._marks[above - 1] if above else (ZERO, self.added - self.stream.length)
-        after = b"(" + format_id(mark)
+        after = just_after(mark)
         count, reached = yield from self._count(poll, "XRANGE", after, format_id(position), step)
         reached = position if count < step else reached
         if self.rank(reached) is None:
@@ -196,15 +198,13 @@ class LagIndex:
             self._mark(reached, rank + count)
 
     def _count_new(self, after: EntryId, poll: Poll) -> Pipelined[int]:
-        """Stands in for `entries-added` on 6.2. When it gives up, the marks go."""
+        """Redis 6.2 has no `entries-added`. If the budget runs out, all ranks are lost."""
         total, step, last = 0, self._step(), format_id(self.stream.last)
         while after < self.stream.last:
             if poll.entries_left <= 0:
                 self._marks = []
                 break
-            count, after = yield from self._count(
-                poll, "XRANGE", b"(" + format_id(after), last, step
-            )
+            count, after = yield from self._count(poll, "XRANGE", just_after(after), last, step)
             total += count
             poll.entries_left -= count * _STEP // step
             if count < step:

@@ -22,12 +22,13 @@ class Losses(Struct, array_like=True):
 
 
 class UnreadCheck:
-    """Every entry ever added is behind the group's position, ahead of it, or missing."""
+    """Finds unread entries that were removed: those ever added, less those read, less the lag."""
 
     def __init__(self, group: bytes, losses: Losses) -> None:
         self._group = group
         self._losses = losses
-        self._stood: tuple[EntryId, int] | None = None  # a position, and how many were behind it
+        # Where Redis does not count reads: a position, and how many entries were behind it.
+        self._baseline: tuple[EntryId, int] | None = None
 
     def run(
         self, index: LagIndex, position: EntryId, read: int | None, lag: int
@@ -37,32 +38,33 @@ class UnreadCheck:
             return  # the group was read after the stream, and had moved on
         overtaken = stream.first is None or position < stream.first
         counted = not overtaken and position < stream.last
-        if self._stood and self._stood[0] != position:
-            self._stood = None
+        if self._baseline and self._baseline[0] != position:
+            self._baseline = None
             if read is None:
                 losses.missing = None
         if read is None:
-            if self._stood is None and index.is_certain(position):
-                self._stood = position, index.added - lag
+            if self._baseline is None and index.is_certain(position):
+                self._baseline = position, index.added - lag
                 losses.missing = 0
-            if self._stood is None:
+            if self._baseline is None:
                 return
-            read = self._stood[1]
+            read = self._baseline[1]
         missing = max(0, index.added - read - lag)
         known = losses.missing
         if known is None:
-            # At first sight Redis's count of reads is believed only where a gap bears it out.
+            # Redis's count of reads can be wrong, so at first sight a shortfall is a loss only
+            # if entries ahead of the group were really trimmed or deleted.
             gap_ahead = overtaken or (stream.last_deleted or ZERO) > position
             known = 0 if gap_ahead and position < stream.last else missing
         elif missing < known and overtaken:
             known = 0  # from Redis 8 a read past a gap resets the count, so this gap is a new one
         if missing > known:
-            if counted and not (yield from self._stood_still(index, position)):
+            if counted and not (yield from self._has_not_moved(index, position)):
                 return
             losses.unread += missing - known
         losses.missing = missing
 
-    def _stood_still(self, index: LagIndex, position: EntryId) -> Pipelined[bool]:
+    def _has_not_moved(self, index: LagIndex, position: EntryId) -> Pipelined[bool]:
         """A consumer that deletes what it has read makes a count in progress come out short."""
         (groups,) = yield [("XINFO", "GROUPS", index.key)]
         return index.is_certain(position) and any(

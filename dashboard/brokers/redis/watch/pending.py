@@ -13,7 +13,7 @@ from dashboard.model.names import to_text
 
 # A long pending list is sampled: its head, the head of each consumer's part, and a moving stretch.
 _HEAD, _CONSUMER_HEAD, _STRETCH, _MAX_HOLDERS = 200, 20, 500, 200
-_TRIP_MS = 250  # by which our clock may differ from Redis's count of idle time
+_TRIP_MS = 250  # by which a round trip may make our clock differ from Redis's idle times
 _Entry = list[Any]  # as XPENDING gives it, since there are too many to convert
 ID, OWNER, IDLE_MS, DELIVERIES = range(4)
 
@@ -71,7 +71,7 @@ class PendingWatch:
             return False
         quiet_ms = (at - self._read_at) * 1000 - _TRIP_MS
         for now, then in zip(listed, self._listed, strict=True):
-            # name, pending and idle, each after its label
+            # Each is ["name", name, "pending", count, "idle", milliseconds, ...].
             if now[:5] != then[:5] or then[5] <= _TRIP_MS or now[5] < then[5] + quiet_ms:
                 return False
         return True
@@ -84,13 +84,13 @@ class PendingWatch:
     def find_deleted(
         self, index: LagIndex, stale_ms: float, poll: Poll
     ) -> Pipelined[list[EntryId]]:
-        """Stale entries without a body. A fresh one may be trimmed while it is being worked on."""
+        """Stale entries whose body is gone. A fresh one is no loss, as its consumer has it."""
         stream = index.stream
         if self._removals != index.removals:
             self._removals, self._with_body = index.removals, set()
         if not self._may_have_lost_bodies(index):
             return []
-        sampled = self._head + self._stretch  # in order and unbroken, so that none is passed over
+        sampled = self._head + self._stretch  # in order, as `Losses` counts each id only once
         stale = {entry[ID] for entry in sampled if entry[IDLE_MS] >= stale_ms} - self._with_body
         gone = {raw for raw in stale if stream.first is None or parse_id(raw) < stream.first}
         unsure = [raw for raw in stale - gone if parse_id(raw) <= index.last_deleted]
@@ -100,7 +100,7 @@ class PendingWatch:
         self._with_body = (self._with_body | stale - gone) & {entry[ID] for entry in sampled}
         if not gone:
             return []
-        # It may have been acknowledged and deleted a moment ago.
+        # Check that each is still pending: it may have been acknowledged and deleted just now.
         replies = yield [(*self._range, raw, raw, 1) for raw in gone]
         return [parse_id(reply[0][ID]) for reply in replies if checked(reply)]
 

@@ -26,12 +26,12 @@ def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
         if not any(map(failed, sections)):
             infos.append(parse_info(sections))
     gaps = () if clock_ahead is not None else ("Without TIME, ages rely on this machine's clock.",)
-    # Small differences are the trip's own, and would make unchanged queues look changed.
+    # Fractions of a second come from the round trip, and would make quiet queues look changed.
     clock_ahead = round(clock_ahead or 0)
     if not infos:
         lack = "Without INFO, version, memory, alarms and other databases are unknown."
         return ServerReading(BrokerFacts(gaps=(lack, *gaps)), set(), clock_ahead, False)
-    sizes = [(int(name[2:]), _keys(v)) for i in infos for name, v in i.items() if name[:2] == "db"]
+    sizes = [size for info in infos for size in _database_sizes(info)]
     first = infos[0]
     fullest = max(infos, key=lambda info: _used(info) / (_limit(info) or float("inf")))
     policy = fullest.get("maxmemory_policy", "")
@@ -48,8 +48,12 @@ def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
     return ServerReading(facts, {db for db, _ in sizes}, clock_ahead, first.get("role") == "slave")
 
 
-def _keys(keyspace: str) -> int:
-    return int(keyspace.partition(",")[0].removeprefix("keys="))
+def _database_sizes(info: dict[str, str]) -> list[tuple[int, int]]:
+    """Each one's number and count of keys, from lines such as `db0:keys=7,expires=0`."""
+    lines = (
+        (name, value.partition(",")[0]) for name, value in info.items() if name.startswith("db")
+    )
+    return [(int(db.removeprefix("db")), int(keys.removeprefix("keys="))) for db, keys in lines]
 
 
 def _used(info: dict[str, str]) -> int:

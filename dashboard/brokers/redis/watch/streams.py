@@ -4,7 +4,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.redis.ids import ZERO, EntryId, format_id, parse_id, producer_ids_refusal
+from dashboard.brokers.redis.ids import (
+    ZERO,
+    EntryId,
+    just_after,
+    parse_id,
+    producer_ids_refusal,
+)
 from dashboard.brokers.redis.node import Command, CommandRefused, as_dict, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
@@ -109,7 +115,7 @@ class StreamWatch(Watch):
         # A capped stream gains entries without getting longer. Redis's own lag shows that only
         # where it is right and can still grow; otherwise we must ask for a newer entry.
         if not any(each.reported_lag == each.lag < stream.length for each in self._groups.values()):
-            newer = self._index.span(poll, "XRANGE", b"(" + format_id(stream.last), b"+", 1)
+            newer = self._index.span(poll, "XRANGE", just_after(stream.last), b"+", 1)
             self.probe, self.expected = [*self.probe, newer], [*self.expected, []]
 
     def describe(self, poll: Poll) -> Queue:
@@ -183,7 +189,7 @@ class GroupWatch:
         if (first := index.stream.first) and position < first:
             self._next, self._next_as_of = first, None
         elif self._next_as_of != (as_of := (position, index.removals)):
-            (reply,) = yield [index.span(poll, "XRANGE", b"(" + format_id(position), b"+", 1)]
+            (reply,) = yield [index.span(poll, "XRANGE", just_after(position), b"+", 1)]
             self._next, self._next_as_of = parse_span(reply)[1], as_of
 
     def read_details(self, index: LagIndex, poll: Poll) -> Pipelined[None]:

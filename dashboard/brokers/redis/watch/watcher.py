@@ -48,7 +48,7 @@ class Watcher:
         try:
             return self._read()
         except Unavailable:
-            self._deployment.forget()
+            self._deployment.probe_again()
             raise
 
     def refresh(self, queue_id: str) -> None:
@@ -98,15 +98,14 @@ class Watcher:
         walks = [w for catalog in self.catalogs.values() for w in catalog.discovery.walks.values()]
         overflowed = any(catalog.overflowed for catalog in self.catalogs.values())
         gaps += [self.channels.gap, *(walk.gap for walk in walks)]
+        gaps.append(TOO_MANY_QUEUES if overflowed else None)
         facts = replace(
             servers.facts,
             pattern_subscriptions=self.channels.patterns,
             scopes=tuple(map(str, sorted(self._databases))),
             kinds=("stream", "list", "channel"),
             discovered=1 if overflowed else sum(walk.progress for walk in walks) / len(walks),
-            gaps=tuple(
-                dict.fromkeys(filter(None, [*gaps, TOO_MANY_QUEUES if overflowed else None]))
-            ),
+            gaps=tuple(dict.fromkeys(filter(None, gaps))),
             notes=("This is a replica, which refuses changes.",) if servers.replica else (),
         )
         self.queues = queues
@@ -116,7 +115,7 @@ class Watcher:
         if db not in self.catalogs:
             keyspace = Keyspace(self._deployment, db)
             catalog = Catalog(self._name, keyspace, self._settings, self._memory)
-            self.catalogs = self.catalogs | {db: catalog}  # other threads read it
+            self.catalogs = self.catalogs | {db: catalog}  # a copy, as other threads read it
         return self.catalogs[db]
 
 
