@@ -4,9 +4,9 @@ from typing import get_args
 
 import pytest
 
+from dashboard.actions import ACTIONS
 from dashboard.config import load_settings
-from dashboard.model import requests
-from dashboard.model.orders import RiskCode
+from dashboard.model.jobs import RiskCode
 from dashboard.model.settings import Section
 from dashboard.model.snapshot import Code
 from dashboard.web.api.routing import ENDPOINTS
@@ -42,7 +42,7 @@ def test_every_finding_is_explained_where_it_links_to(open_deck, code):
 
 def test_every_endpoint_action_risk_and_metric_is_documented():
     paths = [re.sub(r"<\w+>", "{id}", each.path) for each in ENDPOINTS]
-    actions = [f"`{each.__struct_config__.tag}`" for each in get_args(requests.PlanRequest)]
+    actions = [f"`{name}`" for name in ACTIONS]
     assert [each for each in (*paths, *actions) if each not in page("api.md")] == []
     assert [each for each in get_args(RiskCode) if f"`{each}`" not in page("actions.md")] == []
     assert [each for each in METRICS if f"`queuedeck_{each}`" not in page("deployment.md")] == []

@@ -5,11 +5,14 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from dashboard.actions.base import Action, Order, Preview
+from dashboard.brokers.scans import Batches, Scans
+from dashboard.model.address import Address
 from dashboard.model.evidence import Observation
-from dashboard.model.message import Message, Page, Query
-from dashboard.model.orders import Address, Kept, KeptState, Order, Risk
+from dashboard.model.message import Message, Selection
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
+from dashboard.model.trash import Kept, KeptState
 
 SAMPLE_SIZE = 5
 MAX_QUEUES = 20_000
@@ -17,7 +20,6 @@ TOO_MANY_QUEUES = (
     f"There are more than {MAX_QUEUES:,} queues, and the rest are not watched. "
     "Choose some with this broker's `include` or `exclude` patterns."
 )
-BROWSE_SECONDS = 0.7
 # possible: none was seen, but the broker would not show one that is waiting for work.
 ConsumerSign = Literal["seen", "possible", "none"]
 
@@ -106,7 +108,7 @@ class Observer(Protocol):
     def close(self) -> None: ...
 
 
-class Operation(Struct, frozen=True, kw_only=True):
+class Operation(Preview, frozen=True, kw_only=True):
     """A preview, and the means to carry out exactly what was previewed.
 
     `run` is called at most once. It asks for an allowance before each step and yields once the step
@@ -114,15 +116,9 @@ class Operation(Struct, frozen=True, kw_only=True):
     answer. Until then an operation holds nothing on the broker.
     """
 
-    count: int
-    summary: str  # "Requeue 512 messages from worker-3"
     run: Callable[[Control], Iterator[Step]]
-    sample: Sequence[Message] = ()
-    notes: Sequence[str] = ()
-    risks: Sequence[Risk] = ()
-    trash_bytes: int = 0  # about how much it will leave in the trash
     targets: Sequence[Address] = ()  # where messages go
-    copy_bytes: int = 0  # the same, for copies of what a target could destroy
+    copy_bytes: int | None = None  # of copies to keep, if a target could destroy what it is sent
     observer: Observer | None = None  # None: nothing can be seen of what becomes of them
     consumer_sign: ConsumerSign = "none"  # on the targets
 
@@ -142,10 +138,15 @@ class Broker(Protocol):
     def refresh(self, queue_id: str) -> None:
         """Have the next poll read this queue's details, whether or not its counts changed."""
 
-    def browse(self, queue: Queue, query: Query) -> Page:
-        """Return within about a second; `next` continues. Raises `Refused` if it could do harm."""
+    def scan(
+        self, queue: Queue, selection: Selection, cursor: str | None, enough: int | None
+    ) -> Batches:
+        """The selected messages, for `Scans.run`. Raises `Refused` if reading could do harm.
 
-    def prepare(self, order: Order) -> Operation:
+        `enough`: how many the reader wants, if no more need be read than that.
+        """
+
+    def prepare(self, order: Order[Action], scans: Scans) -> Operation:
         """Preview a change. Raises `Refused` if it cannot work or would lose messages."""
 
     def close(self) -> None: ...

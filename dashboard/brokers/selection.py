@@ -1,6 +1,5 @@
 """Holding on to what a plan selected, until its job runs."""
 
-import re
 import tempfile
 import threading
 import weakref
@@ -10,8 +9,14 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from dashboard.brokers.base import Control
+from dashboard.actions.base import Preview
+from dashboard.actions.requeue import RequeueOrder, Rewrite
+from dashboard.brokers.base import Broker, Control
+from dashboard.brokers.scans import Scans
+from dashboard.model.errors import Refused
+from dashboard.model.message import Matcher, Message
 
 T = TypeVar("T")
 _IN_MEMORY_BYTES = 1_000_000
@@ -50,9 +55,34 @@ def paced(control: Control, items: Iterable[T], count: int, most: int) -> Iterat
         yield list(islice(remaining, room))
 
 
-def is_in_list_order(export: str) -> bool:
-    """Whether it runs from left to right through a Redis list whose direction was not known."""
-    return bool(re.search(r'"id": ?"[0-9a-f]{20}-[0-9]-[0-9]+l"', export[:200]))
+class _Resettable(msgspec.Struct):
+    """Matches those of the selected messages that a reset would change."""
+
+    rewrite: Rewrite
+    among: Matcher | None
+
+    def might_match(self, raw: bytes) -> bool:
+        return self.among is None or self.among.might_match(raw)
+
+    def matches(self, message: Message) -> bool:
+        is_selected = self.among is None or self.among.matches(message)
+        return is_selected and self.rewrite(message) is not None
+
+
+def require_field_to_reset(
+    order: RequeueOrder, preview: Preview, broker: Broker, scans: Scans
+) -> None:
+    """Refuse a reset that would change no message, as when its field is misspelt."""
+    if not (order.rewrite and preview.sample) or any(map(order.rewrite, preview.sample)):
+        return
+    if preview.count > len(preview.sample):
+        matcher = _Resettable(order.rewrite, order.selection.matcher)
+        selection = replace(order.selection, matcher=matcher, limit=1)
+        with scans.run(broker.scan(order.source, selection, None, None)) as scan:
+            if any(scan.messages()):
+                return
+    detail = "None of these is a JSON object with every field to reset. Check the spelling."
+    raise Refused("no-such-field", detail)
 
 
 class Overlap:

@@ -1,10 +1,8 @@
-"""Search by text or by exact field, and count by field. A masked value matches nothing."""
+"""Search by text or by exact field. A masked value matches nothing."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import chain, islice, product
-from operator import contains
+from collections.abc import Mapping
+from itertools import chain
 
 from msgspec import json
 
@@ -12,9 +10,8 @@ from dashboard.messages.decoders.text import has_controls
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.terms import Terms, each_of
 from dashboard.messages.view import View
-from dashboard.model.message import Matcher, Message
+from dashboard.model.message import Message
 
-MAX_GROUPS = 1000
 _ESCAPES = re.compile(rb"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
@@ -78,33 +75,3 @@ class Search:
             MASK not in wanted and wanted in (view.values_at(path) or [""])
             for path, wanted in self._where
         )
-
-
-class Tally:
-    """Counts messages by the values of some fields. It matches none, so a search keeps none."""
-
-    def __init__(self, paths: Sequence[str], among: Matcher | None, masks: Masks) -> None:
-        self.paths = list(dict.fromkeys(paths))
-        self.counts: Counter[tuple[str, ...]] = Counter()
-        self.ungrouped = 0
-        self._among = among
-        self._masks = masks
-
-    def might_match(self, raw: bytes) -> bool:
-        return self._among is None or self._among.might_match(raw)
-
-    def matches(self, message: Message) -> bool:
-        if self._among is None or self._among.matches(message):
-            view = View(message, self._masks)
-            # Under each of its values, so that a group's count is what a search for it selects.
-            values = [dict.fromkeys(view.values_at(path) or [""]) for path in self.paths]
-            keys = dict.fromkeys(islice(product(*values), MAX_GROUPS))
-            if len(keys) == MAX_GROUPS:  # the rest count only towards groups that exist
-                keys |= {key: None for key in self.counts if all(map(contains, values, key))}
-            for key in keys:
-                fits = len(self.counts) < MAX_GROUPS and sum(map(len, key)) <= 2000
-                if fits or key in self.counts:
-                    self.counts[key] += 1
-                else:
-                    self.ungrouped += 1
-        return False

@@ -46,12 +46,10 @@ def format_search(where: Mapping[str, Terms], text: Terms | None = None) -> str:
     return " ".join((*map(_quoted, each_of(text)), *fields))
 
 
-def narrowed(typed: str, fields: Mapping[str, str]) -> str:
-    """The search that finds those of its matches that also have these values."""
-    text, where = parse_search(typed)
-    for path, value in fields.items():
-        where[path] = _terms([*each_of(where.get(path)), value])
-    return format_search(where, text)
+def narrowed(where: Mapping[str, Terms], fields: Mapping[str, str]) -> dict[str, Terms]:
+    """The conditions for those of a search's matches that also have these values."""
+    both = {path: _terms([*each_of(where.get(path)), value]) for path, value in fields.items()}
+    return {**where, **both}
 
 
 def _terms(values: list[str]) -> Terms:

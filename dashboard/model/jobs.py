@@ -4,13 +4,27 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from dashboard.model.address import Address
 from dashboard.model.details import Side
 from dashboard.model.message import Shown
-from dashboard.model.orders import Address, Risk
 from dashboard.model.snapshot import Remedy
 
 JobState = Literal["running", "done", "stopped", "failed", "interrupted"]
 FollowUpState = Literal["watching", "worked", "taken", "unconfirmed", "bounced", "expired"]
+RiskCode = Literal[
+    "other-groups",
+    "active-consumer",
+    "reorders",
+    "routing-key",
+    "permanent",
+    "duplicates",
+    "no-copy",
+]
+
+
+class Risk(Struct, frozen=True):
+    code: RiskCode
+    text: str
 
 
 class Plan(Struct, frozen=True, kw_only=True):

@@ -63,28 +63,20 @@ class Shown(Struct, frozen=True, kw_only=True):
 
 
 class Matcher(Protocol):
-    def matches(self, message: Message) -> bool:
-        """Called once for each whole message that a search passes, in order."""
+    def matches(self, message: Message) -> bool: ...
 
     def might_match(self, raw: bytes) -> bool:
-        """False only if no body or field that lies within `raw` can match: a cheap first sieve."""
+        """A cheap test: false only if no body or field that lies within `raw` can match."""
 
 
-class Query(Struct, frozen=True, kw_only=True):
+class Selection(Struct, frozen=True, kw_only=True):
+    """Messages that meet every condition given; with none, all that are there now."""
+
     state: MessageState = "waiting"
     group: str | None = None
+    ids: tuple[str, ...] | None = None
     consumer: str | None = None
+    min_idle_ms: int = 0
     matcher: Matcher | None = None
-    ids: tuple[str, ...] | None = None  # only these
     start: str | None = None  # an id, or milliseconds since the epoch
-    limit: int = 50  # a page of large messages may hold fewer
-    cursor: str | None = None
-
-
-class Page(Struct, frozen=True, kw_only=True):
-    messages: list[Message]
-    scanned: int  # by this call
-    next: str | None
-    total: int | None = None  # how many a whole pass would scan
-    notes: tuple[str, ...] = ()
-    incomplete: str | None = None  # why some messages were passed over, or will not be reached
+    limit: int | None = None

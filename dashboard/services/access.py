@@ -1,29 +1,31 @@
-"""What the actions share: who may do what, with which masks, and the record of it."""
+"""What the services share: who may do what, the brokers, and the stores."""
 
 import uuid
 
-from dashboard.brokers.base import Broker
-from dashboard.messages.mask import Masks, masks_for
-from dashboard.messages.match import Search
-from dashboard.messages.view import as_text
+from dashboard.actions.context import Context, Trashed
+from dashboard.brokers.base import SAMPLE_SIZE, Broker
+from dashboard.brokers.scans import Scans
 from dashboard.model.clock import Clock
-from dashboard.model.errors import Forbidden, Unavailable
+from dashboard.model.errors import Forbidden, NotFound, Unavailable
+from dashboard.model.fleet import Fleet
 from dashboard.model.jobs import Act
-from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
-from dashboard.model.requests import Match, Where
 from dashboard.model.settings import Settings
+from dashboard.model.trash import KeptState
 from dashboard.model.user import User
 from dashboard.monitor.monitor import Monitor
 from dashboard.store.activity import ActivityStore
+from dashboard.store.database import Database
+from dashboard.store.trash import Trash
 
 
 class Access:
     def __init__(
-        self, settings: Settings, monitor: Monitor, activity: ActivityStore, clock: Clock
+        self, settings: Settings, monitor: Monitor, database: Database, clock: Clock
     ) -> None:
-        self.clock = clock
-        self.settings, self.monitor, self.activity = settings, monitor, activity
+        self.settings, self.monitor, self.clock = settings, monitor, clock
+        self.activity, self.trash = ActivityStore(database), Trash(database, clock)
+        self.scans = Scans()
 
     def may_change(self, user: User, broker: str | None = None) -> bool:
         read_only = self.settings.is_read_only(broker) if broker else self.settings.read_only
@@ -53,19 +55,21 @@ class Access:
             raise Unavailable(snapshot.state, snapshot.error or "")
         return poller.broker
 
-    def masks(self, place: Queue | Address) -> Masks:
-        """A masked field stays masked in whichever queue its message ends up."""
-        rules = (rule for rule in self.settings.queues if rule.broker in (None, place.broker))
-        return masks_for((*self.settings.mask, *(name for rule in rules for name in rule.mask)))
+    def context(self, fleet: Fleet | None = None) -> Context:
+        return Context(self.settings, fleet or self.monitor.fleet(), self._trashed_by)
 
-    def search(self, place: Queue, match: Match | None, where: Where | None) -> Search | None:
-        if match is None and where is None:
-            return None
-        fields = {
-            path: list(map(as_text, value)) if isinstance(value, list) else as_text(value)
-            for path, value in (where or {}).items()
-        }
-        return Search(match, fields, self.masks(place))
+    def _trashed_by(self, job_id: str) -> Trashed:
+        if (job := self.activity.job(job_id)) is None:
+            raise NotFound("no-such-job", "There is no such job.")
+        count, size_bytes = self.trash.amount(job_id)
+        return Trashed(
+            job=job,
+            count=count,
+            size_bytes=size_bytes,
+            sample=[kept.message for kept in self.trash.read(job_id, 0, SAMPLE_SIZE)],
+            unsure=self.trash.count_in(job_id, KeptState.UNSURE),
+            duplicates=self.trash.count_in(job_id, KeptState.DUPLICATE),
+        )
 
     def record(self, user: User, action: str, summary: str, queue_id: str | None = None) -> None:
         act = Act(

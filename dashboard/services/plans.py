@@ -2,21 +2,19 @@
 
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from dashboard.actions.base import Action, Order
 from dashboard.brokers.base import Operation
-from dashboard.messages.edit import difference
 from dashboard.messages.mask import Masks
 from dashboard.messages.view import show
-from dashboard.model import orders, requests
+from dashboard.model import requests
 from dashboard.model.errors import NotFound, Refused
-from dashboard.model.jobs import Job, Plan
-from dashboard.model.message import Matcher, Message
-from dashboard.model.orders import Risk
+from dashboard.model.jobs import Job, Plan, Risk
 from dashboard.model.user import User
 from dashboard.model.wording import byte_size, listed
 from dashboard.services.access import Access
@@ -24,8 +22,6 @@ from dashboard.services.jobs.copies import KEPT_OVERHEAD
 from dashboard.services.jobs.registry import Jobs
 from dashboard.services.jobs.runner import Work
 from dashboard.services.jobs.trial import TRIAL_SIZE, trial_note
-from dashboard.services.ordering import Ordered, Ordering
-from dashboard.store.trash import Trash
 
 _PLAN_SECONDS = 600
 _MAX_PLANS = 200
@@ -39,67 +35,44 @@ class _Prepared(msgspec.Struct):
     work: Work
 
 
-class _Rewritable(msgspec.Struct):
-    """Matches those of the selected messages that a reset would change."""
-
-    rewrite: Callable[[Message], Message | None]
-    among: Matcher | None
-
-    def might_match(self, raw: bytes) -> bool:
-        return self.among is None or self.among.might_match(raw)
-
-    def matches(self, message: Message) -> bool:
-        is_selected = self.among is None or self.among.matches(message)
-        return is_selected and self.rewrite(message) is not None
-
-
 class Plans:
-    def __init__(self, access: Access, jobs: Jobs, trash: Trash) -> None:
-        self._access, self._jobs, self._trash = access, jobs, trash
-        self._ordering = Ordering(access, trash)
+    def __init__(self, access: Access, jobs: Jobs) -> None:
+        self._access, self._jobs = access, jobs
         self._prepared: dict[str, _Prepared] = {}
         self._lock = threading.Lock()
 
-    def make(self, user: User, request: requests.PlanRequest) -> Plan:
-        self._access.require_change(user)
-        ordered = self._ordering.order(request)
-        order, address = ordered.order, ordered.address
-        self._access.require_change(user, address.broker)
-        operation = self._access.broker(address.broker).prepare(order)
-        self._require_field(order, operation)
-        risks = {risk.code: risk for risk in (*ordered.risks, *operation.risks)}
-        operation = replace(operation, risks=list(risks.values()))
-        operation = self._with_copy_risks(self._with_consumer_sign(operation), order)
-        has_trial = isinstance(request, requests.Requeue) and request.trial
-        has_trial &= operation.count > TRIAL_SIZE
-        permanent = isinstance(order, orders.Discard) and order.permanent
-        if permanent:
-            risk = Risk("permanent", "No copy is kept. This cannot be undone.")
-            operation = replace(operation, trash_bytes=0, risks=[*operation.risks, risk])
-        self._require_trash_room(operation, isinstance(order, orders.Discard))
-        masks = self._access.masks(address)
+    def make(self, user: User, request: Action) -> Plan:
+        access, context = self._access, self._access.context()
+        access.require_change(user)
+        order = request.order(context)
+        access.require_change(user, order.address.broker)
+        operation = access.broker(order.address.broker).prepare(order, access.scans)
+        operation = self._with_consumer_sign(request.review(order, operation, context))
+        self._require_trash_room(operation, request)
+        has_trial = order.has_trial and operation.count > TRIAL_SIZE
+        masks = context.masks(order.address)
+        risks = {risk.code: risk for risk in (*operation.risks, *self._copy_risks(operation))}
         plan = Plan(
             id=uuid.uuid4().hex,
-            action=str(request.__struct_config__.tag),
+            action=request.name(),
             count=operation.count,
-            summary=operation.summary + " for good" * permanent,
+            summary=operation.summary,
             sample=[show(message, masks) for message in operation.sample],
-            notes=[*operation.notes, *_notes(operation, order, has_trial)],
-            risks=list(operation.risks),
-            diff=_diff(order, operation, masks),
-            confirm=order.source.name if isinstance(order, orders.Discard) and permanent else None,
-            expires_at=self._access.clock.now() + _PLAN_SECONDS,
+            notes=[*operation.notes, *_notes(operation, has_trial)],
+            risks=list(risks.values()),
+            diff=list(operation.diff),
+            confirm=operation.confirm,
+            expires_at=access.clock.now() + _PLAN_SECONDS,
         )
-        job = _job(plan, ordered, _audited(request, masks))
         work = Work(
             operation=replace(operation, sample=()),
             rate=request.rate,
-            restores=ordered.restores,
+            restores=order.restores,
             has_trial=has_trial,
         )
         self.prune()
         with self._lock:
-            self._prepared[plan.id] = _Prepared(plan, job, work)
+            self._prepared[plan.id] = _Prepared(plan, _job(plan, order, masks), work)
         return plan
 
     def run(self, user: User, plan_id: str, request: requests.Run) -> Job:
@@ -134,20 +107,6 @@ class Plans:
             ]
             self._prepared = dict(live[-_MAX_PLANS:])
 
-    def _require_field(self, order: orders.Order, operation: Operation) -> None:
-        """Refuse a reset that would change no message, as when its field is misspelt."""
-        if not (isinstance(order, orders.Requeue) and order.rewrite and operation.sample):
-            return
-        if any(map(order.rewrite, operation.sample)):
-            return
-        if operation.count > len(operation.sample):
-            matcher = _Rewritable(order.rewrite, order.selection.matcher)
-            first = replace(order, selection=replace(order.selection, matcher=matcher, limit=1))
-            if self._access.broker(order.source.broker).prepare(first).count:
-                return
-        detail = "None of these is a JSON object with every field to reset. Check the spelling."
-        raise Refused("no-such-field", detail)
-
     def _with_consumer_sign(self, operation: Operation) -> Operation:
         """Only the monitor knows that a list has been seen to drain."""
         monitor = self._access.monitor
@@ -155,38 +114,27 @@ class Plans:
         is_seen = operation.consumer_sign == "possible" and any(drains)
         return replace(operation, consumer_sign="seen") if is_seen else operation
 
-    def _with_copy_risks(self, operation: Operation, order: orders.Order) -> Operation:
-        risks = list(operation.risks)
-        if isinstance(order, orders.Restore) and order.repeats:
-            risks = [risk for risk in risks if risk.code != "duplicates"]
-            risks.append(Risk("duplicates", order.repeats))
-        needed, free = self._trash_needed(operation.copy_bytes, operation), self._trash_free()
-        if operation.copy_bytes and needed > free:
-            text = (
-                f"The trash has {byte_size(max(0, free))} free, and copies need about "
-                f"{byte_size(needed)}. A message with no copy is lost if it fails or expires."
-            )
-            risks.append(Risk("no-copy", text))
-        return replace(operation, risks=risks)
+    def _copy_risks(self, operation: Operation) -> list[Risk]:
+        if not (shortage := self._trash_shortage("copies", operation.copy_bytes, operation.count)):
+            return []
+        return [
+            Risk("no-copy", f"{shortage} A message with no copy is lost if it fails or expires.")
+        ]
 
-    def _trash_free(self) -> float:
-        return self._access.settings.trash_mb * 1e6 - self._trash.used_bytes
+    def _require_trash_room(self, operation: Operation, request: Action) -> None:
+        if shortage := self._trash_shortage("these", operation.trash_bytes, operation.count):
+            raise Refused("trash-full", f"{shortage} {request.if_trash_is_full}")
 
-    def _trash_needed(self, size_bytes: int, operation: Operation) -> int:
-        return size_bytes + operation.count * KEPT_OVERHEAD
-
-    def _require_trash_room(self, operation: Operation, is_discard: bool) -> None:
-        needed, free = self._trash_needed(operation.trash_bytes, operation), self._trash_free()
-        if operation.trash_bytes and needed > free:
-            other_way = ", or delete them for good (`permanent`)" if is_discard else ""
-            raise Refused(
-                "trash-full",
-                f"The trash has {byte_size(max(0, free))} free, and these need about "
-                f"{byte_size(needed)}. Select fewer, raise `trash_mb`{other_way}.",
-            )
+    def _trash_shortage(self, what: str, size_bytes: int | None, count: int) -> str | None:
+        if size_bytes is None or not count:
+            return None
+        needed = size_bytes + count * KEPT_OVERHEAD
+        free = max(0, self._access.settings.trash_mb * 1e6 - self._access.trash.used_bytes)
+        said = f"The trash has {byte_size(free)} free, and {what} need about {byte_size(needed)}."
+        return said if needed > free else None
 
 
-def _job(plan: Plan, ordered: Ordered, request: dict[str, Any]) -> Job:
+def _job(plan: Plan, order: Order[Action], masks: Masks) -> Job:
     return Job(
         id=plan.id,
         action=plan.action,
@@ -194,36 +142,24 @@ def _job(plan: Plan, ordered: Ordered, request: dict[str, Any]) -> Job:
         user="",
         started_at=0,
         total=plan.count,
-        queue=ordered.address.id,
-        address=ordered.address,
-        push=ordered.push,
-        request=request,
+        queue=order.address.id,
+        address=order.address,
+        push=order.push,
+        request=_audited(order.request, masks),
     )
 
 
-def _notes(operation: Operation, order: orders.Order, has_trial: bool) -> list[str]:
-    targets = listed([target.name for target in operation.targets]) or "their queues"
-    notes = {
-        "Nothing matches, so there is nothing to do.": not operation.count,
-        "The trash keeps the originals for seven days, to be restored.": operation.trash_bytes,
-        trial_note(operation.consumer_sign, targets): has_trial,
-        "One that is not a JSON object with that field stays where it is.": (
-            isinstance(order, orders.Requeue) and order.rewrite and operation.count > 1
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+def _notes(operation: Operation, has_trial: bool) -> Iterator[str]:
+    if not operation.count:
+        yield "Nothing matches, so there is nothing to do."
+    elif operation.trash_bytes is not None:
+        yield "The trash keeps the originals for seven days, to be restored."
+    if has_trial:
+        targets = listed([target.name for target in operation.targets]) or "their queues"
+        yield trial_note(operation.consumer_sign, targets)
 
 
-def _diff(order: orders.Order, operation: Operation, masks: Masks) -> list[str]:
-    if not (isinstance(order, orders.Requeue) and order.rewrite):
-        return []
-    for message in operation.sample:
-        if rewritten := order.rewrite(message):
-            return difference(message, rewritten, masks)
-    return []
-
-
-def _audited(request: requests.PlanRequest, masks: Masks) -> dict[str, Any]:
+def _audited(request: Action, masks: Masks) -> dict[str, Any]:
     asked = msgspec.to_builtins(request)
     if "ids" in asked:
         asked["ids"] = asked["ids"][:_AUDITED_IDS]

@@ -19,10 +19,8 @@ from dashboard.monitor.monitor import Monitor
 from dashboard.services.access import Access
 from dashboard.services.jobs.registry import Jobs
 from dashboard.services.plans import Plans
-from dashboard.services.reading import Reader
-from dashboard.store.activity import ActivityStore
+from dashboard.services.reader import Reader
 from dashboard.store.database import Database
-from dashboard.store.trash import Trash
 from dashboard.triage.report import incident_report
 
 log = logging.getLogger(__name__)
@@ -34,13 +32,12 @@ class Services:
         self, settings: Settings, monitor: Monitor, database: Database, clock: Clock
     ) -> None:
         self.settings, self.monitor, self.database = settings, monitor, database
-        self.activity = ActivityStore(database)
-        self.access = Access(settings, monitor, self.activity, clock)
+        self.access = Access(settings, monitor, database, clock)
+        self.activity = self.access.activity
         self.alerts = Alerts(settings, monitor, database)
         self.reader = Reader(self.access)
-        self._trash = Trash(database, clock)
-        self.jobs = Jobs(self.access, self._trash)
-        self.plans = Plans(self.access, self.jobs, self._trash)
+        self.jobs = Jobs(self.access)
+        self.plans = Plans(self.access, self.jobs)
         self.clock = clock
         self._closed = threading.Event()
 
@@ -51,6 +48,7 @@ class Services:
 
     def close(self) -> None:
         self._closed.set()
+        self.access.scans.cancel_all()
         self.jobs.shut_down()
         self.alerts.stop()
         self.monitor.stop()
@@ -93,7 +91,7 @@ class Services:
         while not self._closed.wait(_TIDY_SECONDS):
             self.plans.prune()
             try:
-                self._trash.prune()
+                self.access.trash.prune()
                 self.activity.prune(self.clock.now())
             except sqlite3.Error as error:
                 log.warning("Old records could not be removed: %s", error)

@@ -6,7 +6,7 @@ import msgspec
 
 from dashboard.model.clock import Clock
 from dashboard.model.message import Message
-from dashboard.model.orders import Kept, KeptState
+from dashboard.model.trash import Kept, KeptState
 from dashboard.store.database import Database
 
 KEPT_SECONDS = 7 * 86_400

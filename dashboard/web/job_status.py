@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from dashboard.actions import ACTIONS
 from dashboard.model.jobs import FollowUpState, Job
 
 
@@ -21,18 +22,18 @@ _FOLLOW_UPS: dict[FollowUpState, Status] = {
 
 
 def job_status(job: Job) -> Status:
-    news = job.follow_up
+    action, news = ACTIONS[job.action], job.follow_up
     if job.state == "running":
         return Status("on trial" if job.waiting_for else None, "busy")
     if job.state in ("failed", "interrupted"):
         return Status(None, "critical")
-    if news and news.state == "expired" and news.went_to and job.action == "publish":
+    if news and news.state == "expired" and news.went_to and action.only_adds:
         return Status("expired", "plain")  # which is how a delay queue passes a message on
     if news and news.state in ("bounced", "expired"):
         return _FOLLOW_UPS[news.state]
     if job.state == "stopped":
         return Status(None, "warning")
-    if job.action == "rotate":  # what it skips is what does not match
+    if action.only_searches:
         return Status(None, "plain")
     if not job.done:
         return Status("nothing changed", "warning")
@@ -40,5 +41,4 @@ def job_status(job: Job) -> Status:
         return Status("in part", "warning")
     if news:
         return _FOLLOW_UPS[news.state]
-    is_unfollowed = job.action in ("requeue", "publish")
-    return Status(None, "plain" if is_unfollowed else "good")
+    return Status(None, "plain" if action.sends else "good")

@@ -5,6 +5,7 @@ from typing import Any
 from flask import Blueprint, Flask, g, request
 from flask.typing import ResponseReturnValue
 
+from dashboard.actions import ACTIONS
 from dashboard.services.services import Services
 from dashboard.store.memory import StoredMemory
 from dashboard.web import metrics
@@ -21,7 +22,7 @@ from dashboard.web.security import secure
 
 _REQUEST_BYTES = 2_000_000
 _PAYLOAD_BYTES = 200_000_000  # a plan may carry a file of messages
-_CARRY_PAYLOADS = ("api.make_plan", "plans.publish")
+_CARRY_PAYLOADS = ("api.make_plan", "plans.preview")
 
 
 def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
@@ -35,7 +36,9 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     explain_errors(site)
     serve_assets(site)
     add_filters(site)
-    site.jinja_env.globals.update(settings=services.settings, has_lab=lab is not None, worst=worst)
+    site.jinja_env.globals.update(
+        settings=services.settings, has_lab=lab is not None, worst=worst, actions=ACTIONS
+    )
     pages = (overview, queue, messages, plans, findings, activity, routes, metrics)
     for blueprint in (api, *(each.pages for each in pages), *filter(None, [lab])):
         site.register_blueprint(blueprint)

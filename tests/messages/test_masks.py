@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from dashboard.messages.edit import difference, reset_fields
 from dashboard.messages.lines import to_line
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.match import Search, Tally
+from dashboard.messages.match import Search
+from dashboard.messages.tally import Tally
 from dashboard.messages.view import show
 from dashboard.model.message import Message, Origin
 
@@ -99,8 +100,8 @@ def wrapped(text, wrappings):
 
 
 def everything_said(message):
-    tally = Tally(["data", "argsrepr", "@exception", "password"], None, MASKS)
-    tally.matches(message)
+    tally = Tally(["data", "argsrepr", "@exception", "password"], MASKS)
+    tally.add(message)
     shown = msgspec.structs.replace(show(message, MASKS), size=0)
     return repr((shown, to_line(message, MASKS).decode(), tally.counts))
 

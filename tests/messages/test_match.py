@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.match import Search, Tally
+from dashboard.messages.match import Search
+from dashboard.messages.tally import Tally
 from dashboard.messages.terms import format_search, parse_search
 from dashboard.model.message import Message, Origin
 from tests.support.strategies import json_objects, words
@@ -85,18 +86,18 @@ def test_a_backslash_that_escapes_nothing_is_kept():
 def test_any_group_is_what_its_search_selects(values):
     messages = [Message(body=json.dumps({"v": each}).encode()) for each in values]
     messages += [Message(fields=((b"v", raw),)) for raw in (b"\x08\x01", b"\x10", b"a\nb", b"\xff")]
-    tally = Tally(["v"], None, MASKS)
+    tally = Tally(["v"], MASKS)
     for message in messages:
-        tally.matches(message)
+        tally.add(message)
     for (value,), count in tally.counts.items():
         if MASK not in value:
             assert sum(finds(format_search({"v": value}), each) for each in messages) == count
 
 
 def test_a_message_with_more_values_than_there_are_groups_is_counted_in_each():
-    tally = Tally(["v"], None, MASKS)
+    tally = Tally(["v"], MASKS)
     for values in ([1500], list(range(2000))):
-        tally.matches(Message(body=json.dumps({"v": values}).encode()))
+        tally.add(Message(body=json.dumps({"v": values}).encode()))
     assert tally.counts["1500",] == 2
 
 
@@ -110,14 +111,15 @@ def test_any_text_value_is_found_however_it_was_escaped(rest, wanted, escaped):
 
 def test_a_group_counts_what_a_search_for_it_selects():
     messages = [Message(body=body) for body in (b'{"tags":["a"]}', b'{"tags":["b","a"]}')]
-    tally = Tally(["tags"], None, MASKS)
+    tally = Tally(["tags"], MASKS)
     for message in messages:
-        tally.matches(message)
+        tally.add(message)
     assert tally.counts == {(tag,): sum(finds(f"tags={tag}", m) for m in messages) for tag in "ab"}
 
 
-def test_a_tally_counts_by_field_and_keeps_nothing():
-    tally = Tally(["retry"], None, MASKS)
+def test_a_tally_counts_by_field():
+    tally = Tally(["retry"], MASKS)
     bodies = [b'{"retry":3}', b'{"retry":3}', b'{"retry":1}', b"text"]
-    assert not any(tally.matches(Message(body=body)) for body in bodies)
+    for body in bodies:
+        tally.add(Message(body=body))
     assert tally.counts == {("3",): 2, ("1",): 1, ("",): 1}

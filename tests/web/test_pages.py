@@ -8,7 +8,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
 from dashboard.web.diagram import clusters
-from dashboard.web.pages.forms import stream_position
+from dashboard.web.pages.selection import selected
 from tests.support.streams import add
 
 
@@ -68,6 +68,12 @@ def test_a_thousand_queues_on_one_exchange_stay_readable(open_deck):
     assert [box.stop.name for box in filtered.boxes] == ["events", "q777"]
 
 
+def start_read_from(deck, typed, zone):
+    form = {"method": "POST", "data": {"start": typed}, "headers": {"X-Time-Zone": zone}}
+    with deck.site.test_request_context(**form):
+        return selected(ticked=False)["start"]
+
+
 @pytest.mark.parametrize(
     ("typed", "position"),
     [
@@ -77,8 +83,7 @@ def test_a_thousand_queues_on_one_exchange_stay_readable(open_deck):
     ],
 )
 def test_a_typed_time_is_on_the_browsers_clock(open_deck, typed, position):
-    with open_deck().site.test_request_context(headers={"X-Time-Zone": "Europe/Berlin"}):
-        assert stream_position(typed) == position
+    assert start_read_from(open_deck(), typed, "Europe/Berlin") == position
 
 
 @pytest.mark.parametrize(
@@ -91,7 +96,7 @@ def test_a_typed_time_is_on_the_browsers_clock(open_deck, typed, position):
     ],
 )
 def test_a_time_without_one_meaning_needs_its_offset(open_deck, typed, zone):
-    with open_deck().site.test_request_context(headers={"X-Time-Zone": zone}):
-        with pytest.raises(BadRequest, match="offset"):
-            stream_position(typed)
-        assert stream_position(f"{typed}+01:00").isdecimal()
+    deck = open_deck()
+    with pytest.raises(BadRequest, match="offset"):
+        start_read_from(deck, typed, zone)
+    assert start_read_from(deck, f"{typed}+01:00", zone).isdecimal()

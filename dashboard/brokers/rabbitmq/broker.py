@@ -6,6 +6,13 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
+from dashboard.actions.base import Action, Order, QueueOrder
+from dashboard.actions.close_connection import CloseConnection
+from dashboard.actions.discard import Discard
+from dashboard.actions.publish import PublishOrder
+from dashboard.actions.requeue import RequeueOrder
+from dashboard.actions.restore import RestoreOrder
+from dashboard.actions.selecting import SelectionOrder
 from dashboard.brokers.base import Memory, Operation
 from dashboard.brokers.rabbitmq.change.connections import prepare_close
 from dashboard.brokers.rabbitmq.change.moves import Moves
@@ -17,20 +24,20 @@ from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import inspect
-from dashboard.brokers.rabbitmq.read.looks import Looks
+from dashboard.brokers.rabbitmq.read.looks import scan_by_look
 from dashboard.brokers.rabbitmq.read.origin import Origins
-from dashboard.brokers.rabbitmq.read.streams import browse_stream
+from dashboard.brokers.rabbitmq.read.streams import scan_stream
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.brokers.rabbitmq.watch.passive import PassiveWatcher
 from dashboard.brokers.rabbitmq.watch.topology import Topology
 from dashboard.brokers.rabbitmq.watch.watcher import Watcher
-from dashboard.brokers.selection import Overlap
-from dashboard.model import orders
+from dashboard.brokers.scans import Batches, Scans
+from dashboard.brokers.selection import Overlap, require_field_to_reset
+from dashboard.model.address import Address
 from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest, Refused, Unavailable
-from dashboard.model.message import Page, Query
+from dashboard.model.message import Selection
 from dashboard.model.names import queue_id
-from dashboard.model.orders import Address
 from dashboard.model.queue import Queue, Role
 from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
@@ -48,7 +55,7 @@ class RabbitBroker:
         self._leftovers = Leftovers(self._management)
         self._passive = PassiveWatcher(name, endpoint, settings)
         self._managed = endpoint.management is not None  # as of the last poll
-        self._looks, self._overlap = Looks(), Overlap()
+        self._overlap = Overlap()
         self._turns = weakref.WeakValueDictionary[str, threading.Lock]()
         self._lock = threading.Lock()
 
@@ -80,28 +87,33 @@ class RabbitBroker:
         """Totals are read in every poll, and asking sooner makes the statistics no fresher."""
 
     def close(self) -> None:
-        self._looks.close()
         self._passive.close()
         self._management.close()
 
-    def browse(self, queue: Queue, query: Query) -> Page:
-        if query.state == "pending":
+    def scan(
+        self, queue: Queue, selection: Selection, cursor: str | None, enough: int | None
+    ) -> Batches:
+        if selection.state == "pending":
             raise Refused("not-possible", "RabbitMQ does not show messages that a consumer holds.")
-        if (queue.policy or self._source(queue).policy).type == "stream":
-            return browse_stream(self._source(queue), query)
-        return self._looks.browse(queue.id, query, lambda: self._source(queue))
+        source = self._source(queue)
+        if source.policy.type == "stream":
+            return scan_stream(source, selection, cursor)
+        return scan_by_look(source, selection, cursor, enough)
 
-    def prepare(self, order: orders.Order) -> Operation:
+    def prepare(self, order: Order[Action], scans: Scans) -> Operation:
         match order:
-            case orders.Publish(to=to):
-                return self._publishing(order.to).prepare_publish(
+            case PublishOrder(address=to):
+                return self._publishing(to).prepare_publish(
                     order, partial(self._surroundings, to.scope)
                 )
-            case orders.Restore():
-                return self._publishing(order.to).prepare_restore(order)
-            case orders.Requeue() | orders.Discard() | orders.Rotate():
-                return self._moves(order).prepare()
-            case orders.CloseConnection(source=source):
+            case RestoreOrder():
+                return self._publishing(order.address).prepare_restore(order)
+            case SelectionOrder():
+                operation = self._moves(order).prepare(scans)
+                if isinstance(order, RequeueOrder):
+                    require_field_to_reset(order, operation, self, scans)
+                return operation
+            case QueueOrder(request=CloseConnection(), source=source):
                 window = self._settings.window_for(self.name, source.scope, source.name)
                 return prepare_close(
                     order,
@@ -120,13 +132,13 @@ class RabbitBroker:
         targets = self._targets(to.scope) if self._managed else None
         return Publishing(to, self._endpoint, targets, self._observer(to.scope))
 
-    def _moves(self, order: orders.Requeue | orders.Discard | orders.Rotate) -> Moves:
+    def _moves(self, order: SelectionOrder[Action]) -> Moves:
         vhost = order.source.scope
-        to = order.to if isinstance(order, orders.Requeue) else None
+        to = order.to if isinstance(order, RequeueOrder) else None
         if isinstance(to, Address) and (to.kind, to.scope) != ("rabbitmq", vhost):
             raise Refused("bad-target", "Choose a queue in the same virtual host.")
         source = self._source(order.source)
-        if not isinstance(order, orders.Discard) or source.policy.delivery_limit is not None:
+        if not isinstance(order.request, Discard) or source.policy.delivery_limit is not None:
             self._refuse_under_alarm()
         return Moves(order, source, self._targets(vhost), self._overlap, self._observer(vhost))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
-from dashboard.model.orders import Kept, KeptState
+from dashboard.model.trash import Kept, KeptState
 from dashboard.store.trash import Trash
 
 KEPT_OVERHEAD = 100  # about how many bytes the trash adds to a message

@@ -1,16 +1,14 @@
 """After a job: how long to go on observing, and what to tell people."""
 
+from dashboard.actions import ACTIONS
 from dashboard.model.clock import monotonic
 from dashboard.model.jobs import FollowUp, Job
-from dashboard.model.snapshot import Remedy
 from dashboard.model.wording import duration
 from dashboard.services.jobs.evidence import Evidence
 
 _MAX_SECONDS = 3600
 _LATE_NEWS_SECONDS = 3  # to wait once no message is left in the queue
 _CONFIRM_SECONDS = 0.5  # a message that looks finished may yet turn up as a failure
-_MAX_IDS = 10_000  # in one plan
-_PAST = {"claim": "claimed", "publish": "published", "restore": "restored"}
 
 
 class FollowUps:
@@ -21,10 +19,11 @@ class FollowUps:
 
     def latest(self) -> FollowUp:
         evidence, seen, job = self._evidence, self._evidence.seen, self._job
-        final, consumer = self._is_over(), job.request.get("to_consumer")
+        action = ACTIONS[job.action]
+        final, consumer = self._is_over(), action.recipient(job)
         state = evidence.verdict(final=final)
-        text = f"{job.done:,} {_PAST.get(job.action, 'requeued')}; {evidence.account(consumer)}"
-        remedy = self._remedy(consumer) if final and consumer and seen.held_ids else None
+        text = f"{job.done:,} {action.past_tense}; {evidence.account(consumer)}"
+        remedy = action.remedy(job, seen.held_ids) if final and seen.held_ids else None
         if final and seen.pending:
             text += f" after {duration(monotonic() - self._started)}"
         if remedy and not (seen.finished or seen.failed):
@@ -57,17 +56,3 @@ class FollowUps:
         self._complete_since = None
         patience = self._window if seen.pending else min(self._window, _LATE_NEWS_SECONDS)
         return evidence.is_quiet_for(patience) or now - self._started > _MAX_SECONDS
-
-    def _remedy(self, consumer: str) -> Remedy:
-        """Requeue the claimed entries that are still held, and none that the consumer had."""
-        job, held = self._job, self._evidence.seen.held_ids
-        group = {"group": job.request["group"]} if "group" in job.request else {}
-        request: dict[str, str | int | list[str]] = {
-            "action": "requeue",
-            "queue": job.queue,
-            **group,
-            "consumer": consumer,
-            "ids": list(held[:_MAX_IDS]),
-        }
-        label = "Requeue them" if len(held) <= _MAX_IDS else f"Requeue {_MAX_IDS:,} of them"
-        return Remedy(label=label, request=request)

@@ -6,22 +6,21 @@ import weakref
 
 from msgspec.structs import replace
 
+from dashboard.actions import ACTIONS
 from dashboard.model.errors import NotFound, Refused
 from dashboard.model.jobs import Act, Job
 from dashboard.model.user import User
 from dashboard.services.access import Access
 from dashboard.services.jobs.runner import Runner, Work
-from dashboard.store.trash import Trash
 
 _MAX_RUNNING = 32
 _MAX_FOLLOWED = 32
-_REMOVING = ("requeue", "discard", "rotate", "move-group")
 _KEPT_IN_MEMORY = 20  # ended jobs, for what a rotation found
 
 
 class Jobs:
-    def __init__(self, access: Access, trash: Trash) -> None:
-        self._access, self._trash = access, trash
+    def __init__(self, access: Access) -> None:
+        self._access = access
         self._runners: dict[str, Runner] = {}
         self._turns = weakref.WeakValueDictionary[str, threading.Lock]()
         for job in access.activity.unsettled_jobs():
@@ -37,11 +36,10 @@ class Jobs:
             raise Refused(
                 "no-audit", f"The job cannot be recorded, so was not run: {error}."
             ) from None
-        # A publish takes nothing from its queue, so need not wait for a job that does.
         turn = self._turns.setdefault(
-            job.id if job.action == "publish" else job.queue, threading.Lock()
+            job.id if ACTIONS[job.action].only_adds else job.queue, threading.Lock()
         )
-        runner = Runner(job, work, turn, self._access, self._trash, self._warn_observers)
+        runner = Runner(job, work, turn, self._access, self._warn_observers)
         following = [each for each in self._runners.values() if each.ended.is_set()]
         for evidence in [e for each in following if (e := each.evidence)][:-_MAX_FOLLOWED]:
             evidence.cut_off("The check was ended to make room for later jobs.")
@@ -90,13 +88,15 @@ class Jobs:
 
     def _warn_observers(self, job: Job) -> None:
         """What we remove from a queue would look to an earlier job like a consumer's work."""
-        for other in self._runners.values() if job.action in _REMOVING else ():
+        for other in self._runners.values() if ACTIONS[job.action].removes else ():
             evidence = other.evidence if other.job.id != job.id and other.job.done else None
             if evidence and evidence.observer.follows(job.queue):
                 evidence.cut_off(f"Another job then took messages from {job.address.name}.")
 
     def _for(self, user: User, job: Job) -> Job:
-        job = replace(job, kept=self._trash.amount(job.id)[0] if job.state != "running" else 0)
+        job = replace(
+            job, kept=self._access.trash.amount(job.id)[0] if job.state != "running" else 0
+        )
         if user.has("reader"):
             return job
         # What someone searched for says something of the payloads.

@@ -16,13 +16,11 @@ from dashboard.messages.view import show
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Problem, Unavailable
 from dashboard.model.jobs import Job, JobState
-from dashboard.model.orders import Address
 from dashboard.services.access import Access
 from dashboard.services.jobs.copies import Copies
 from dashboard.services.jobs.evidence import Evidence
 from dashboard.services.jobs.follow_up import FollowUps
 from dashboard.services.jobs.trial import Trial
-from dashboard.store.trash import Trash
 
 log = logging.getLogger(__name__)
 _SAVE_SECONDS = 0.2
@@ -48,12 +46,13 @@ class Runner(Copies, threading.Thread):
         work: Work,
         turn: threading.Lock,
         access: Access,
-        trash: Trash,
         on_turn: Callable[[Job], None],
     ) -> None:
         threading.Thread.__init__(self, name=f"job {job.id[:6]}", daemon=True)
         room = access.settings.trash_mb * 1e6
-        Copies.__init__(self, trash, work.restores or job.id, room, "no-copy" in job.accepted)
+        Copies.__init__(
+            self, access.trash, work.restores or job.id, room, "no-copy" in job.accepted
+        )
         operation = work.operation
         self.job = job
         self.ended = threading.Event()
@@ -61,9 +60,11 @@ class Runner(Copies, threading.Thread):
         self._operation, self._rate, self._turn = operation, work.rate, turn
         self._access, self._on_turn = access, on_turn
         self._poller = access.monitor.poller(job.address.broker)
+        context = access.context()
+        self._masks = context.masks(job.address)
         self._stopping = threading.Event()
         self._why_stopped = ""
-        self._window = max(map(self._window_of, operation.targets or [job.address]))
+        self._window = max(map(context.window, operation.targets or [job.address]))
         self._trial: Trial | None = None
         if self.evidence and work.has_trial:
             self._trial = Trial(self.evidence, operation.consumer_sign, self._window)
@@ -175,7 +176,7 @@ class Runner(Copies, threading.Thread):
         return ", ".join(parts) + "."
 
     def _count(self, step: Step) -> None:
-        job, masks = self.job, self._access.masks(self.job.address)
+        job, masks = self.job, self._masks
         self.job = replace(
             job,
             done=job.done + step.done,
@@ -216,6 +217,3 @@ class Runner(Copies, threading.Thread):
         self.job = replace(self.job, waiting_for=None)
         if evidence.seen.finished == self.job.done:
             self.forget_proven()
-
-    def _window_of(self, place: Address) -> float:
-        return self._access.settings.window_for(place.broker, place.scope, place.name)

@@ -6,11 +6,12 @@ import msgspec
 from flask import Response, request
 from msgspec import Meta
 
+from dashboard.actions import PlanRequest
 from dashboard.model import requests
 from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
 from dashboard.model.snapshot import Finding
-from dashboard.services.reading import Messages, Shares
+from dashboard.services.reader import Messages, Shares
 from dashboard.triage.rules import worst_first
 from dashboard.web.api import views
 from dashboard.web.api.openapi import openapi_document
@@ -105,7 +106,7 @@ def download(queue_id: str, body: requests.Browse) -> Response:
 
 
 @endpoint("POST", "/plans", "operator")
-def make_plan(body: requests.PlanRequest) -> Plan:
+def make_plan(body: PlanRequest) -> Plan:
     """Preview a change. Nothing changes until the plan is run."""
     return services().plans.make(user(), body)
 

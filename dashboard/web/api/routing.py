@@ -7,9 +7,9 @@ from typing import Any, get_type_hints
 import msgspec
 from flask import Blueprint, Response, request
 
+from dashboard.model.parsing import converted, decoded
 from dashboard.model.settings import UserRole
 from dashboard.web.context import allow
-from dashboard.web.parsing import converted, decoded
 
 api = Blueprint("api", __name__, url_prefix="/api/v1")
 View = Callable[..., Any]

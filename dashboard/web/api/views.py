@@ -1,7 +1,11 @@
 """Snapshots in the shape that the API promises."""
 
-from msgspec import Struct
+from collections.abc import Callable
+from typing import Annotated, get_args
 
+from msgspec import Meta, Struct
+
+from dashboard.actions import ACTIONS
 from dashboard.model.details import (
     ChannelDetails,
     Consumer,
@@ -10,12 +14,23 @@ from dashboard.model.details import (
     Side,
 )
 from dashboard.model.kinds import Kind
-from dashboard.model.queue import Framework, Queue, Role
+from dashboard.model.queue import Framework, Queue, ReadMode, Role
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.snapshot import Finding, Series, Snapshot, Trend
 from dashboard.web.context import fleet
 from dashboard.web.listing import Row
+
+# What `can` may list besides actions: how a queue is read, and what publishing to it takes.
+_FEATURES: dict[str, Callable[[Queue], object]] = {
+    "pending": lambda queue: queue.groups,
+    "jump": lambda queue: queue.seeks_by,
+    "publish-fields": lambda queue: queue.traits.has_fields and "publish" in queue.can,
+    "publish-properties": lambda queue: queue.traits.has_properties and "publish" in queue.can,
+    "push-side": lambda queue: queue.traits.has_push_side and "publish" in queue.can,
+}
+_CAPABILITIES = sorted({*ACTIONS, "requeue-to-origin", *get_args(ReadMode), *_FEATURES})
+Capability = Annotated[str, Meta(extra_json_schema={"enum": _CAPABILITIES})]
 
 
 class ConsumerView(Struct, gc=False):
@@ -62,7 +77,7 @@ class QueueView(Struct, kw_only=True, gc=False):
     policy: QueuePolicy | None
     schedule: Schedule | None
     framework: Framework | None
-    can: frozenset[str]
+    can: frozenset[Capability]
     findings: list[Finding]
 
 
@@ -142,17 +157,8 @@ def queue_view(row: Row) -> QueueView:
 
 
 def _can(queue: Queue) -> frozenset[str]:
-    """The actions that it allows, how its messages are read, and what publishing to it takes."""
-    traits, publishes = queue.traits, "publish" in queue.can
-    features = {
-        queue.read_by or "": queue.read_by,
-        "pending": queue.groups,
-        "jump": queue.seeks_by,
-        "publish-fields": publishes and traits.has_fields,
-        "publish-properties": publishes and traits.has_properties,
-        "push-side": publishes and traits.has_push_side,
-    }
-    return queue.can.union([name for name, applies in features.items() if applies])
+    features = [name for name, applies in _FEATURES.items() if applies(queue)]
+    return queue.can.union(features, filter(None, [queue.read_by]))
 
 
 def _group_view(group: Group, now: float) -> GroupView:

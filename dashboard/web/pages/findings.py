@@ -3,10 +3,10 @@
 from flask import Blueprint, Response, render_template
 
 from dashboard.model import requests
+from dashboard.model.parsing import converted
 from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.manual import findings_manual
-from dashboard.web.pages.forms import filled
-from dashboard.web.parsing import converted
+from dashboard.web.pages.selection import submitted
 
 pages = Blueprint("findings", __name__, url_prefix="/findings")
 _CHANGED = {"HX-Trigger": "changed"}
@@ -27,7 +27,9 @@ def silence_form(finding_id: str) -> str:
 @pages.post("/<finding_id>/silence")
 @allow("operator")
 def silence(finding_id: str) -> Response:
-    services().silence(user(), finding_id, converted(filled("seconds", "note"), requests.Silencing))
+    services().silence(
+        user(), finding_id, converted(submitted().filled("seconds", "note"), requests.Silencing)
+    )
     return Response(status=204, headers=_CHANGED)
 
 

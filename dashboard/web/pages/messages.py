@@ -2,12 +2,12 @@
 
 from flask import Blueprint, Response, render_template, request
 
-from dashboard.messages.terms import narrowed
+from dashboard.messages.terms import format_search, narrowed
 from dashboard.model import requests
+from dashboard.model.parsing import converted
 from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.downloads import attachment
-from dashboard.web.pages.forms import filled, selected
-from dashboard.web.parsing import converted
+from dashboard.web.pages.selection import selected, submitted
 
 pages = Blueprint("messages", __name__, url_prefix="/q/<queue_id>")
 _PAGE = 50
@@ -19,7 +19,8 @@ _TAIL_PAGE = 500
 def table(queue_id: str) -> str:
     """The first rows with their table, or with a cursor the next ones."""
     queue = fleet().queue(queue_id)
-    fields = selected(ticked=False) | filled("cursor")
+    selection = selected(ticked=False)
+    fields = selection | submitted().filled("cursor")
     before = request.form.get("shown", 0, int)
     limit = _TAIL_PAGE if queue.read_by == "tail" and "cursor" in fields else _PAGE - before % _PAGE
     asked = converted(fields | {"limit": limit}, requests.Browse)
@@ -29,6 +30,7 @@ def table(queue_id: str) -> str:
         queue=queue,
         page=page,
         asked=asked,
+        selection=selection,
         searching=bool(asked.match or asked.where),
         shown=before + len(page.messages),
         scanned=request.form.get("scanned", 0, int) + page.scanned,
@@ -47,7 +49,8 @@ def groups(queue_id: str) -> str:
         "@exception",
     ]
     by = list(dict.fromkeys(by))
-    fields = selected(ticked=False) | filled("cursor") | {"by": by}
+    selection = selected(ticked=False)
+    fields = selection | submitted().filled("cursor") | {"by": by}
     asked = converted(fields, requests.Grouping)
     shares = services().reader.group(user(), queue_id, asked)
     return render_template(
@@ -57,14 +60,16 @@ def groups(queue_id: str) -> str:
         by=by,
         scanned=request.form.get("scanned", 0, int) + shares.scanned,
         counted_in={name: request.form.get(name, "") for name in ("view", "consumer", "start")},
-        search_for=lambda share: narrowed(request.form.get("search", ""), share.where),
+        selection=selection,
+        narrowed=narrowed,
+        format_search=format_search,
     )
 
 
 @pages.post("/export")
 @allow("reader")
 def export(queue_id: str) -> Response:
-    asked = converted(selected(ticked=True) | filled("unmasked"), requests.Export)
+    asked = converted(selected(ticked=True) | submitted().filled("unmasked"), requests.Export)
     return attachment(services().reader.export(user(), queue_id, asked), f"{queue_id}.jsonl")
 
 

@@ -7,6 +7,7 @@ import pytest
 from dashboard.brokers.rabbitmq.read import looks, streams
 from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.watch.topology import Topology
+from dashboard.services import paging
 from tests.support.deck import counts, risks
 from tests.support.waiting import wait_for
 
@@ -78,7 +79,7 @@ def parsed(pieces):
     return [json.loads(line) for line in b"".join(pieces).splitlines()]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("_PASS_SECONDS", 0.02), ("MAX_DEPTH", 300)])
+@pytest.mark.parametrize(("limit", "value"), [("_LOOK_SECONDS", 0.02), ("MAX_DEPTH", 300)])
 def test_an_export_that_is_cut_short_says_so(vhost, rabbit_deck, monkeypatch, limit, value):
     vhost.declare("work", auto_delete=True)
     vhost.publish("work", *NUMBERS)
@@ -96,14 +97,14 @@ def test_an_export_that_is_cut_short_says_so(vhost, rabbit_deck, monkeypatch, li
     assert not any(each["selectable"] for each in shares["groups"])
 
 
-@pytest.mark.parametrize("limit", ["_PASS_SECONDS", "_UNASKED_SECONDS"])
+@pytest.mark.parametrize("limit", [(looks, "_LOOK_SECONDS"), (paging, "_LOOK_PATIENCE")])
 @pytest.mark.parametrize("consumed", [0, 10])
 def test_an_export_to_a_reader_who_stalls(vhost, rabbit_deck, monkeypatch, limit, consumed):
     vhost.declare("work")
     vhost.publish("work", *(b"%d" % n for n in range(3000)))
     queue = rabbit_deck.queue("work", ready=3000)
-    monkeypatch.setattr(looks, "_KEPT_MATCHES", 100)
-    monkeypatch.setattr(looks, limit, 3)
+    monkeypatch.setattr(paging, "_LOOK_ROWS", 100)
+    monkeypatch.setattr(*limit, 3)
     pieces = exporting(rabbit_deck, queue)
     first = next(pieces)
     wait_for(lambda: vhost.depth("work") == 3000)

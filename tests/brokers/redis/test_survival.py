@@ -7,7 +7,7 @@ import pytest
 
 from dashboard.brokers.redis.change import survival
 from dashboard.model.clock import Clock
-from dashboard.model.orders import KeptState
+from dashboard.model.trash import KeptState
 from dashboard.store.trash import Trash
 from tests.support.deck import address, counts, risks
 from tests.support.deployments import (

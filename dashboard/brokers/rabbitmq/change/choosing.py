@@ -3,18 +3,18 @@
 from collections import Counter
 
 from dashboard.brokers.base import SAMPLE_SIZE
-from dashboard.brokers.rabbitmq.read.sieve import MAX_DEPTH, Sieve, Wanted
+from dashboard.brokers.rabbitmq.read.looks import look
+from dashboard.brokers.rabbitmq.read.selector import MAX_DEPTH, Selector, Wanted
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Channel
 from dashboard.brokers.rabbitmq.source import Source
+from dashboard.brokers.scans import Scans
 from dashboard.brokers.selection import Overlap
-from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
-from dashboard.model.message import Message
-from dashboard.model.orders import Risk, Selection
+from dashboard.model.jobs import Risk
+from dashboard.model.message import Message, Selection
 from dashboard.model.wording import counted
 
-_PREVIEW_SECONDS = 120
 _ORIGINS = 1000  # how far to look for a message that says where it came from
 
 
@@ -25,6 +25,7 @@ class Choice:
         channel: Channel,
         selection: Selection,
         overlap: Overlap,
+        scans: Scans,
         *,
         to_origin: bool,
         to_tail: bool,
@@ -41,7 +42,7 @@ class Choice:
         self.left = 0  # how many the job has still to find
         self._taken_by_other_jobs = 0
         self._found: Wanted | None = None  # by the preview's look
-        self._sieve = Sieve(source, selection.ids, selection.matcher, selection.limit)
+        self._selector = Selector(source, selection)
         harm = source.harm_of_handing_back(self.depth)
         # Careful: no message is ever handed back. One that is not wanted goes to the tail.
         self.careful = harm is not None
@@ -55,18 +56,18 @@ class Choice:
             )
         if self.careful:
             source.taker(channel, 0, consumers, 0)  # refuses if nothing can be taken
-            self.count = min(self.count, self._sieve.left) if self.selective else self.count
+            self.count = min(self.count, self._selector.left) if self.selective else self.count
             text = (
                 f"{source.name} cannot be looked into without harm, so there is no sample. "
                 "Messages are taken one at a time, and any that stay go to its tail."
             )
             self.risks.append(Risk("reorders", text))
         elif self.selective or not source.is_reordered_by_looks:
-            self._look(source, channel, SAMPLE_SIZE)
+            self._look(source, channel, selection, scans, SAMPLE_SIZE)
             if to_origin and not any(self.origins) and self.count > self.origins.total():
-                self._sieve, self.sample = Sieve(source, None, None, selection.limit), []
+                self.sample = []
                 self.origins.clear()
-                self._look(source, channel, _ORIGINS)
+                self._look(source, channel, selection, scans, _ORIGINS)
         else:
             self.notes.append("There is no sample, since a look would change this queue's order.")
         self.counts_all = self.count == self.depth  # so one that is not wanted counts as skipped
@@ -82,7 +83,7 @@ class Choice:
         gone = self.removed.fingerprints
         self.depth = max(0, self.depth - gone.total())
         self._taken_by_other_jobs = gone.total()
-        if wanted := self._found or self._sieve.wanted:
+        if wanted := self._found or self._selector.wanted:
             before = wanted.count
             wanted.forget_places(gone, of_all=self.careful)
             self._taken_by_other_jobs = before - wanted.count
@@ -92,7 +93,12 @@ class Choice:
 
     def reasons_for_missing(self, count: int) -> dict[str, int]:
         """Why a job that reached the end of the queue did not meet this many of its messages."""
-        if self.careful and self._sieve.wanted is None and self.selective and not self.counts_all:
+        if (
+            self.careful
+            and self._selector.wanted is None
+            and self.selective
+            and not self.counts_all
+        ):
             return {"Fewer messages match than the limit.": count}
         taken = min(count, self._taken_by_other_jobs)
         gone = "It was consumed or expired after the preview, or a consumer now holds it."
@@ -102,26 +108,27 @@ class Choice:
         if self._found:
             wanted = self._found.id_of(delivery) is not None
         else:
-            wanted = not self.selective or self._sieve.pick(delivery) is not None
+            wanted = not self.selective or self._selector.pick(delivery) is not None
         self.left -= wanted
         return wanted
 
-    def _look(self, source: Source, channel: Channel, most: int) -> None:
-        deadline = monotonic() + _PREVIEW_SECONDS
+    def _look(
+        self, source: Source, channel: Channel, selection: Selection, scans: Scans, most: int
+    ) -> None:
         depth = MAX_DEPTH if self.selective else min(self.count, most)
-        taker, _ = source.looker(channel, depth)
         ids, size = [], 0
-        for message in self._sieve.sift(taker, lambda: monotonic() < deadline):
-            self.sample += [message] * (len(self.sample) < SAMPLE_SIZE)
-            self.origins[message.origin.queue if message.origin else None] += 1
-            ids.append(message.id)
-            size += message.size
-        taker.finish()
+        with scans.run(look(source, channel, selection, depth)) as scan:
+            for message in scan.messages():
+                if len(self.sample) < SAMPLE_SIZE:
+                    self.sample.append(message)
+                self.origins[message.origin.queue if message.origin else None] += 1
+                ids.append(message.id)
+                size += message.size
         if not self.selective:
             self.size_bytes = max(self.size_bytes, size * self.count // max(1, len(ids)))
             return
-        if self._sieve.left and (monotonic() >= deadline or self.depth > MAX_DEPTH):
-            detail = f"Only {taker.taken:,} of {self.depth:,} could be searched. Give a `limit`."
+        if scan.incomplete or not scan.is_ended:
+            detail = f"Only {scan.scanned:,} of {self.depth:,} could be searched. Give a `limit`."
             raise Refused("too-deep", detail)
         self._found, self.count, self.size_bytes = Wanted(ids), len(ids), size
         if source.is_reordered_by_looks:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
+from dashboard.actions.base import QueueOrder
+from dashboard.actions.close_connection import CloseConnection
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, Inspection
 from dashboard.brokers.rabbitmq.watch.topology import text
 from dashboard.model.errors import Refused
-from dashboard.model.orders import CloseConnection, Risk
+from dashboard.model.jobs import Risk
 from dashboard.model.queue import Queue
 from dashboard.model.wording import counted, duration, listed
 
@@ -16,12 +18,12 @@ _EXCLUSIVE_COLUMNS = ("vhost", "name", "exclusive", "messages")
 
 
 def prepare_close(
-    order: CloseConnection,
+    order: QueueOrder[CloseConnection],
     latest: Callable[[], dict[str, Queue]],
     management: Management,
     active_since: float,
 ) -> Operation:
-    source, name = order.source, order.connection
+    source, name = order.source, order.request.connection
     own = [each for each in source.subscribers if each.connection == name]
     if not own:
         raise Refused("no-such-connection", f"No consumer of {source.name} uses that connection.")

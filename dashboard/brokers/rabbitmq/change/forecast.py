@@ -13,13 +13,14 @@ from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.brokers.rabbitmq.watch.roles import DEAD_LETTER_NAME
 from dashboard.brokers.rabbitmq.watch.topology import Reach
+from dashboard.model.address import Address
 from dashboard.model.details import (
     AmqpDetails,
     Details,
 )
 from dashboard.model.errors import Refused
+from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
-from dashboard.model.orders import Address, Risk
 from dashboard.model.wording import duration, listed
 
 _MOST_KEYS = 200

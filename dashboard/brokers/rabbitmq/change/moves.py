@@ -5,6 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from dashboard.actions.base import Action
+from dashboard.actions.discard import Discard
+from dashboard.actions.requeue import RequeueOrder
+from dashboard.actions.rotate import Rotate
+from dashboard.actions.selecting import SelectionOrder
 from dashboard.brokers.base import Operation
 from dashboard.brokers.rabbitmq import refusals, wire
 from dashboard.brokers.rabbitmq.change.choosing import Choice
@@ -15,9 +20,11 @@ from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Session
 from dashboard.brokers.rabbitmq.source import Source
+from dashboard.brokers.scans import Scans
 from dashboard.brokers.selection import Overlap
+from dashboard.model.address import Address
 from dashboard.model.errors import Refused
-from dashboard.model.orders import Address, Discard, Requeue, Risk, Rotate
+from dashboard.model.jobs import Risk
 from dashboard.model.wording import counted, listed
 
 _RENAMED = "x-death and CC headers would change the route, so they travel as x-queuedeck-…."
@@ -32,7 +39,7 @@ class Moves:
 
     def __init__(
         self,
-        order: Requeue | Discard | Rotate,
+        order: SelectionOrder[Action],
         source: Source,
         targets: Targets,
         overlap: Overlap,
@@ -41,14 +48,14 @@ class Moves:
         self._order, self._source, self._targets = order, source, targets
         self._overlap, self._observer = overlap, observer
 
-    def prepare(self) -> Operation:
+    def prepare(self, scans: Scans) -> Operation:
         order, source = self._order, self._source
         if source.policy.type == "stream":
             raise Refused(*refusals.STREAM_QUEUE)
         with source.opened() as channel:
-            to_origin = isinstance(order, Requeue) and order.to == "origin"
+            to_origin = isinstance(order, RequeueOrder) and order.to == "origin"
             to_tail = (
-                isinstance(order, Requeue)
+                isinstance(order, RequeueOrder)
                 and order.to != "origin"
                 and (order.to is None or order.to.name == source.name)
             )
@@ -57,30 +64,32 @@ class Moves:
                 channel,
                 order.selection,
                 self._overlap,
+                scans,
                 to_origin=to_origin,
                 to_tail=to_tail,
             )
-            if choice.careful and (choice.selective or not isinstance(order, Discard)):
+            if choice.careful and (choice.selective or not isinstance(order.request, Discard)):
                 require_right_to_publish(channel.session)
                 choice.notes.append(_RENAMED)
             if choice.careful and choice.selective:
                 home = self._targets.require(channel.session, source.name)
                 choice.risks += home.risks(None)
-            if isinstance(order, Requeue):
+            if isinstance(order, RequeueOrder):
                 return self._requeue(order, choice, channel.session)
         phrase = self._phrase(choice)
-        if isinstance(order, Rotate):
+        if isinstance(order.request, Rotate):
             if not choice.careful:
                 raise Refused(*refusals.needless_rotation(source.name))
             summary = f"Search {source.name} by rotating {counted(choice.depth, 'message')}"
             return self._operation(
                 choice, summary, self._transfer(choice, lambda *_: Fate(found=True))
             )
-        transfer = self._transfer(choice, lambda *_: Fate(keep=not order.permanent))
+        keep = not (isinstance(order.request, Discard) and order.request.permanent)
+        transfer = self._transfer(choice, lambda *_: Fate(keep=keep))
         operation = self._operation(choice, f"Discard {phrase}", transfer)
-        return replace(operation, trash_bytes=max(choice.count, choice.size_bytes))
+        return replace(operation, trash_bytes=choice.size_bytes)
 
-    def _requeue(self, order: Requeue, choice: Choice, session: Session) -> Operation:
+    def _requeue(self, order: RequeueOrder, choice: Choice, session: Session) -> Operation:
         source, notes = self._source, []
         each_bytes = choice.size_bytes // max(1, choice.count)
         if order.to == "origin":
@@ -136,14 +145,14 @@ class Moves:
                 *(note for target in targets for note in target.notes()),
             ],
             risks=list(risks.values()),
-            trash_bytes=choice.size_bytes + 1 if order.rewrite else 0,
+            trash_bytes=choice.size_bytes if order.rewrite else None,
             targets=[replace(Address.of(source.queue), name=target.name) for target in targets],
-            copy_bytes=choice.size_bytes + 1 if warnings and not order.rewrite else 0,
+            copy_bytes=choice.size_bytes if warnings and not order.rewrite else None,
             observer=observer,
             consumer_sign=self._observer.consumer_sign(followed) if targets else "possible",
         )
 
-    def _warnings(self, order: Requeue, choice: Choice, targets: list[Target]) -> list[str]:
+    def _warnings(self, order: RequeueOrder, choice: Choice, targets: list[Target]) -> list[str]:
         if not targets:
             return [_UNKNOWN_TARGETS]
         origins = self._source.origins
@@ -153,7 +162,7 @@ class Moves:
         warnings = (self._observer.paths.warning(each, keys, has_ttl) for each in targets)
         return [each for each in warnings if each]
 
-    def _route(self, order: Requeue, session: Session, delivery: Delivery) -> Fate:
+    def _route(self, order: RequeueOrder, session: Session, delivery: Delivery) -> Fate:
         if (user := wire.user_id(delivery.wire)) and not self._targets.may_send_as(user):
             return Fate(stays=f"Only {user}, or an impersonator, may publish with its user_id.")
         key, name = None, order.to.name if isinstance(order.to, Address) else self._source.name

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from dashboard.actions.publish import PublishOrder
+from dashboard.actions.restore import RestoreOrder
 from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.forecast import Forecast, forecast
@@ -15,9 +17,11 @@ from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.session import Channel, Session, amqp_name
 from dashboard.brokers.selection import paced
 from dashboard.messages.lines import blamed
+from dashboard.model.address import Address
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
+from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
-from dashboard.model.orders import Address, Kept, KeptState, Publish, Restore, Risk
+from dashboard.model.trash import Kept, KeptState
 from dashboard.model.wording import counted
 
 
@@ -32,7 +36,9 @@ class Publishing:
         self._forecast_notes: list[str] = []
         self._sent = 0
 
-    def prepare_publish(self, order: Publish, look_around: Callable[[], Surroundings]) -> Operation:
+    def prepare_publish(
+        self, order: PublishOrder, look_around: Callable[[], Surroundings]
+    ) -> Operation:
         outgoing = [
             Kept(0, replace(each, wire=_wire_of(each)), KeptState.REMOVED)
             for each in order.messages
@@ -61,10 +67,12 @@ class Publishing:
         notes, risks = [*foreseen.notes, *operation.notes], [*foreseen.risks, *operation.risks]
         return replace(operation, notes=notes, risks=risks)
 
-    def prepare_restore(self, order: Restore) -> Operation:
+    def prepare_restore(self, order: RestoreOrder) -> Operation:
         def batches(control: Control) -> Iterator[list[Kept]]:
-            most = max(1, min(WINDOW, 16_000_000 * order.count // max(1, order.size_bytes)))
-            while self._sent < order.count and (room := control.allowance(most)):
+            most = max(
+                1, min(WINDOW, 16_000_000 * order.trashed.count // max(1, order.trashed.size_bytes))
+            )
+            while self._sent < order.trashed.count and (room := control.allowance(most)):
                 if not (batch := control.take_kept(room)):
                     return
                 yield batch
@@ -79,13 +87,15 @@ class Publishing:
 
             return self._run(batches(control), settle)
 
-        summary = f"Restore {counted(order.count, 'message')} to {self._to.name}"
-        operation = self._operation(order.count, order.size_bytes, summary, order.sample, run)
-        keys = {message.routing_key for message in order.sample}
+        summary = f"Restore {counted(order.trashed.count, 'message')} to {self._to.name}"
+        operation = self._operation(
+            order.trashed.count, order.trashed.size_bytes, summary, order.trashed.sample, run
+        )
+        keys = {message.routing_key for message in order.trashed.sample}
         warning = self._target and self._observer.paths.warning(self._target, keys)
         text = (
-            f"{counted(order.unsure, 'message')} were changing hands when the job ended. Any that "
-            "RabbitMQ has as well would be handled twice."
+            f"{counted(order.trashed.unsure, 'message')} were changing hands when the job ended. "
+            "Any that RabbitMQ has as well would be handled twice."
         )
         target = self._target
         is_at_rest = target and not (warning or self._observer.paths.is_read(target))
@@ -93,12 +103,12 @@ class Publishing:
             operation,
             observer=None if is_at_rest and not self._may_expire(order) else operation.observer,
             notes=[*operation.notes, *([warning] if warning else [])],
-            risks=[*operation.risks, *([Risk("duplicates", text)] if order.unsure else [])],
+            risks=[*operation.risks, *([Risk("duplicates", text)] if order.trashed.unsure else [])],
         )
 
-    def _may_expire(self, order: Restore) -> bool:
+    def _may_expire(self, order: RestoreOrder) -> bool:
         has_ttl = self._target is not None and self._target.inspection.policy.ttl_ms is not None
-        return has_ttl or any("expiration" in each.properties for each in order.sample)
+        return has_ttl or any("expiration" in each.properties for each in order.trashed.sample)
 
     def _is_at_risk(self, message: Message) -> bool:
         target, key = self._target, amqp_name(message.routing_key or self._to.name)

@@ -10,7 +10,7 @@ from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology, text
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
-from dashboard.model.orders import Risk
+from dashboard.model.jobs import Risk
 from dashboard.model.wording import counted, duration
 
 _STATISTICS_SECONDS = 10  # for a queue's size in bytes to catch up with its count

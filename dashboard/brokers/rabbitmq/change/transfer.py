@@ -17,7 +17,7 @@ from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
 from dashboard.model.message import Message
-from dashboard.model.orders import KeptState
+from dashboard.model.trash import KeptState
 
 _TURN_SECONDS = 130  # a search in progress ends within this
 _UNMATCHED = "It does not match."

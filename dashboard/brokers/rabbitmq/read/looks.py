@@ -1,190 +1,134 @@
-"""Looks and searches. Each is one pass that holds what it took and then hands it all back."""
+"""A look: one pass from the head that holds what it takes, and then hands it all back."""
 
 import re
-import threading
-import time
-import uuid
-from collections import deque
-from collections.abc import Callable
-from itertools import islice
 
-from dashboard.brokers.base import BROWSE_SECONDS
-from dashboard.brokers.rabbitmq.read.sieve import MAX_DEPTH, Sieve
-from dashboard.brokers.rabbitmq.read.taking import Taker
+from dashboard.brokers.rabbitmq.read.selector import MAX_DEPTH, Selector
+from dashboard.brokers.rabbitmq.session import Channel
 from dashboard.brokers.rabbitmq.source import Source
-from dashboard.messages.match import Tally
+from dashboard.brokers.scans import BATCH_BYTES, Batch, Batches
 from dashboard.model.clock import monotonic
-from dashboard.model.errors import BadRequest, Problem, Refused
-from dashboard.model.message import PAGE_BYTES, Message, Page, Query
+from dashboard.model.errors import BadRequest, Refused
+from dashboard.model.message import Message, Selection
 from dashboard.model.wording import counted
 
-_PASS_SECONDS = 120
-_UNASKED_SECONDS = 5  # a pass that nobody asks about has been stopped
-_KEPT_SECONDS = 120
-_KEPT_PASSES = 4
-_KEPT_MATCHES = 2000
-_QUORUM_LOOK = 500
-_BULK_PAGE = 1000  # whoever asks for this many is a program, and is waited for
+_LOOK_SECONDS = 120
+_BATCH_ITEMS, _BATCH_SECONDS = 200, 0.05
+_QUORUM_DEPTH = 500  # it has no second look, so the first goes further than a page
+_CHANGED = "The queue changed between two looks, so some messages may be missing or repeated."
+_REORDERED = "A quorum queue puts the messages that were looked at last."
 
 
-class Looks:
-    def __init__(self) -> None:
-        self._passes: dict[str, _Pass] = {}
-        self._lock = threading.Lock()
-
-    def browse(self, queue_id: str, query: Query, source: Callable[[], Source]) -> Page:
-        """A cursor names a pass, how many matches were given, and the last of them.
-
-        Past the end of that pass another begins, and skips as many.
-        """
-        found = re.fullmatch(r"([0-9a-f]+)\.([0-9]{1,7})\.([0-9a-f-]*)", query.cursor or "0.0.")
-        if not found:
-            raise BadRequest("bad-cursor", "That is not a cursor of this queue.")
-        running, given, last = self._passes.get(found[1]), int(found[2]), found[3]
-        if running and running.queue_id == queue_id and running.covers(given):
-            return running.page(given, last, query.limit)
-        if query.cursor and isinstance(query.matcher, Tally):
-            raise Refused("stopped", "The count was stopped, as nobody asked for it. Start again.")
-        opened = source()
-        if given and opened.is_reordered_by_looks:
-            detail = (
-                "A quorum queue changes order when looked into, so there is no next page. Search."
-            )
-            raise Refused("order-changed", detail)
-        started = _Pass(opened, query, given, last)
-        with self._lock:
-            since = monotonic() - _KEPT_SECONDS
-            fresh = [each for each in self._passes.values() if each.asked_at > since]
-            self._passes = {each.token: each for each in (*fresh[-_KEPT_PASSES:], started)}
-        return started.page(given, last, query.limit)
-
-    def close(self) -> None:
-        for each in self._passes.values():
-            each.asked_at = 0
-            each.join()
+def scan_by_look(
+    source: Source, selection: Selection, cursor: str | None, enough: int | None
+) -> Batches:
+    """A cursor says how many matches an earlier look gave, to be skipped, and the last one's id."""
+    if not (found := re.fullmatch(r"([0-9]{1,7})\.([0-9a-f-]*)", cursor or "0.")):
+        raise BadRequest("bad-cursor", "That is not a cursor of this queue.")
+    skip, is_reordered = int(found[1]), source.is_reordered_by_looks
+    if skip and is_reordered:
+        detail = "A quorum queue changes order when looked into, so there is no next page. Search."
+        raise Refused("order-changed", detail)
+    depth = MAX_DEPTH
+    if enough is not None:
+        depth = skip + (max(enough, _QUORUM_DEPTH) if is_reordered else enough)
+    with source.opened() as channel:
+        yield from _Look(source, channel, selection, depth, skip, found[2]).batches()
 
 
-class _Pass(threading.Thread):
-    def __init__(self, source: Source, query: Query, skip: int, last_skipped: str) -> None:
-        super().__init__(name="look", daemon=True)
-        self.token, self.queue_id = uuid.uuid4().hex, source.queue.id
-        self.asked_at = monotonic()
-        self._source, self._first = source, skip  # the number of the first match that is kept
-        self._last_skipped = last_skipped
-        self._searching = query.matcher is not None
-        self._is_bulk = query.limit >= _BULK_PAGE
-        looked = max(query.limit, _QUORUM_LOOK) if source.is_reordered_by_looks else query.limit
-        self._depth = MAX_DEPTH if self._searching or query.ids else skip + looked
-        self._sieve = Sieve(source, query.ids, query.matcher, None)
-        self._matches: deque[Message] = deque()
-        self._size = 0
-        self._lock = threading.Lock()
-        self._taker: Taker | None = None
-        self._ready: int | None = None
-        self._reported = 0
-        self._stopped = False
-        self._whole = False  # nothing is left for another pass to find
-        self._waited = 0.0  # for the reader to take what was found
-        self._notes: list[str] = []
-        self._incomplete: str | None = None
-        self._problem: Problem | None = None
-        self.start()
+def look(source: Source, channel: Channel, selection: Selection, depth: int) -> Batches:
+    """The same from the head, for a plan that has the queue open already."""
+    yield from _Look(source, channel, selection, depth).batches()
 
-    def run(self) -> None:
+
+class _Look:
+    def __init__(
+        self,
+        source: Source,
+        channel: Channel,
+        selection: Selection,
+        depth: int,
+        skip: int = 0,
+        last_skipped: str = "",
+    ) -> None:
+        self._source, self._depth = source, depth
+        self._skip, self._last_skipped = skip, last_skipped
+        self._selector = Selector(source, selection)
+        self._taker, self._ready = source.looker(channel, depth)
+        self._matched = self._counted = 0  # `_counted`: deliveries that a batch has accounted for
+        self._is_in_step = not skip
+        self._deadline = monotonic() + _LOOK_SECONDS
+        self._waited = 0.0  # for the reader to ask for the next batch
+
+    def batches(self) -> Batches:
+        """The last comes once everything has been handed back."""
+        has_more = True
         try:
-            with self._source.opened() as channel:
-                self._taker, self._ready = self._source.looker(channel, self._depth)
-                self._collect(self._taker, self._ready)
-                self._taker.finish()
-        except Problem as problem:
-            self._problem = problem
+            while has_more and monotonic() < self._deadline:
+                messages, has_more = self._take()
+                if has_more:
+                    yielded_at = monotonic()
+                    yield self._batch(messages)
+                    self._waited, messages = self._waited + monotonic() - yielded_at, []
+        except GeneratorExit:
+            self._taker.finish()
+            raise
+        self._taker.finish()
+        yield self._last_batch(messages, is_late=has_more)
 
-    def covers(self, given: int) -> bool:
-        left = given - self._first
-        return left >= 0 and (self.is_alive() or self._whole or left < len(self._matches))
+    def _take(self) -> tuple[list[Message], bool]:
+        """The matches among the next deliveries, and whether more may follow."""
+        messages: list[Message] = []
+        size, until = 0, min(self._deadline, monotonic() + _BATCH_SECONDS)
+        while self._selector.left and (delivery := self._taker.next()):
+            self._source.touch()
+            self._taker.hold(delivery)
+            message = self._selector.pick(delivery)
+            self._matched += message is not None
+            if message and self._matched > self._skip:
+                messages.append(message)
+                size += message.size
+            elif message and self._matched == self._skip:
+                self._is_in_step, self._counted = (
+                    message.id == self._last_skipped,
+                    self._taker.taken,
+                )
+            is_full = len(messages) >= _BATCH_ITEMS or size >= BATCH_BYTES
+            if (is_full or monotonic() >= until) and self._taker.taken < self._depth:
+                return messages, True
+        return messages, False
 
-    def page(self, given: int, last: str, limit: int) -> Page:
-        with self._lock:
-            while self._first < given and self._matches:
-                self._size -= self._matches.popleft().size
-                self._first += 1
-        # A plain look answers only when its messages are back in the queue.
-        deadline = monotonic() + (BROWSE_SECONDS if self._searching else _PASS_SECONDS)
-        while self.is_alive() and monotonic() < deadline:
-            self.asked_at = monotonic()
-            if (
-                self._searching
-                and self._is_bulk
-                and (self._is_full() or len(self._matches) >= limit)
-            ):
-                break
-            self.join(0.01)
-        running = self.is_alive()
-        if self._problem:
-            raise self._problem
-        with self._lock:
-            messages = list(islice(self._matches, limit))
-        ended = not running and self._whole and len(messages) == len(self._matches)
-        taken = self._taker.taken if self._taker else 0
-        scanned, self._reported = taken - self._reported, taken
-        last = messages[-1].id if messages else last
-        return Page(
-            messages=messages,
-            scanned=scanned,
-            next=None if ended else f"{self.token}.{given + len(messages)}.{last}",
+    def _batch(self, messages: list[Message]) -> Batch:
+        taken, first = self._taker.taken, self._matched - len(messages) + 1
+        is_skipping = self._matched < self._skip
+        rejected, self._counted = 0 if is_skipping else taken - self._counted - len(messages), taken
+        return Batch(
+            messages,
+            messages.__getitem__,
+            lambda index: f"{first + index}.{messages[index].id}",
+            rejected=rejected,
             total=self._ready,
-            notes=tuple(self._notes),
-            incomplete=self._incomplete,
+            notes=(_REORDERED,)
+            if self._source.is_reordered_by_looks and taken < self._ready
+            else (),
+            incomplete=None if self._is_in_step or is_skipping else _CHANGED,
         )
 
-    def _is_full(self) -> bool:
-        return len(self._matches) >= _KEPT_MATCHES or self._size >= PAGE_BYTES
-
-    def _is_wanted(self, deadline: float) -> bool:
-        while monotonic() - self.asked_at <= _UNASKED_SECONDS:
-            if monotonic() >= deadline:
-                return False
-            if not self._is_full():
-                return True
-            if not (self._searching and self._is_bulk):
-                break
-            began = monotonic()
-            time.sleep(0.005)
-            self._waited += monotonic() - began
-        self._stopped = True
-        return False
-
-    def _collect(self, taker: Taker, ready: int) -> None:
-        deadline, skip = monotonic() + _PASS_SECONDS, self._first
-        picked = self._sieve.sift(taker, lambda: self._is_wanted(deadline))
-        skipped = deque(islice(picked, skip), maxlen=1)
-        is_in_step = not skip or (skipped and skipped[0].id == self._last_skipped)
-        if not (is_in_step or self._stopped):
-            self._incomplete = (
-                "The queue changed between two looks, so some messages may be missing or repeated."
+    def _last_batch(self, messages: list[Message], is_late: bool) -> Batch:
+        batch, taken, ready = self._batch(messages), self._taker.taken, self._ready
+        # Where the reader took most of the time, a second look will skip ahead and get further.
+        may_go_on = self._waited > _LOOK_SECONDS / 2 and not self._source.is_reordered_by_looks
+        wants_more = taken < ready and self._selector.left > 0
+        if taken < ready and (taken == MAX_DEPTH or (is_late and not may_go_on)):
+            batch.incomplete = f"Only the first {taken:,} of {ready:,} could be read."
+        elif wants_more and (is_late or taken >= self._depth):
+            batch.is_pause = True
+        elif wants_more:
+            note = (
+                f"{counted(ready - taken, 'message')} left during the look: consumed, or past "
+                "their TTL and released when the head was taken."
             )
-        for message in picked:
-            with self._lock:
-                self._matches.append(message)
-                self._size += message.size
-        is_late = monotonic() >= deadline and taker.taken < ready
-        if is_late and self._waited > _PASS_SECONDS / 2 and not self._source.is_reordered_by_looks:
-            is_late, self._stopped = (
-                False,
-                True,
-            )  # a slow reader: another pass gets further
-        cut_short = is_late or taker.taken == MAX_DEPTH < ready
-        at_its_depth = taker.taken >= self._depth
-        self._whole = taker.taken >= ready or cut_short or not (self._stopped or at_its_depth)
-        missing = (
-            0 if self._stopped or at_its_depth or not self._sieve.left else ready - taker.taken
-        )
-        if cut_short:
-            self._incomplete = f"Only the first {taker.taken:,} of {ready:,} could be read."
-        elif missing:
-            self._notes.append(
-                f"{counted(missing, 'message')} left during the look: consumed, or past their TTL "
-                "and released when the head was taken."
-            )
-        if self._source.is_reordered_by_looks and taker.taken < ready:
-            self._notes.append("A quorum queue puts the messages that were looked at last.")
+            batch.notes = (note, *batch.notes)
+        if not (self._is_in_step or batch.is_pause):
+            batch.incomplete = batch.incomplete or _CHANGED
+        batch.is_last = not batch.is_pause
+        return batch

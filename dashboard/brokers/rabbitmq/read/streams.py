@@ -7,55 +7,65 @@ from typing import Any
 from msgspec.structs import replace
 from pika.data import LongLong
 
-from dashboard.brokers.base import BROWSE_SECONDS
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Channel, amqp_name
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
-from dashboard.model.clock import monotonic
+from dashboard.brokers.scans import BATCH_BYTES, Batch, Batches
 from dashboard.model.errors import BadRequest
-from dashboard.model.message import PAGE_BYTES, Message, Page, Query
+from dashboard.model.message import Message, Selection
 
 _QUIET_SECONDS = 0.6  # a stream has no end mark
 
 
-def browse_stream(source: Source, query: Query) -> Page:
+def scan_stream(source: Source, selection: Selection, cursor: str | None) -> Batches:
     """A cursor is the next offset and, once it is known, the first that came after we began."""
-    cursor, _, known_end = (query.cursor or "").partition(".")
-    given = [*filter(None, (cursor, known_end, query.start)), *(query.ids or ())]
+    cursor, _, known_end = (cursor or "").partition(".")
+    given = [*filter(None, (cursor, known_end, selection.start)), *(selection.ids or ())]
     if not all(each.isdecimal() and len(each) < 12 for each in given):
         raise BadRequest("bad-id", "On a stream queue, an id is an offset such as 1200.")
-    offsets = set(map(int, query.ids or ()))
-    start = cursor or query.start or min(offsets, default=None)
+    offsets = set(map(int, selection.ids or ()))
+    start = cursor or selection.start or min(offsets, default=None)
     end = max(offsets) + 1 if offsets else int(known_end) if known_end else None
-    messages: list[Message] = []
-    scanned = size = 0
-    more = None
+
+    def batch_of(read: dict[int, Message]) -> Batch:
+        kept = [n for n in read if (end is None or n < end) and (not offsets or n in offsets)]
+        return Batch(
+            kept,
+            lambda index: replace(read[kept[index]], id=str(kept[index])),
+            lambda index: f"{kept[index] + 1}.{end or ''}",
+            matcher=selection.matcher,
+            total=source.queue.figures.length,
+            is_last=end is not None and max(read) + 1 >= end,
+        )
+
     with source.opened() as channel:
         # Without an end, a stream that is being written to would be read for ever.
         newer = _subscribe(source, channel, "next", 1) if end is None else deque()
         position = "first" if start is None else LongLong(start)
         arrived = _subscribe(source, channel, position, source.window(200))
-        deadline = monotonic() + BROWSE_SECONDS
         while arrived or _more_arrives(source, channel, arrived):
-            delivery = arrived.popleft()
-            channel.raw.basic_ack(delivery.tag)
-            message = delivery.message(source.origins)
-            offset = message.headers["x-stream-offset"]
-            scanned += 1
-            if (not offsets or offset in offsets) and (
-                not query.matcher or query.matcher.matches(message)
-            ):
-                messages.append(replace(message, id=str(offset)))
-                size += message.size
+            read = _drain(source, channel, arrived)
             if end is None and newer:
-                end = newer[0].message(source.origins).headers["x-stream-offset"]
-            if end is not None and offset + 1 >= end:
-                break
-            if len(messages) >= query.limit or size >= PAGE_BYTES or monotonic() > deadline:
-                more = f"{offset + 1}.{end or ''}"
-                break
-    return Page(messages=messages, scanned=scanned, next=more, total=source.queue.figures.length)
+                end = _offset(newer[0].message(source.origins))
+            yield (batch := batch_of(read))
+            if batch.is_last:
+                return
+
+
+def _drain(source: Source, channel: Channel, arrived: deque[Delivery]) -> dict[int, Message]:
+    """By offset. Acknowledging a stream's message only makes room for the next."""
+    read, size = {}, 0
+    while arrived and size < BATCH_BYTES:
+        delivery = arrived.popleft()
+        channel.raw.basic_ack(delivery.tag)
+        message = delivery.message(source.origins)
+        read[_offset(message)], size = message, size + message.size
+    return read
+
+
+def _offset(message: Message) -> int:
+    return int(message.headers["x-stream-offset"])
 
 
 def _subscribe(source: Source, channel: Channel, position: object, window: int) -> deque[Delivery]:

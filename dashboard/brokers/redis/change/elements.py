@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
+from dashboard.actions.discard import Discard
+from dashboard.actions.requeue import RequeueOrder
+from dashboard.actions.selecting import SelectionOrder
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.redis.change.keeping import Keeper
 from dashboard.brokers.redis.change.outcomes import Outcomes
@@ -10,22 +13,22 @@ from dashboard.brokers.redis.change.selected_elements import Elements
 from dashboard.brokers.redis.change.survival import Survival
 from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, ListTarget
 from dashboard.brokers.redis.evidence.observers import Observers
-from dashboard.brokers.redis.read.lists import parse_element_id
 from dashboard.model.details import Side
+from dashboard.model.element_ids import ElementId
 from dashboard.model.errors import Refused
+from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
-from dashboard.model.orders import Discard, Requeue, Risk
 from dashboard.model.queue import Queue
 
 
 def part_of(message: Message) -> int:
-    return parse_element_id(message.id)[1]
+    return ElementId.parse(message.id).part
 
 
 class _Move:
     def __init__(
         self,
-        order: Requeue,
+        order: RequeueOrder,
         elements: Elements,
         target: ListTarget,
         observers: Observers,
@@ -74,7 +77,7 @@ class _Move:
 
 
 def prepare_requeue(
-    order: Requeue,
+    order: RequeueOrder,
     elements: Elements,
     target: ListTarget,
     observers: Observers,
@@ -101,18 +104,20 @@ def prepare_requeue(
         notes=[*target.notes, *_in_use(order.source), *([] if move.atomic else [ACROSS_SLOTS])],
         risks=target.risks(count)
         or ([Risk("reorders", guess)] if count > 1 and not source_push else []),
-        trash_bytes=elements.size_bytes if order.rewrite else 0,
+        trash_bytes=elements.size_bytes if order.rewrite else None,
         targets=[target.address],
         observer=move.observer,
         consumer_sign="possible",
     )
 
 
-def prepare_discard(order: Discard, elements: Elements, survival: Survival) -> Operation:
+def prepare_discard(
+    order: SelectionOrder[Discard], elements: Elements, survival: Survival
+) -> Operation:
     keeper = Keeper(survival)
 
     def handle(control: Control, part: int, batch: list[Message]) -> Outcomes:
-        if order.permanent:
+        if order.request.permanent:
             return elements.take(part, batch)
         return elements.kept_and_taken(control, keeper, part, batch)
 

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator
 
+from dashboard.actions.claim import Claim
+from dashboard.actions.discard import Discard
+from dashboard.actions.requeue import RequeueOrder
+from dashboard.actions.selecting import SelectionOrder
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.redis.change.keeping import Keeper
 from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
@@ -11,18 +15,24 @@ from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, StreamTarget
 from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.node import failed
 from dashboard.brokers.redis.read.streams import Pending, StreamReader
+from dashboard.brokers.scans import Scans
+from dashboard.model.address import Address
 from dashboard.model.errors import BadRequest, Refused
-from dashboard.model.orders import Address, Claim, Discard, Requeue, Risk
+from dashboard.model.jobs import Risk
 from dashboard.model.wording import listed
 
 
 def prepare_claim(
-    order: Claim, stream: StreamReader, stale_after: float, observers: Observers
+    order: SelectionOrder[Claim],
+    stream: StreamReader,
+    scans: Scans,
+    stale_after: float,
+    observers: Observers,
 ) -> Operation:
     group, _ = stream.group(order.selection.group)
-    new_owner = order.to_consumer
+    new_owner = order.request.to_consumer
     require_consumer(stream, group, new_owner)
-    entries = Entries(stream, order.selection, stale_after, spare=new_owner, sized=False)
+    entries = Entries(stream, order.selection, scans, stale_after, spare=new_owner, sized=False)
     entries.take("claim", [], new_owner).check()
     observer = observers.of_stream(Address.of(order.source), stream, [group])
 
@@ -52,8 +62,9 @@ def prepare_claim(
 
 
 def prepare_requeue(
-    order: Requeue,
+    order: RequeueOrder,
     stream: StreamReader,
+    scans: Scans,
     target: StreamTarget,
     stale_after: float,
     observers: Observers,
@@ -65,7 +76,7 @@ def prepare_requeue(
         raise BadRequest(
             "target-needed", f"{stream.name} has no group. Name another stream in `to`."
         )
-    entries = Entries(stream, order.selection, stale_after)
+    entries = Entries(stream, order.selection, scans, stale_after)
     atomic = stream.keyspace.in_one_slot(stream.key, key)
     if order.rewrite and not atomic:
         raise Refused("other-slot", "In a cluster an edited entry must stay in its own slot.")
@@ -113,7 +124,7 @@ def prepare_requeue(
             *([] if atomic else [ACROSS_SLOTS]),
         ],
         risks=entries.risks + ([Risk("other-groups", text)] if others else []),
-        trash_bytes=entries.size_bytes if order.rewrite else 0,
+        trash_bytes=entries.size_bytes if order.rewrite else None,
         targets=[target.address],
         observer=observer if groups else None,
         consumer_sign=observer.consumer_sign,
@@ -145,14 +156,18 @@ def _across_slots(
 
 
 def prepare_discard(
-    order: Discard, stream: StreamReader, stale_after: float, survival: Survival
+    order: SelectionOrder[Discard],
+    stream: StreamReader,
+    scans: Scans,
+    stale_after: float,
+    survival: Survival,
 ) -> Operation:
-    entries, keeper = Entries(stream, order.selection, stale_after), Keeper(survival)
+    entries, keeper = Entries(stream, order.selection, scans, stale_after), Keeper(survival)
     entries.take("remove", []).check()
 
     def run(control: Control) -> Iterator[Step]:
         for batch in entries.batches(control, batch_size(entries.largest_bytes, 250)):
-            if order.permanent:
+            if order.request.permanent:
                 yield from entries.take("remove", batch).steps()
             else:
                 yield from entries.kept_and_taken(control, keeper, batch, None, None).steps()

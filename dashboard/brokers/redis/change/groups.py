@@ -2,6 +2,11 @@
 
 from collections.abc import Iterator
 
+from msgspec import UNSET
+
+from dashboard.actions.base import QueueOrder
+from dashboard.actions.move_group import MoveGroup
+from dashboard.actions.remove_consumers import RemoveConsumers
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.selected_entries import require_consumer
@@ -10,30 +15,31 @@ from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import StreamInfo, exact_lag
 from dashboard.brokers.selection import paced
 from dashboard.model.errors import Refused
+from dashboard.model.jobs import Risk
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import MoveGroup, RemoveConsumers, Risk
 from dashboard.model.times import as_position, spelled_out
 from dashboard.model.wording import counted, duration, listed
 
 
-def prepare_removal(order: RemoveConsumers, stream: StreamReader) -> Operation:
-    group, _ = stream.group(order.group)
+def prepare_removal(
+    order: QueueOrder[RemoveConsumers], stream: StreamReader, window: float
+) -> Operation:
+    request = order.request
+    group, _ = stream.group(request.group)
     consumers = stream.consumers(group)
-    if order.consumer is not None:
-        require_consumer(stream, group, order.consumer)
-        if held := consumers[order.consumer][b"pending"]:
+    if (name := request.consumer) is not UNSET:
+        require_consumer(stream, group, name)
+        if held := consumers[name][b"pending"]:
             raise Refused(
                 "holds-messages",
-                f"{order.consumer} holds {counted(held, 'message')}, which would be dropped. "
+                f"{name} holds {counted(held, 'message')}, which would be dropped. "
                 "Claim or requeue them first.",
             )
-        names, notes = [order.consumer], []
+        names, notes = [name], list[str]()
     else:
-        idle = ((name, c) for name, c in consumers.items() if c[b"idle"] >= order.min_idle_ms)
-        names = [name for name, consumer in idle if not consumer[b"pending"]]
-        notes = [
-            f"These hold nothing, and have been idle for {duration(order.min_idle_ms / 1000)}."
-        ]
+        idle_ms = window * 1000 if request.min_idle_ms is None else request.min_idle_ms
+        names = [n for n, c in consumers.items() if c[b"idle"] >= idle_ms and not c[b"pending"]]
+        notes = [f"These hold nothing, and have been idle for {duration(idle_ms / 1000)}."]
 
     def run(control: Control) -> Iterator[Step]:
         for batch in paced(control, names, len(names), 500):
@@ -50,11 +56,11 @@ def prepare_removal(order: RemoveConsumers, stream: StreamReader) -> Operation:
     )
 
 
-def prepare_move(order: MoveGroup, stream: StreamReader) -> Operation:
-    group, info = stream.group(order.group)
+def prepare_move(order: QueueOrder[MoveGroup], stream: StreamReader) -> Operation:
+    group, info = stream.group(order.request.group)
     extent = StreamInfo.parse(stream.keyspace.read("XINFO", "STREAM", stream.key))
     now_at = parse_id(info[b"last-delivered-id"])
-    position, time = as_position(order.position), spelled_out(order.position)
+    position, time = as_position(order.request.position), spelled_out(order.request.position)
     wanted = extent.last if position == "$" else parse_id(id_from_user(position))
     wanted = min(wanted, extent.last)  # beyond it, entries not yet added would be skipped too
     lag_now, lag_then = (

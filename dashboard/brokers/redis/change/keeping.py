@@ -10,7 +10,7 @@ from dashboard.brokers.redis.change.receipts import Receipts, heading
 from dashboard.brokers.redis.change.survival import Survival
 from dashboard.model.errors import Problem
 from dashboard.model.message import Message
-from dashboard.model.orders import KeptState
+from dashboard.model.trash import KeptState
 
 Receipt = tuple[bytes, str]  # the key of the set, and the start of the member to add
 

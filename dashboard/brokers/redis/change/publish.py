@@ -5,6 +5,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from dashboard.actions.publish import PublishOrder
 from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
 from dashboard.brokers.redis.change.outcomes import batch_size
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget
@@ -17,16 +18,15 @@ from dashboard.messages.lines import blamed
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import Publish
 from dashboard.model.wording import counted
 
 
-def to_stream(order: Publish, target: StreamTarget, observers: Observers) -> Operation:
-    if order.entry_id is None:
+def to_stream(order: PublishOrder, target: StreamTarget, observers: Observers) -> Operation:
+    if order.request.entry_id is None:
         target.require_own_ids()
     elif len(order.messages) > 1:
         raise BadRequest("bad-id", "An entry id can be given only for one message.")
-    entry_id = id_from_user(order.entry_id) if order.entry_id else b"*"
+    entry_id = id_from_user(order.request.entry_id) if order.request.entry_id else b"*"
     observer = observers.of_stream(target.address, target.stream, target.groups)
 
     def send(batch: list[Message]) -> Iterator[Step]:
@@ -45,7 +45,7 @@ def to_stream(order: Publish, target: StreamTarget, observers: Observers) -> Ope
 
 
 def to_list(
-    order: Publish, keyspace: Keyspace, target: ListTarget, observers: Observers
+    order: PublishOrder, keyspace: Keyspace, target: ListTarget, observers: Observers
 ) -> Operation:
     target.require_fit(message.body for message in order.messages)
     observer = observers.of_list(target.address, keyspace, target.push)
@@ -62,8 +62,10 @@ def to_list(
     return replace(_operation(order, send), notes=target.notes, risks=risks, observer=observer)
 
 
-def to_channel(order: Publish, keyspace: Keyspace, is_tailed: Callable[[bytes], bool]) -> Operation:
-    channel = to_bytes(order.to.name)
+def to_channel(
+    order: PublishOrder, keyspace: Keyspace, is_tailed: Callable[[bytes], bool]
+) -> Operation:
+    channel = to_bytes(order.address.name)
 
     def send(batch: list[Message]) -> Iterator[Step]:
         replies = keyspace.ask([("PUBLISH", channel, each.body) for each in batch], writing=True)
@@ -78,8 +80,8 @@ def to_channel(order: Publish, keyspace: Keyspace, is_tailed: Callable[[bytes], 
     return _operation(order, send)
 
 
-def _operation(order: Publish, send: Callable[[list[Message]], Iterator[Step]]) -> Operation:
-    messages, kind = order.messages, order.to.kind
+def _operation(order: PublishOrder, send: Callable[[list[Message]], Iterator[Step]]) -> Operation:
+    messages, kind = order.messages, order.address.kind
     for message in messages:
         if message.headers or message.properties:
             detail = f"A Redis {kind} has no headers, priority or delay."
@@ -95,8 +97,8 @@ def _operation(order: Publish, send: Callable[[list[Message]], Iterator[Step]]) 
 
     return Operation(
         count=len(messages),
-        summary=f"Publish {counted(len(messages), 'message')} to {order.to.name}",
+        summary=f"Publish {counted(len(messages), 'message')} to {order.address.name}",
         run=run,
         sample=messages[:SAMPLE_SIZE],
-        targets=[order.to],
+        targets=[order.address],
     )

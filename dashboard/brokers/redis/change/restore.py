@@ -7,6 +7,7 @@ from itertools import groupby, islice
 
 import msgspec
 
+from dashboard.actions.restore import RestoreOrder
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
@@ -17,7 +18,7 @@ from dashboard.brokers.redis.read.lists import ListReader
 from dashboard.brokers.selection import Spool
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import Kept, KeptState, Restore
+from dashboard.model.trash import Kept, KeptState
 from dashboard.model.wording import counted
 
 _BACK = "An earlier restore has put it back."
@@ -66,10 +67,10 @@ class _Restore:
     """Copies stay until the job's end, since a restart before then can undo all that it wrote."""
 
     def __init__(
-        self, order: Restore, survival: Survival, add: str, key_of: Callable[[Message], bytes]
+        self, order: RestoreOrder, survival: Survival, add: str, key_of: Callable[[Message], bytes]
     ) -> None:
         self._order, self._survival, self._add, self._key_of = order, survival, add, key_of
-        self._most = batch_size(order.size_bytes // order.count)
+        self._most = batch_size(order.trashed.size_bytes // order.trashed.count)
         self._queues: dict[bytes, _Queue] = {}
         self._put_back: list[int] = []
         self._skipped: list[int] = []
@@ -79,7 +80,7 @@ class _Restore:
 
     def run(self, control: Control, *, last_first: bool) -> Iterator[Step]:
         self._survival.at_end.append(partial(self._settle, control))
-        left = self._order.count
+        left = self._order.trashed.count
         take = self._from_last(control) if last_first else partial(self._take, control)
         while left > 0 and (room := control.allowance(self._most)):
             if not (batch := take(room)):
@@ -118,7 +119,7 @@ class _Restore:
         is_in_doubt = any(kept.state is KeptState.DUPLICATE for kept in batch)
         # Without the right to write receipts, their absence is no sign that anything was undone.
         is_undone = queue.receipts.key and not queue.receipts.lists_every_removal
-        if is_in_doubt and is_undone and self._order.to.kind == "list":
+        if is_in_doubt and is_undone and self._order.address.kind == "list":
             queue.count_elements()
         return queue
 
@@ -160,25 +161,25 @@ class _Restore:
 
 
 def prepare_restore(
-    order: Restore,
+    order: RestoreOrder,
     survival: Survival,
     add: str,
     key_of: Callable[[Message], bytes],
     *,
     last_first: bool = False,
 ) -> Operation:
-    pending = any(message.group is not None for message in order.sample)
+    pending = any(message.group is not None for message in order.trashed.sample)
     note = (
         "They become pending again, with the consumer that held them. "
         "One that has since left the stream is added anew, and every group receives it."
     )
     return Operation(
-        count=order.count,
-        summary=f"Restore {counted(order.count, 'message')} to {order.to.name}",
+        count=order.trashed.count,
+        summary=f"Restore {counted(order.trashed.count, 'message')} to {order.address.name}",
         run=partial(_Restore(order, survival, add, key_of).run, last_first=last_first),
-        sample=order.sample,
+        sample=order.trashed.sample,
         notes=[note if pending else "They are added in the order that they had."],
-        targets=[order.to],
+        targets=[order.address],
     )
 
 

@@ -13,10 +13,10 @@ from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
 from dashboard.brokers.redis.change.targets import ListTarget
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.lists import ListReader
+from dashboard.brokers.scans import Scans
 from dashboard.brokers.selection import Overlap, Spool, paced
 from dashboard.messages.fingerprint import fingerprint
-from dashboard.model.message import Message
-from dashboard.model.orders import Selection
+from dashboard.model.message import Message, Selection
 from dashboard.model.queue import Queue
 from dashboard.model.wording import counted
 
@@ -28,7 +28,14 @@ Handler = Callable[[Control, int, list[Message]], Outcomes]
 class Elements:
     """The elements that a selection names, and the script that takes them out."""
 
-    def __init__(self, source: Queue, reader: ListReader, selection: Selection, overlap: Overlap):
+    def __init__(
+        self,
+        source: Queue,
+        reader: ListReader,
+        selection: Selection,
+        overlap: Overlap,
+        scans: Scans,
+    ):
         self.reader = reader
         self.spool = Spool()
         self.sample: list[Message] = []
@@ -37,17 +44,19 @@ class Elements:
         self._tombstone = f"queuedeck:taken:{uuid.uuid4().hex}"
         self._slid = [0] * len(reader.lists)
         self._slack = _NEAR
-        for chosen in _choose(reader, selection):
-            chosen = chosen[: selection.limit - self.spool.count] if selection.limit else chosen
-            self.spool.extend([(each.id, each.body) for each in chosen])
-            self.sample += chosen[: SAMPLE_SIZE - len(self.sample)]
-            sizes = [len(each.body) for each in chosen]
-            self.size_bytes, self._largest = (
-                self.size_bytes + sum(sizes),
-                max([self._largest, *sizes]),
-            )
-            if self.spool.count == selection.limit:
-                break
+        with scans.run(reader.scan(selection)) as scan:
+            for batch in scan:
+                chosen = list(map(batch.message, batch.matching()))
+                chosen = chosen[: selection.limit - self.spool.count] if selection.limit else chosen
+                self.spool.extend([(each.id, each.body) for each in chosen])
+                self.sample += chosen[: SAMPLE_SIZE - len(self.sample)]
+                sizes = [len(each.body) for each in chosen]
+                self.size_bytes, self._largest = (
+                    self.size_bytes + sum(sizes),
+                    max([self._largest, *sizes]),
+                )
+                if self.spool.count == selection.limit:
+                    break
         self.phrase = f"{counted(self.spool.count, 'message')} from {source.name}"
 
     def run(self, control: Control, handle: Handler) -> Iterator[Step]:
@@ -165,12 +174,3 @@ class Elements:
             batch,
             lambda receipt: self.take(part, batch, target, receipt, bodies),
         )
-
-
-def _choose(reader: ListReader, selection: Selection) -> Iterator[list[Message]]:
-    matcher = selection.matcher
-    if selection.ids is not None:
-        yield [each for each in reader.find(selection.ids) if not matcher or matcher.matches(each)]
-    else:
-        for chunk in reader.elements():
-            yield list(map(chunk.message, chunk.matching(matcher)))

@@ -1,7 +1,7 @@
 """The stream entries that a plan selects, and the script that takes them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -11,11 +11,12 @@ from dashboard.brokers.redis.change.keeping import Keeper, Receipt
 from dashboard.brokers.redis.change.outcomes import Outcomes
 from dashboard.brokers.redis.node import as_dict
 from dashboard.brokers.redis.read.streams import Pending, StreamReader
+from dashboard.brokers.scans import Batch, Scans
 from dashboard.brokers.selection import Spool, paced
 from dashboard.model.errors import Refused
-from dashboard.model.message import Message
+from dashboard.model.jobs import Risk
+from dashboard.model.message import Matcher, Message, Selection
 from dashboard.model.names import to_bytes, to_text
-from dashboard.model.orders import Risk, Selection
 from dashboard.model.wording import counted, duration, listed
 
 _SIZED_A_PAGE = 32
@@ -28,6 +29,7 @@ class Entries:
         self,
         stream: StreamReader,
         selection: Selection,
+        scans: Scans,
         stale_after: float,
         spare: str | None = None,
         sized: bool = True,
@@ -43,16 +45,18 @@ class Entries:
         self._passed_over = 0
         first: list[Pending] = []
         youngest = float("inf")
-        for page in self._pages(None if spare is None else to_bytes(spare)):
-            page = page[: selection.limit - self.spool.count] if selection.limit else page
-            self.spool.extend(page)
-            if page and sized:
-                self._measure(page)
-            self._owners.update([entry[1] for entry in page])
-            first += page[: SAMPLE_SIZE - len(first)]
-            youngest = min([youngest, *[entry[2] for entry in page]])
-            if self.spool.count == selection.limit:
-                break
+        pages = self._pages(None if spare is None else to_bytes(spare))
+        with scans.run(self._without_bodies(page) for page in pages) as scan:
+            for batch in scan:
+                page = list(batch.items[: selection.limit and selection.limit - self.spool.count])
+                self.spool.extend(page)
+                if page and sized:
+                    self._measure(page)
+                self._owners.update([entry[1] for entry in page])
+                first += page[: SAMPLE_SIZE - len(first)]
+                youngest = min([youngest, *[entry[2] for entry in page]])
+                if self.spool.count == selection.limit:
+                    break
         self.sample = self.messages(first)
         self._explain(youngest / 1000, stale_after)
 
@@ -117,6 +121,10 @@ class Entries:
         self.size_bytes += sum(sizes) * len(page) // len(sizes)
         self.largest_bytes = max(self.largest_bytes, *sizes)
 
+    def _without_bodies(self, page: list[Pending]) -> Batch:
+        """A plan counts and keeps ids, and reads only the bodies that it must."""
+        return Batch(page, lambda i: self.messages([page[i]])[0], lambda i: page[i][0].decode())
+
     def _pages(self, spare: bytes | None) -> Iterator[list[Pending]]:
         selection, stream = self._selection, self.stream
         if selection.state == "waiting":
@@ -133,7 +141,7 @@ class Entries:
             page = [entry for entry in idle if entry[1] != spare]
             if selection.matcher:
                 chunks = stream.with_bodies(page, self.group)
-                ids = {c.items[i][0] for c in chunks for i in c.matching(selection.matcher)}
+                ids = set(_matching_ids(chunks, selection.matcher))
                 page = [entry for entry in page if entry[0] in ids]
             yield page
 
@@ -153,7 +161,7 @@ class Entries:
         else:
             chunks = stream.by_id(selection.ids)
         for chunk in chunks:
-            yield [[chunk.items[i][0], b"", 0, 0] for i in chunk.matching(selection.matcher)]
+            yield [[each, b"", 0, 0] for each in _matching_ids([chunk], selection.matcher)]
 
     def _explain(self, youngest: float, stale_after: float) -> None:
         selection = self._selection
@@ -174,6 +182,12 @@ class Entries:
                 "use are taken even if they are delivered again meanwhile."
             )
             self.risks.append(Risk("active-consumer", text))
+
+
+def _matching_ids(batches: Iterable[Batch], matcher: Matcher | None) -> Iterator[bytes]:
+    for batch in batches:
+        batch.matcher = matcher
+        yield from (batch.items[index][0] for index in batch.matching())
 
 
 def require_consumer(stream: StreamReader, group: str, consumer: str) -> None:

@@ -10,11 +10,12 @@ from dashboard.brokers.redis.ids import producer_ids_refusal
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import StreamInfo
+from dashboard.model.address import Address
 from dashboard.model.details import Side
 from dashboard.model.errors import Refused
+from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import Address, Risk
 
 ACROSS_SLOTS = (
     "The two keys are in different cluster slots, so each batch is added, and removed once the "

@@ -12,12 +12,12 @@ from dashboard.brokers.redis.evidence.server_counts import ServerCounts
 from dashboard.brokers.redis.evidence.sightings import Sightings
 from dashboard.brokers.redis.node import Command, checked
 from dashboard.brokers.timeline import Timeline
+from dashboard.model.address import Address
 from dashboard.model.clock import monotonic
 from dashboard.model.details import Side
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
-from dashboard.model.orders import Address
 
 _MARKERS = 5  # the first so many are looked for one by one, and so is the last
 _REACH = 5000  # from the head

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Literal
 
+from dashboard.model.address import Address
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
 
 # failures: one that turns up there has failed. processing: a consumer keeps it there as it works.

@@ -7,8 +7,8 @@ from dashboard.brokers.redis.evidence.lists import ListObserver
 from dashboard.brokers.redis.evidence.nearby import Nearby
 from dashboard.brokers.redis.evidence.streams import StreamObserver
 from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.model.address import Address
 from dashboard.model.details import Side
-from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
 
 

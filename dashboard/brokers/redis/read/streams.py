@@ -5,14 +5,13 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from msgspec.structs import replace
-
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import id_from_user, parse_id
 from dashboard.brokers.redis.node import as_dict, checked
-from dashboard.brokers.redis.read.paging import Chunk, Stride, fill_page
+from dashboard.brokers.redis.read.batching import BatchSize
+from dashboard.brokers.scans import Batch, Batches
 from dashboard.model.errors import BadRequest, Refused
-from dashboard.model.message import Message, Page, Query
+from dashboard.model.message import Message, Selection
 from dashboard.model.names import to_bytes, to_text
 from dashboard.model.queue import Queue
 
@@ -26,7 +25,7 @@ class StreamReader:
         self.keyspace = keyspace
         self.name = name
         self.key = to_bytes(name)
-        self._stride = Stride()
+        self._batch_size = BatchSize()
 
     def groups(self) -> dict[str, dict[bytes, Any]]:
         listed = map(as_dict, self.keyspace.read("XINFO", "GROUPS", self.key))
@@ -48,39 +47,41 @@ class StreamReader:
         listed = map(as_dict, self.keyspace.read("XINFO", "CONSUMERS", self.key, to_bytes(group)))
         return {to_text(consumer[b"name"]): consumer for consumer in listed}
 
-    def browse(self, queue: Queue, query: Query) -> Page:
-        if query.cursor:
-            start = b"(" + id_from_user(query.cursor)
+    def scan(self, queue: Queue, selection: Selection, cursor: str | None) -> Batches:
+        start, ids = b"-", selection.ids
+        if cursor:
+            after = id_from_user(cursor)
+            start = b"(" + after
+            ids = ids and tuple(i for i in ids if parse_id(id_from_user(i)) > parse_id(after))
+        elif selection.start:
+            start = id_from_user(selection.start)
+        if selection.state == "pending":
+            group, info = self.group(selection.group)
+            pages = self.pending(group, selection.consumer, ids, start)
+            batches = (batch for page in pages for batch in self.with_bodies(page, group))
+            total = None if selection.consumer else info[b"pending"]
+        elif ids is not None:
+            batches, total = self.by_id(ids), None
+        elif selection.group:
+            _, info = self.group(selection.group)
+            batches = self.entries(b"(" + info[b"last-delivered-id"] if start == b"-" else start)
+            total = next((each.lag for each in queue.groups if each.name == selection.group), None)
         else:
-            start = id_from_user(query.start) if query.start else b"-"
-        if query.ids is not None and query.cursor:
-            after = parse_id(start[1:])
-            later = (each for each in query.ids if parse_id(id_from_user(each)) > after)
-            query = replace(query, ids=tuple(later))
-        if query.state == "pending":
-            group, info = self.group(query.group)
-            pages = self.pending(group, query.consumer, query.ids, start)
-            chunks = (chunk for page in pages for chunk in self.with_bodies(page, group))
-            return fill_page(chunks, query, None if query.consumer else info[b"pending"])
-        if query.ids is not None:
-            return fill_page(self.by_id(query.ids), query, None)
-        total = queue.figures.length
-        if query.group:
-            _, info = self.group(query.group)
-            start = b"(" + info[b"last-delivered-id"] if start == b"-" else start
-            total = next((each.lag for each in queue.groups if each.name == query.group), None)
-        return fill_page(self.entries(start), query, total)
+            batches, total = self.entries(start), queue.figures.length
+        for batch in batches:
+            batch.matcher, batch.total = selection.matcher, total
+            yield batch
 
-    def entries(self, start: bytes, end: bytes = b"+") -> Iterator[Chunk]:
+    def entries(self, start: bytes, end: bytes = b"+") -> Batches:
         while True:
-            count = self._stride.count
+            count = self._batch_size.count
             entries = self.keyspace.read("XRANGE", self.key, start, end, "COUNT", count)
-            yield self._chunk(entries, last=len(entries) < count)
+            yield self._batch(entries, last=len(entries) < count)
             if len(entries) < count:
                 return
             start = b"(" + entries[-1][0]
 
-    def by_id(self, ids: Sequence[str]) -> Iterator[Chunk]:
+    def by_id(self, ids: Sequence[str]) -> Batches:
         return self.with_bodies([[each] for each in _sorted(ids)])
 
     def pending(
@@ -102,11 +103,11 @@ class StreamReader:
             yield page
             start = b"(" + page[-1][0]
 
-    def with_bodies(self, pending: list[Pending], group: str | None = None) -> Iterator[Chunk]:
+    def with_bodies(self, pending: list[Pending], group: str | None = None) -> Batches:
         """Without a group, each item of `pending` is only an id, and missing ones are left out."""
         whole_page, done, grouped = len(pending) >= _PENDING_PAGE, 0, group is not None
         while done < len(pending):
-            part = pending[done : done + self._stride.count]
+            part = pending[done : done + self._batch_size.count]
             done += len(part)
             replies = self.keyspace.ask([("XRANGE", self.key, p[0], p[0]) for p in part])
             pairs = zip(part, map(checked, replies), strict=True)
@@ -114,17 +115,17 @@ class StreamReader:
                 reply[0] if reply else [p[0], None] for p, reply in pairs if reply or grouped
             ]
             last = done == len(pending) and not whole_page
-            yield self._chunk(entries, last, part if grouped else None, group)
+            yield self._batch(entries, last, part if grouped else None, group)
 
-    def _chunk(
+    def _batch(
         self,
         entries: list[Entry],
         last: bool,
         pending: list[Pending] | None = None,
         group: str | None = None,
-    ) -> Chunk:
+    ) -> Batch:
         sampled = entries[:: len(entries) // 32 + 1]
-        self._stride.saw([sum(map(len, fields or ())) for _, fields in sampled])
+        self._batch_size.adjust([sum(map(len, fields or ())) for _, fields in sampled])
 
         def message(index: int) -> Message:
             raw_id, flat = entries[index]
@@ -140,10 +141,12 @@ class StreamReader:
                 deliveries=deliveries,
             )
 
-        return Chunk(entries, _payloads, message, lambda index: entries[index][0].decode(), last)
+        return Batch(
+            entries, message, lambda index: entries[index][0].decode(), raw=_payloads, is_last=last
+        )
 
 
-def _payloads(entries: list[Entry]) -> bytes:
+def _payloads(entries: Sequence[Entry]) -> bytes:
     return b"\n".join(chain.from_iterable(filter(None, map(itemgetter(1), entries))))
 
 

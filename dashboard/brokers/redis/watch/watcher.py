@@ -12,10 +12,10 @@ from dashboard.brokers.redis.watch.catalog import Catalog
 from dashboard.brokers.redis.watch.channels import ChannelWatch
 from dashboard.brokers.redis.watch.discovery import Found, identify
 from dashboard.brokers.redis.watch.server import read_servers
+from dashboard.model.address import Address
 from dashboard.model.details import Side
 from dashboard.model.errors import Unavailable
 from dashboard.model.names import to_bytes
-from dashboard.model.orders import Address
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.routing import Route, Stop

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from dashboard.brokers.rabbitmq.read.taking import Delivery, Taker
+from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.source import Source
 from dashboard.model.errors import BadRequest
-from dashboard.model.message import Matcher, Message
+from dashboard.model.message import Message, Selection
 
 MAX_DEPTH = 1_000_000
 
@@ -21,9 +21,9 @@ class Wanted:
         self._occurrences: dict[str, set[int]] = defaultdict(set)
         self._seen: Counter[str] = Counter()
         for each in ids:
-            if not re.fullmatch(r"[0-9a-f]{20}-[0-9]{1,9}", each):
+            if not (found := re.fullmatch(r"([0-9a-f]{20})-([0-9]{1,9})", each)):
                 raise BadRequest("bad-id", f"{each[:40]!r} is not the id of a RabbitMQ message.")
-            self._occurrences[each[:20]].add(int(each[21:]))
+            self._occurrences[found[1]].add(int(found[2]))
 
     @property
     def count(self) -> int:
@@ -44,19 +44,15 @@ class Wanted:
         return f"{fingerprint}-{number}" if number in self._occurrences[fingerprint] else None
 
 
-class Sieve:
+class Selector:
     """Picks deliveries by id, by a matcher, by both, or takes all."""
 
-    def __init__(
-        self,
-        source: Source,
-        ids: tuple[str, ...] | None,
-        matcher: Matcher | None,
-        limit: int | None,
-    ) -> None:
-        self.wanted = None if ids is None else Wanted(ids)
-        self.left = min(limit or MAX_DEPTH, self.wanted.count if self.wanted else MAX_DEPTH)
-        self._source, self._matcher = source, matcher
+    def __init__(self, source: Source, selection: Selection) -> None:
+        self.wanted = None if selection.ids is None else Wanted(selection.ids)
+        self.left = min(
+            selection.limit or MAX_DEPTH, self.wanted.count if self.wanted else MAX_DEPTH
+        )
+        self._source, self._matcher = source, selection.matcher
         self._occurrences: Counter[str] = Counter()
 
     def pick(self, delivery: Delivery) -> Message | None:
@@ -70,11 +66,3 @@ class Sieve:
         fingerprint = delivery.fingerprint()
         self._occurrences[fingerprint] += 1
         return replace(message, id=known_id or f"{fingerprint}-{self._occurrences[fingerprint]}")
-
-    def sift(self, taker: Taker, go_on: Callable[[], bool]) -> Iterator[Message]:
-        """The picked messages of one pass. The caller then finishes the taker."""
-        while self.left and go_on() and (delivery := taker.next()):
-            self._source.touch()
-            taker.hold(delivery)
-            if message := self.pick(delivery):
-                yield message

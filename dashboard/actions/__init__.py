@@ -1,0 +1,27 @@
+"""The changes that people can ask for, one module each. They talk to no broker."""
+
+from typing import get_args
+
+from dashboard.actions.base import Action
+from dashboard.actions.claim import Claim
+from dashboard.actions.close_connection import CloseConnection
+from dashboard.actions.discard import Discard
+from dashboard.actions.move_group import MoveGroup
+from dashboard.actions.publish import Publish
+from dashboard.actions.remove_consumers import RemoveConsumers
+from dashboard.actions.requeue import Requeue
+from dashboard.actions.restore import Restore
+from dashboard.actions.rotate import Rotate
+
+PlanRequest = (
+    Claim
+    | Requeue
+    | Discard
+    | Rotate
+    | Publish
+    | Restore
+    | RemoveConsumers
+    | MoveGroup
+    | CloseConnection
+)
+ACTIONS: dict[str, type[Action]] = {each.name(): each for each in get_args(PlanRequest)}

@@ -1,0 +1,46 @@
+"""Claim: give pending entries to another consumer of their group."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dashboard.actions.context import Context
+from dashboard.actions.form import Form, Input, Option, Submitted
+from dashboard.actions.selecting import Selecting, limits
+from dashboard.model.jobs import Job
+from dashboard.model.requests import Text
+from dashboard.model.snapshot import Remedy
+from dashboard.model.wording import duration
+
+_MAX_IDS = 10_000  # in one plan
+
+
+class Claim(Selecting, frozen=True, kw_only=True, tag="claim"):
+    to_consumer: Text
+
+    past_tense = "claimed"
+
+    @classmethod
+    def form(cls, asked: dict[str, Any], submitted: Submitted, context: Context) -> Form:
+        groups = context.fleet.queue(asked["queue"]).groups
+        consumers = [c for g in groups if g.name == asked.get("group") for c in g.consumers]
+        now = context.fleet.at
+        options = [
+            Option(c.name, f"{c.name} (holds {c.pending:,}, idle {duration(int(now - c.seen_at))})")
+            for c in sorted(consumers, key=lambda each: -(each.seen_at or 0))
+            if c.seen_at and c.name != asked.get("consumer")
+        ] or [Option("", "There is no other consumer")]
+        attributes = {"required": True, "autofocus": True}
+        owner = Input("select", "to_consumer", "Give them to", attributes, options=options)
+        return Form(cls.title(asked), [owner, limits(asked, context)])
+
+    @classmethod
+    def recipient(cls, job: Job) -> str:
+        return str(job.request["to_consumer"])
+
+    @classmethod
+    def remedy(cls, job: Job, held_ids: Sequence[str]) -> Remedy:
+        """Requeue the claimed entries that are still held, and none that the consumer had."""
+        group = {"group": job.request["group"]} if "group" in job.request else {}
+        selection = {**group, "consumer": cls.recipient(job), "ids": list(held_ids[:_MAX_IDS])}
+        label = "Requeue them" if len(held_ids) <= _MAX_IDS else f"Requeue {_MAX_IDS:,} of them"
+        return Remedy(label=label, request={"action": "requeue", "queue": job.queue, **selection})

@@ -1,0 +1,67 @@
+"""What an action may consult while it makes its order and its form."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from dashboard.messages.mask import Masks, masks_for
+from dashboard.messages.match import Search
+from dashboard.messages.view import as_text
+from dashboard.model.address import Address
+from dashboard.model.errors import BadRequest, Refused
+from dashboard.model.fleet import Fleet
+from dashboard.model.jobs import Job
+from dashboard.model.message import Message
+from dashboard.model.queue import Queue
+from dashboard.model.requests import Match, Where
+from dashboard.model.settings import Settings
+
+
+class Trashed(Struct, frozen=True, kw_only=True):
+    """What the trash holds from one job."""
+
+    job: Job
+    count: int
+    size_bytes: int
+    sample: Sequence[Message]
+    unsure: int  # were changing hands when the job ended
+    duplicates: int  # also went to a queue
+
+
+class Context(Struct, frozen=True):
+    settings: Settings
+    fleet: Fleet
+    trashed_by: Callable[[str], Trashed]  # a job's id; raises `NotFound`
+
+    def queue_allowing(self, action: str, queue_id: str) -> Queue:
+        queue = self.fleet.queue(queue_id)
+        if action not in queue.can:
+            lack = ("not-possible", f"{queue.name} does not allow {action}.")
+            raise Refused(*queue.cannot.get(action, lack))
+        return queue
+
+    def address(self, place: str | Address) -> Address:
+        if isinstance(place, str):
+            return Address.of(self.fleet.queue(place))
+        if place.broker not in self.settings.brokers:
+            raise BadRequest("no-such-broker", "There is no broker of that name.")
+        if not (place.name or place.traits.is_exchange):
+            raise BadRequest("no-name", "The target needs a name.")
+        return place
+
+    def window(self, place: Queue | Address) -> float:
+        return self.settings.window_for(place.broker, place.scope, place.name)
+
+    def masks(self, place: Queue | Address) -> Masks:
+        """A masked field stays masked in whichever queue its message ends up."""
+        rules = (rule for rule in self.settings.queues if rule.broker in (None, place.broker))
+        return masks_for((*self.settings.mask, *(name for rule in rules for name in rule.mask)))
+
+    def search(self, queue: Queue, match: Match | None, where: Where | None) -> Search | None:
+        if match is None and where is None:
+            return None
+        fields = {
+            path: list(map(as_text, value)) if isinstance(value, list) else as_text(value)
+            for path, value in (where or {}).items()
+        }
+        return Search(match, fields, self.masks(queue))

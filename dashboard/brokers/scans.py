@@ -1,0 +1,125 @@
+"""Reading a queue's messages in batches. Every such read, whoever wants it, runs through here."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from msgspec import Struct
+
+from dashboard.model.errors import Refused
+from dashboard.model.message import Matcher, Message
+
+BATCH_BYTES = 1_000_000  # about the most in a batch, unless one message alone is larger
+MAX_SCANS = 32
+_WAIT_SECONDS = 10  # for one of those to end
+
+
+class Batch(Struct):
+    """Items as the broker sent them. A `Message` is made only of one that may be wanted."""
+
+    items: Sequence[Any]
+    message: Callable[[int], Message]  # by index
+    cursor: Callable[[int], str]  # to go on after this index
+    matcher: Matcher | None = None  # still to be applied
+    raw: Callable[[Sequence[Any]], bytes] | None = None  # the payloads of some items, joined
+    rejected: int = 0  # read as well, and already known not to match
+    total: int | None = None  # how many a whole scan would read
+    is_last: bool = False  # the queue is known to have no more
+    is_pause: bool = False  # the scan ends here, and one from its cursor would find more
+    notes: tuple[str, ...] = ()  # replace those of earlier batches
+    incomplete: str | None = None  # why some messages were passed over, or will not be reached
+
+    def candidates(self, start: int = 0, end: int | None = None) -> Iterator[int]:
+        """The indexes that may match. Most of the others are ruled out together, undecoded."""
+        end = len(self.items) if end is None else end
+        if self.matcher is None or self.raw is None or end - start <= 8:
+            yield from range(start, end)
+        elif self.matcher.might_match(self.raw(self.items[start:end])):
+            step = (end - start) // 8 + 1
+            for part in range(start, end, step):
+                yield from self.candidates(part, min(end, part + step))
+
+    def matching(self) -> Sequence[int]:
+        if (matcher := self.matcher) is None:
+            return range(len(self.items))
+        return [index for index in self.candidates() if matcher.matches(self.message(index))]
+
+
+Batches = Generator[Batch, None, None]
+
+
+class Scan:
+    """One pass over a queue, which knows how far it has got."""
+
+    def __init__(self, batches: Batches) -> None:
+        self.scanned = 0
+        self.total: int | None = None
+        self.notes: tuple[str, ...] = ()
+        self.incomplete: str | None = None
+        self.is_ended = False  # no cursor would find more; it is complete unless `incomplete`
+        self.has_begun = False  # the broker has given a batch, if only an empty one
+        self.is_cancelled = False  # any thread may set this
+        self._batches = batches
+        self._last_read: tuple[Batch, int] | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        batch = None
+        for batch in self._batches:
+            if self.is_cancelled:
+                raise Refused("cancelled", "The reading of messages was cancelled.")
+            self.has_begun, self.total, self.notes = True, batch.total, batch.notes
+            self.incomplete = batch.incomplete or self.incomplete
+            self.scanned += batch.rejected + len(batch.items)
+            yield batch
+        self.is_ended = not (batch and batch.is_pause)
+
+    def messages(self, goes_on: Callable[[], bool] = lambda: True) -> Iterator[Message]:
+        """Those that match. `goes_on` is asked after each one that had to be decoded."""
+        for batch in self:
+            last = len(batch.items) - 1
+            for index in batch.candidates():
+                message, self._last_read = batch.message(index), (batch, index)
+                if batch.matcher is None or batch.matcher.matches(message):
+                    yield message
+                if not goes_on():
+                    self.scanned -= last - index
+                    self.is_ended = batch.is_last and index == last
+                    return
+            if batch.items:
+                self._last_read = batch, last
+            if not (batch.is_last or goes_on()):
+                return
+
+    @property
+    def cursor(self) -> str | None:
+        """Goes on after the last that `messages` has read, if it has read any."""
+        return self._last_read and self._last_read[0].cursor(self._last_read[1])
+
+
+class Scans:
+    def __init__(self) -> None:
+        self._running: set[Scan] = set()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def run(self, batches: Batches) -> Iterator[Scan]:
+        """Leaving it closes the batches, and so gives back whatever they hold on the broker."""
+        scan = Scan(batches)
+        with self._changed:
+            if not self._changed.wait_for(lambda: len(self._running) < MAX_SCANS, _WAIT_SECONDS):
+                raise Refused("busy", f"{MAX_SCANS} searches are running. Try again shortly.")
+            self._running.add(scan)
+        try:
+            with closing(batches):
+                yield scan
+        finally:
+            with self._changed:
+                self._running.remove(scan)
+                self._changed.notify_all()
+
+    def cancel_all(self) -> None:
+        with self._changed:
+            for scan in self._running:
+                scan.is_cancelled = True
+            self._changed.wait_for(lambda: not self._running, _WAIT_SECONDS)

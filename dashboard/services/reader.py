@@ -1,0 +1,137 @@
+"""Browsing, searching, grouping and exporting messages."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from dashboard.messages.lines import incomplete_line, to_line
+from dashboard.messages.mask import MASK, Masks
+from dashboard.messages.tally import Tally
+from dashboard.messages.view import show
+from dashboard.model import requests
+from dashboard.model.errors import BadRequest, NotFound, Problem, Refused
+from dashboard.model.message import Message, Selection, Shown
+from dashboard.model.queue import Queue
+from dashboard.model.times import as_position
+from dashboard.model.user import User
+from dashboard.services.access import Access
+from dashboard.services.open_reads import Progress
+from dashboard.services.paging import Paging
+
+_EXPORT_PAGE = 1000
+
+
+class Messages(Progress, frozen=True, kw_only=True):
+    messages: list[Shown]
+
+
+class Share(Struct, frozen=True):
+    where: dict[str, str]
+    count: int
+    selectable: bool  # false if a value is masked, or the count is incomplete
+
+
+class Shares(Progress, frozen=True, kw_only=True):
+    groups: list[Share]  # so far, largest first
+    ungrouped: int  # past the most groups that are kept
+
+
+class Reader:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._paging = Paging(access.broker, access.scans)
+
+    def browse(self, user: User, queue_id: str, request: requests.Browse) -> Messages:
+        queue, selection, masks = self._select(user, queue_id, request)
+        is_search = selection.matcher is not None
+        messages, progress = self._paging.page(
+            queue, selection, request.cursor, request.limit, reads_on=is_search
+        )
+        return Messages(messages=[show(each, masks) for each in messages], **asdict(progress))
+
+    def group(self, user: User, queue_id: str, request: requests.Grouping) -> Shares:
+        queue, selection, masks = self._select(user, queue_id, request)
+        if not queue.traits.stores_messages:
+            raise Refused("not-possible", "A channel keeps no messages to count.")
+        tally, progress = self._paging.count(
+            queue, selection, request.cursor, Tally(request.by, masks)
+        )
+        shares = [
+            Share(
+                dict(zip(tally.paths, values, strict=True)),
+                count,
+                selectable=not progress.incomplete and MASK not in "".join(values),
+            )
+            for values, count in tally.counts.copy().most_common()
+        ]
+        return Shares(groups=shares, ungrouped=tally.ungrouped, **asdict(progress))
+
+    def export(self, user: User, queue_id: str, request: requests.Export) -> Iterator[bytes]:
+        queue, selection, masks = self._select(user, queue_id, request)
+        if not queue.traits.stores_messages:
+            raise Refused("not-possible", "A channel keeps no messages to export.")
+        if request.unmasked:
+            user.require("operator")
+        read = partial(self._paging.page, queue, selection, limit=_EXPORT_PAGE, reads_on=True)
+        first = read(request.cursor)
+        kind, applied = ("unmasked", None) if request.unmasked else ("masked", masks)
+        self._access.record(user, "export", f"Exported {kind} messages of {queue.name}", queue.id)
+
+        def lines(messages: list[Message], progress: Progress) -> Iterator[bytes]:
+            incomplete = None
+            try:
+                while True:
+                    yield b"".join(to_line(each, applied) for each in messages if not each.gone)
+                    incomplete = progress.incomplete or incomplete
+                    if progress.next is None:
+                        break
+                    messages, progress = read(progress.next)
+            except Problem as problem:  # the response has begun, so its status cannot say so
+                incomplete = problem.detail
+            if incomplete:
+                yield incomplete_line(incomplete)
+                summary = f"The export of {queue.name} is incomplete. {incomplete}"
+                self._access.record(user, "export", summary, queue.id)
+
+        return lines(*first)
+
+    def download(self, user: User, queue_id: str, request: requests.Browse) -> bytes:
+        """One whole, unmasked body."""
+        user.require("operator")
+        if len(request.ids or ()) != 1:
+            raise BadRequest("one-id", "Name exactly one message in `ids`.")
+        queue, selection, _ = self._select(user, queue_id, request)
+        messages, _ = self._paging.page(queue, selection, None, 1, reads_on=False)
+        message = messages[0] if messages else None
+        if message is None or message.gone:
+            raise NotFound("no-such-message", "That message is no longer there.")
+        self._access.record(user, "download", f"Downloaded {message.id} of {queue.name}", queue.id)
+        return to_line(message, None) if message.fields else message.body
+
+    def _select(
+        self, user: User, queue_id: str, request: requests.Browse
+    ) -> tuple[Queue, Selection, Masks]:
+        user.require("reader")
+        context = self._access.context()
+        queue = context.fleet.queue(queue_id)
+        self._access.require_read(user, queue)
+        state = request.state or ("pending" if request.consumer else "waiting")
+        if state == "pending" and not queue.traits.has_groups:
+            raise Refused("not-possible", f"{queue.name} cannot list messages that are in flight.")
+        if request.consumer and state != "pending":
+            raise BadRequest("bad-selector", "Only pending messages have a `consumer`.")
+        if (request.start and not queue.seeks_by) or (
+            request.group and not queue.traits.has_groups
+        ):
+            raise BadRequest("bad-selector", "Only a stream has a `group` or a `start`.")
+        selection = Selection(
+            state=state,
+            group=request.group,
+            consumer=request.consumer,
+            matcher=context.search(queue, request.match, request.where),
+            ids=tuple(request.ids) if request.ids else None,
+            start=request.start and as_position(request.start),
+        )
+        return queue, selection, context.masks(queue)
