@@ -16,7 +16,7 @@ from dashboard.monitor.poller import Poller
 from dashboard.store.database import Database
 from dashboard.triage.rules import NEED_WATCHING, worst_first
 
-STATUSES = ("ok", "warning", "critical", "unreadable")
+EXIT_CODES = {"ok": 0, "warning": 1, "critical": 2, "unreadable": 3}
 _FIRST_READING_SECONDS = 120
 
 
@@ -31,11 +31,11 @@ def check(settings: Settings, watch: float, as_json: bool) -> tuple[str, int]:
         monitor.stop()
         findings = [each.worded for each in sorted(monitor.fleet().findings, key=worst_first)]
     severities = {finding.severity for finding in findings}
-    status = 2 if "critical" in severities else int("warning" in severities)
+    status = next((each for each in ("critical", "warning") if each in severities), "ok")
     if any(map(_is_unreadable, snapshots)):
-        status = 3
+        status = "unreadable"
     needed = max([settings.stale_after, *(rule.stale_after or 0 for rule in settings.queues)])
-    undecided = NEED_WATCHING if watch < needed else ()
+    unjudged = NEED_WATCHING if watch < needed else ()
     if as_json:
         brokers = [
             {
@@ -46,13 +46,13 @@ def check(settings: Settings, watch: float, as_json: bool) -> tuple[str, int]:
             }
             for each in snapshots
         ]
-        result = {"status": STATUSES[status], "brokers": brokers, "findings": findings}
-        return msgspec.json.encode(result | {"needs_watch": undecided}).decode(), status
+        result = {"status": status, "brokers": brokers, "findings": findings}
+        return msgspec.json.encode(result | {"needs_watch": unjudged}).decode(), EXIT_CODES[status]
     rows = [(each.severity.upper(), each.code, each.subject, each.summary) for each in findings]
     lines = [*map(_broker_line, snapshots), "", *(_table(rows) or ["No findings."])]
-    if undecided:
-        lines += ["", f"These need --watch {needed:g} for a full verdict: {', '.join(undecided)}."]
-    return "\n".join(lines), status
+    if unjudged:
+        lines += ["", f"These need --watch {needed:g} for a full verdict: {', '.join(unjudged)}."]
+    return "\n".join(lines), EXIT_CODES[status]
 
 
 def _watch(poller: Poller, settings: Settings, watch: float) -> Snapshot:

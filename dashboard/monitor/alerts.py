@@ -50,7 +50,7 @@ class Alerts:
     def __init__(self, settings: Settings, monitor: Monitor, database: Database) -> None:
         sends = [(url, _webhook(url)) for url in settings.alerts.webhooks]
         sends += [(url, _apprise(url)) for url in settings.alerts.apprise]
-        memory = StoredMemory(database, "")
+        memory = StoredMemory(database, owner="")  # these belong to no broker
         self._address = settings.address
         self.receivers = [
             Receiver(number, url, send, settings, monitor, memory)

@@ -14,6 +14,8 @@ from dashboard.store.history import UNKNOWN, UNKNOWN_HOUR, HistoryStore
 
 STEP = 5  # seconds
 RECENT_SECONDS = 900
+_MINUTE = 60 // STEP  # steps
+_READY, _IN_FLIGHT = 0, 1  # the two columns of a slot
 _POINTS = 360
 
 
@@ -25,7 +27,7 @@ class _Frame(Struct, gc=False):
 class History:
     def __init__(self, broker: str, store: HistoryStore, interval: float) -> None:
         self._broker, self._store = broker, store
-        self._tolerance = max(2.5 * interval, 2 * STEP)  # a longer silence is a gap
+        self._longest_pause = max(2.5 * interval, 2 * STEP)  # any longer between polls is a gap
         self._slots: dict[str, int] = {}  # where in a frame each queue's figures are
         self._released: dict[str, float] = {}  # when each queue that still has a slot vanished
         self._free: list[int] = []
@@ -42,7 +44,7 @@ class History:
             step, frames = int(now // STEP), self._frames
             if frames and frames[-1].step >= step:
                 frames.pop()
-            elif frames and now - self._recorded_at <= self._tolerance:
+            elif frames and now - self._recorded_at <= self._longest_pause:
                 skipped = range(max(frames[-1].step + 1, step - (frames.maxlen or 0)), step)
                 frames.extend([_Frame(each, frames[-1].values) for each in skipped])
             frames.append(_Frame(step, self._current[:]))
@@ -53,42 +55,41 @@ class History:
 
     def save(self, until: float) -> None:
         """Write the minutes that ended before `until`."""
-        limit = int(until // 60) * 60 // STEP
+        limit = int(until // 60) * _MINUTE
         with self._lock:
             frames = [each for each in self._frames if self._saved_until <= each.step < limit]
             slots, self._saved_until = dict(self._slots), limit
-        for minute in sorted({frame.step * STEP // 60 for frame in frames}):
-            peaks = _peaks(each.values for each in frames if each.step * STEP // 60 == minute)
+        for minute in sorted({frame.step // _MINUTE for frame in frames}):
+            peaks = _peaks(each.values for each in frames if each.step // _MINUTE == minute)
             pairs = {i: peaks[slot : slot + 2] for i, slot in slots.items() if slot < len(peaks)}
             self._store.write_minute(self._broker, minute, pairs)
 
     def recent(self, queue_id: str, seconds: float, now: float) -> list[float | None]:
         """What was waiting at each step of the last `seconds`."""
-        return self._recent(queue_id, int((now - seconds) // STEP), int(now // STEP), 0)
+        return self._recent(queue_id, int((now - seconds) // STEP), int(now // STEP), _READY)
 
     def series(self, queue_id: str, seconds: float, now: float) -> Series:
         first, last = int((now - seconds) // STEP), int(now // STEP)
         hours = self._store.read(self._broker, queue_id, now - seconds, now)
-        per_point = 1 if seconds <= RECENT_SECONDS else 12 * math.ceil(seconds / 60 / _POINTS)
+        per_point = 1 if seconds <= RECENT_SECONDS else _MINUTE * math.ceil(seconds / 60 / _POINTS)
         starts = range(first // per_point * per_point, last + 1, per_point)
         lines = []
         with self._lock:
             in_memory = on_disk = self._frames[0].step if self._frames else last + 1
             if per_point == 1 and self._saved_until > in_memory:
                 # That minute's stored peak is of steps in memory, so says nothing of earlier ones.
-                on_disk -= on_disk % 12
-        for column in (0, 1):
+                on_disk -= on_disk % _MINUTE
+        for column in (_READY, _IN_FLIGHT):
             points: list[float | None] = []
             for start in starts:
-                minutes = range(start // 12, (min(start + per_point, on_disk) + 11) // 12)
+                end = start + per_point
+                minutes = range(start // _MINUTE, math.ceil(min(end, on_disk) / _MINUTE))
                 values = [
                     hours.get(minute // 60, UNKNOWN_HOUR)[minute % 60 * 2 + column]
                     for minute in (minutes if start < on_disk else ())
                 ]
-                if start + per_point > in_memory:
-                    recent = self._recent(
-                        queue_id, max(start, in_memory), start + per_point - 1, column
-                    )
+                if end > in_memory:
+                    recent = self._recent(queue_id, max(start, in_memory), end - 1, column)
                     values += [each for each in recent if each is not None]
                 points.append(peak if (peak := max(values, default=UNKNOWN)) >= 0 else None)
             lines.append(points)

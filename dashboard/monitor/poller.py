@@ -49,6 +49,7 @@ class Poller(threading.Thread):
             self.poll()
             self._save_history(self._clock.now())
             took = monotonic() - started
+            # Even a poll that overran is followed by a rest, as is one that a job hurries.
             if self._woken.wait(max(self._settings.interval - took, min(took, 1) / 4)):
                 time.sleep(0 if self._stopping else min(_LEAST_PAUSE, self._settings.interval))
 

@@ -65,7 +65,10 @@ def incident_report(
             ("Started", "By", "What", "State", "Done", "Outcome"),
             (
                 (
-                    *(_time(job.started_at), job.user, job.summary, job.state),
+                    _time(job.started_at),
+                    job.user,
+                    job.summary,
+                    job.state,
                     f"{job.done:,} of {job.total:,}",
                     f"{job.detail} {job.follow_up.text if job.follow_up else ''}".strip(),
                 )

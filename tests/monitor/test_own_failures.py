@@ -1,6 +1,7 @@
 """A fault in Queuedeck is reported as Queuedeck's, and never as a broker that is down."""
 
 import sqlite3
+from itertools import chain, repeat
 
 import msgspec
 import pytest
@@ -10,7 +11,6 @@ from dashboard.check import check
 from dashboard.model.errors import Refused
 from dashboard.model.settings import Settings
 from dashboard.monitor.history import History
-from dashboard.store.history import HistoryStore
 from tests.released.webhook import webhook
 from tests.support.streams import strand
 from tests.support.waiting import wait_for
@@ -73,11 +73,15 @@ def test_a_refusal_by_the_broker_is_not_ours(deck, monkeypatch):
     assert deck.finding("broker-unreachable")["summary"] == "Redis refused."
 
 
-def test_check_says_that_it_failed(redis_server, monkeypatch, caplog):
+@pytest.mark.parametrize("good_polls", [0, 2])
+def test_check_says_that_one_poll_failed(redis_server, monkeypatch, caplog, good_polls):
     caplog.set_level("WARNING")
-    monkeypatch.setattr(RedisBroker, "poll", BUG)
-    settings = msgspec.convert({"brokers": {"main": {"url": redis_server.url}}}, Settings)
-    text, status = check(settings, watch=0, as_json=False)
+    polls = chain(repeat(RedisBroker.poll, good_polls), [BUG], repeat(RedisBroker.poll))
+    monkeypatch.setattr(RedisBroker, "poll", lambda broker: next(polls)(broker))
+    settings = msgspec.convert(
+        {"brokers": {"main": {"url": redis_server.url}}, "interval": 0.05}, Settings
+    )
+    text, status = check(settings, watch=5, as_json=False)
     assert status == 3
     assert "Queuedeck itself failed" in text
     assert "unreachable" not in text
@@ -105,5 +109,5 @@ def test_findings_open_although_they_cannot_be_stored(client, deck, caplog):
     strand(client, 1)
     deck.finding("consumer-stuck")
     assert deck.broker()["state"] == "ok"
-    assert HistoryStore(deck.services.database).events(0, None) == []
+    assert deck.services.monitor.events(0) == []
     assert "damaged" in caplog.text

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from dashboard.demo.servers import RabbitServer
+from tests.support.clock import SkippingClock
 from tests.support.rabbit import Vhost
 from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
@@ -13,8 +14,13 @@ TO_NORMAL = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "normal"
 
 
 @pytest.fixture
-def deck(open_deck, vhost):
-    return open_deck(vhost.url, stale_after=2, interval=0.25)
+def clock():
+    return SkippingClock()
+
+
+@pytest.fixture
+def deck(open_deck, vhost, clock):
+    return open_deck(vhost.url, stale_after=2, interval=0.25, clock=clock)
 
 
 def consume(vhost, queue, acknowledges, prefetch=10):
@@ -67,10 +73,12 @@ def test_a_dead_end_and_then_dead_letters(vhost, deck):
     deck.cleared("dead-letters")
 
 
-def test_priority_defeated(vhost, deck):
+def test_priority_defeated(vhost, deck, clock):
     vhost.declare("urgent", {"x-max-priority": 10})
     vhost.publish("urgent", *[b"x"] * 100)
     channel, _ = consume(vhost, "urgent", acknowledges=False, prefetch=250)
+    deck.finding("priority-defeated", severities=["info", "warning"])
+    clock.skip(2)
     deck.finding("priority-defeated")
     channel.close()
     consume(vhost, "urgent", acknowledges=False, prefetch=2)

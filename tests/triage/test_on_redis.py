@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support.clock import SkippingClock
 from tests.support.streams import add, read, strand
 from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
@@ -28,12 +29,26 @@ def test_a_dead_consumer_is_reported_at_the_first_poll_and_its_remedy_clears_it(
     assert "| local | Requeue 512 messages from dead in orders › billing | done |" in report
 
 
-def test_no_consumer(client, deck):
+def test_no_consumer_opens_worsens_and_clears_on_default_windows(client, redis_server, open_deck):
     client.xgroup_create("orders", "billing", "0", mkstream=True)
     add(client, 3)
-    deck.finding("no-consumer", "orders")
+    clock = SkippingClock()
+    deck = open_deck(redis_server.url, clock=clock)
+    window = deck.services.settings.stale_after
+
+    def severities_after(seconds):
+        clock.skip(seconds)
+        deck.polls()
+        return {each["code"]: each["severity"] for each in deck.ok("GET", "/findings")}
+
+    assert severities_after(window / 2) == {"no-consumer": "info"}
+    assert severities_after(window / 2) == {"no-consumer": "warning"}
+    summary = deck.finding("no-consumer", "orders")["summary"]
+    assert summary == "3 messages waiting, and nobody has taken one for 2 min."
+    assert severities_after(4 * window) == {"no-consumer": "critical"}
     client.xack("orders", "billing", *read(client, 3))
-    deck.cleared("no-consumer")
+    deck.queue("orders", ready=0, in_flight=0)
+    assert severities_after(10) == {}
 
 
 def test_falling_behind_beside_a_slow_consumer(client, redis_server, open_deck):
@@ -108,14 +123,18 @@ def test_memory_findings(client, deck, code, policy, limit):
     deck.cleared(code)
 
 
-def test_an_outage_is_a_finding_that_can_be_silenced(deck, redis_server):
+def test_an_outage_is_a_finding_that_can_be_silenced(open_deck, redis_server):
+    clock = SkippingClock()
+    deck = open_deck(redis_server.url, stale_after=1.5, clock=clock)
     redis_server.stop()
     finding = deck.finding("broker-unreachable")
     assert "(1 " in deck.http.get("/").text
-    deck.ok("POST", f"/findings/{finding['id']}/silence", {"seconds": 2, "note": "planned restart"})
+    silence = {"seconds": 3600, "note": "planned restart"}
+    deck.ok("POST", f"/findings/{finding['id']}/silence", silence)
     page = deck.http.get("/").text
     assert "planned restart" in page
     assert "<title>Queuedeck" in page
+    clock.skip(3600)
     wait_for(lambda: deck.finding("broker-unreachable")["silence"] is None)
     redis_server.start()
     deck.cleared("broker-unreachable")
