@@ -4,6 +4,7 @@ A real broker cannot be made to drift on demand, so these tests script its count
 """
 
 import sys
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -20,7 +21,7 @@ from dashboard.model.routing import QueuePolicy
 JOB_STARTS = 100.0
 PERIOD = 5
 # When in each period the publishes and the deliveries are gathered.
-TIMERS = [(3, 3), (1.24, 1.26), (1.26, 1.24), (1.19, 1.2), (0.1, 3), (3, 0.1), (3, 4.9), (4.9, 3)]
+TIMERS = [(3, 3), (1.24, 1.26), (1.26, 1.24), (1.19, 1.2), (0.1, 3), (3, 0.1), (1.2, 1.1), (3, 4.9)]
 
 
 class ScriptedQueue:
@@ -28,7 +29,7 @@ class ScriptedQueue:
 
     def __init__(self, timers):
         self.now = JOB_STARTS
-        self.events = {"publish": [], "deliver": [], "redeliver": [], "ack": [], "purge": []}
+        self.events = defaultdict(list)
         self._timers = timers
         self._forgotten = []
 
@@ -38,9 +39,9 @@ class ScriptedQueue:
         if not is_counted:
             self._forgotten += [moments["publish"]] * count
 
-    def add_traffic(self, start, every, end=JOB_STARTS + 40):
+    def add_traffic(self, start, every, end=JOB_STARTS + 40, outcome="ack"):
         while start < end:
-            self.add(publish=start, deliver=start, ack=start)
+            self.add(publish=start, deliver=start, **{outcome: start})
             start += every
 
     def follow(self, sent):
@@ -78,14 +79,14 @@ class ScriptedQueue:
         return self._count(name, gathered_at) - sum(each <= gathered_at for each in forgotten)
 
     def _count(self, name, moment):
-        return sum(each <= moment for each in self.events.get(name, ()))
+        return sum(each <= moment for each in self.events[name])
 
     def _ready(self, moment):
         entered = self._count("publish", moment) + self._count("redeliver", moment)
         return entered - self._count("deliver", moment) - self._count("purge", moment)
 
     def _totals(self, moment):
-        ended = self._count("ack", moment) + self._count("redeliver", moment)
+        ended = sum(self._count(name, moment) for name in ("ack", "reject", "redeliver"))
         ready, held = self._ready(moment), self._count("deliver", moment) - ended
         totals = {"messages_ready": ready, "messages_unacknowledged": held}
         return totals | {"name": "work", "messages": ready + held}
@@ -142,6 +143,12 @@ def test_a_quick_consumer_passes_a_trial_within_seven_seconds(queue):
     queue.add_traffic(80, 0.3)
     trial = [each for seconds, each in queue.follow(5).items() if seconds <= 7]
     assert any(each.finished + each.taken > 2 and not each.pending for each in trial)
+
+
+def test_among_rejections_the_doubt_is_about_those_and_not_a_purge(queue):
+    queue.add(3, publish=100.01, deliver=100.1, ack=100.1)
+    queue.add_traffic(100.2, 0.05, outcome="reject")
+    assert "Not all that work delivered was acknowledged" in queue.follow(3)[20].doubt
 
 
 def test_an_earlier_look_into_the_queue_is_not_taken_for_failures(queue):

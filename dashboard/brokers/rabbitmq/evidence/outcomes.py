@@ -74,7 +74,11 @@ class Outcomes:
             return checking
         if purged and not progress.most_expired:
             doubt = f"Fewer messages were delivered than left {name}: it may have been purged."
-            return checking + Observation(doubt=doubt)
+            # Among other traffic the balance wavers, so rejections are the surer reason to give.
+            is_mixed = self._has_unseen_rejections(dead_letters)
+            return checking + Observation(
+                doubt=self._doubt_of_rejections(dead_letters) if is_mixed else doubt
+            )
         if progress.most_expired and not dead_letters.are_all_seen:
             doubt = f"Some may have expired in {name}. {dead_letters.advice}".strip()
             return checking + Observation(suspected=count, doubt=doubt)
@@ -96,12 +100,19 @@ class Outcomes:
         if suspected and is_learning and have_all_just_left:
             return Observation(checking=count)
         seen = Observation(suspected=suspected, taken=count - suspected)
-        if suspected or (failures.with_ours > 0 and not are_all_seen):
-            doubt = (
-                f"Not all that {name} delivered was acknowledged, and RabbitMQ does not say which."
-            )
-            return replace(seen, doubt=f"{doubt} {dead_letters.advice}".strip())
+        if suspected or self._has_unseen_rejections(dead_letters):
+            return replace(seen, doubt=self._doubt_of_rejections(dead_letters))
         if self._counters.since.auto_acked:
             return replace(seen, doubt=f"A consumer of {name} does not acknowledge.")
         doubt = f"The consumers of {name} always hold something, and RabbitMQ does not say what."
         return replace(seen, doubt=doubt)
+
+    def _has_unseen_rejections(self, dead_letters: DeadLetters) -> bool:
+        failures = dead_letters.growth or self.proofs.rejections.anyones
+        return failures.with_ours > 0 and not dead_letters.are_all_seen
+
+    def _doubt_of_rejections(self, dead_letters: DeadLetters) -> str:
+        return (
+            f"Not all that {self._name} delivered was acknowledged, and RabbitMQ does not say "
+            f"which. {dead_letters.advice}"
+        ).strip()
