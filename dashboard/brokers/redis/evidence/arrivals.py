@@ -10,30 +10,30 @@ from dashboard.model.details import Side
 from dashboard.model.message import Message
 
 _PAGE = 250
-_MOST = 2000  # in one look
+_MAX_READ = 2000  # in one look
 
 
 class Arrivals(Protocol):
-    missed: bool  # more came at once than could be read
+    has_missed: bool  # more came at once than could be read
 
     def probe(self) -> list[Command]:
         """Cheap commands, which are sent together with those for other keys."""
 
     def start(self, replies: list[Any]) -> None:
-        """What the probe found is not new. Without this call, all is."""
+        """Takes what the probe found as old. A key that appears later has only new contents."""
 
     def read(self, replies: list[Any]) -> list[Message]: ...
 
 
 class StreamArrivals:
     def __init__(self, keyspace: Keyspace, key: bytes) -> None:
-        self.missed = False
+        self.has_missed = False
         self._keyspace, self._key = keyspace, key
         self._last = b"0-0"
         self._own: deque[tuple[bytes, bytes]] = deque()
 
-    def pass_over(self, first: bytes, last: bytes) -> None:
-        """One script of ours added all of these."""
+    def skip_own(self, first: bytes, last: bytes) -> None:
+        """One script of ours added this whole range, so there is no need to read it."""
         self._own.append((first, last))
 
     def probe(self) -> list[Command]:
@@ -48,8 +48,8 @@ class StreamArrivals:
             end = b"(" + self._own[0][0] if self._own else newest
             page = self._keyspace.read("XRANGE", self._key, b"(" + self._last, end, "COUNT", _PAGE)
             entries += page
-            if len(entries) >= _MOST:
-                self.missed, self._last = True, newest
+            if len(entries) >= _MAX_READ:
+                self.has_missed, self._last = True, newest
                 self._own.clear()
             elif len(page) == _PAGE:
                 self._last = page[-1][0]
@@ -65,7 +65,7 @@ class ListArrivals:
     """A list does not say what is new, or at which end. Its length and its ends give it away."""
 
     def __init__(self, keyspace: Keyspace, key: bytes) -> None:
-        self.missed = False
+        self.has_missed = False
         self._keyspace, self._key = keyspace, key
         self._length = 0
         self._ends: dict[Side, bytes | None] = {"left": None, "right": None}
@@ -73,7 +73,7 @@ class ListArrivals:
         self._last_read: set[int] = set()
 
     def note_removed(self, bodies: list[bytes]) -> None:
-        """By our own job."""
+        """Our own job removed these, which must not hide as many arrivals."""
         self._length -= len(bodies)
         self._shortened.update(side for side, end in self._ends.items() if end in bodies)
 
@@ -102,8 +102,8 @@ class ListArrivals:
 
     def _range(self, sides: list[Side], count: int, length: int) -> list[bytes]:
         """Places are counted from the far end, where later pushes do not shift them."""
-        self.missed |= count > _MOST
-        count = min(count, _MOST, length)
+        self.has_missed |= count > _MAX_READ
+        count = min(count, _MAX_READ, length)
         if count * len(sides) >= length:
             return self._whole()
         spans = {"left": (-length, count - length - 1), "right": (length - count, length - 1)}
@@ -111,7 +111,9 @@ class ListArrivals:
         return [body for side in sides for body in read("LRANGE", self._key, *spans[side])]
 
     def _whole(self) -> list[bytes]:
-        *replies, bodies = self._keyspace.ask([*self.probe(), ("LRANGE", self._key, 0, 2 * _MOST)])
+        *replies, bodies = self._keyspace.ask(
+            [*self.probe(), ("LRANGE", self._key, 0, 2 * _MAX_READ)]
+        )
         self.start(list(map(checked, replies)))
         return list(checked(bodies))
 
@@ -120,7 +122,7 @@ class ScheduleArrivals:
     """A retry is scheduled for later than most that wait, so it is among the highest scores."""
 
     def __init__(self, keyspace: Keyspace, key: bytes) -> None:
-        self.missed = False
+        self.has_missed = False
         self._keyspace, self._key = keyspace, key
         self._seen: list[Any] = []
         self._known: set[int] = set()
@@ -134,7 +136,7 @@ class ScheduleArrivals:
     def read(self, replies: list[Any]) -> list[Message]:
         if replies == self._seen:
             return []
-        self.missed |= bool(self._seen) and replies[0] > max(_PAGE, self._seen[0])
+        self.has_missed |= bool(self._seen) and replies[0] > max(_PAGE, self._seen[0])
         bodies = self._keyspace.read("ZRANGE", self._key, -_PAGE, -1)
         self._seen, known, self._known = replies, self._known, set(map(hash, bodies))
         return [Message(body=body) for body in bodies if hash(body) not in known]

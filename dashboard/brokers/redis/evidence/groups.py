@@ -11,7 +11,8 @@ from dashboard.model.names import to_bytes, to_text
 
 # One redelivery is how a consumer reads what it holds. This many more mean that it keeps failing.
 _FAILED_DELIVERIES = 3
-_MANY_HELD, _MANY_HELD_SECONDS = 1000, 5  # so many are listed again only after a change, or this
+# Listing more pending entries than this is costly, so waits for a change, or for this long.
+_MANY_HELD, _MANY_HELD_SECONDS = 1000, 5
 
 
 def consumer_sign(stream: StreamReader, group: str, window: float) -> ConsumerSign:
@@ -21,7 +22,8 @@ def consumer_sign(stream: StreamReader, group: str, window: float) -> ConsumerSi
     """
     limit = window * 1000
     recent = [each for each in stream.consumers(group).values() if each[b"idle"] < limit]
-    if any(each.get(b"inactive", 0) > each[b"idle"] for each in recent):  # it reads, and gets none
+    # From Redis 7.2, a consumer whose last attempt is later than its last success is reading.
+    if any(each.get(b"inactive", 0) > each[b"idle"] for each in recent):
         return "seen"
     last = stream.group(group)[1][b"last-delivered-id"]
     held = stream.keyspace.read("XPENDING", stream.key, to_bytes(group), last, last, 1)
@@ -34,10 +36,10 @@ class GroupProgress:
 
     def __init__(self, stream: StreamReader, name: str, ids: list[bytes], info: dict[bytes, Any]):
         self.passed = 0  # the group's position is beyond this many
-        self.moves = 0  # how often it has been seen to read what is ahead of them
-        self.held: dict[int, bytes] = {}  # and by whom
+        self.backlog_moves = 0  # how often it has been seen to read what is ahead of them
+        self.held: dict[int, bytes] = {}  # each pending entry's consumer
         self.failing: set[int] = set()
-        self.trimmed: set[int] = set()  # before the group read them
+        self.trimmed: set[int] = set()  # removed before the group read them
         self.unknown: set[int] = set()
         self.doubt: str | None = None
         self._stream, self._name, self._ids = stream, name, ids
@@ -46,13 +48,13 @@ class GroupProgress:
         self._looked_at = self._listed_at = monotonic()
 
     def note_claimed(self, owner: bytes, deliveries: list[int]) -> None:
-        """The latest of `ids` are pending already."""
+        """Claimed entries, which are the latest of `ids`, are pending from the start."""
         for index, count in enumerate(deliveries, self.passed):
             self.held[index], self._earlier_deliveries[index] = owner, count
         self.passed = len(self._ids)
 
     def give_up(self, why: str) -> None:
-        self._doubt(why, {*self.held, *range(self.passed, len(self._ids))} - self.trimmed)
+        self._mark_unknown(why, {*self.held, *range(self.passed, len(self._ids))} - self.trimmed)
         self.passed, self.held, self.failing = len(self._ids), {}, set()
 
     def update(self, info: dict[bytes, Any], kept_from: int, deleted_to: int, at: float) -> None:
@@ -60,7 +62,7 @@ class GroupProgress:
         position, pending = info[b"last-delivered-id"], info[b"pending"]
         passed = max(self.passed, bisect_right(self._ids, parse_id(position), key=parse_id))
         is_same = (position, pending, passed) == (self._position, self._pending, self.passed)
-        self.moves += position != self._position and passed < len(self._ids)
+        self.backlog_moves += position != self._position and passed < len(self._ids)
         self.trimmed.update(range(max(passed, deleted_to), kept_from))
         new, since = range(self.passed, passed), self._looked_at
         self._position, self._pending, self._looked_at = position, pending, at
@@ -73,7 +75,7 @@ class GroupProgress:
         if left := {*before, *new} - self.held.keys() - self.trimmed:
             self._check_acknowledged(left, before, since)
             cut = {index for index in left if deleted_to <= index < kept_from}
-            self._doubt("The stream was trimmed, perhaps before they were handled.", cut)
+            self._mark_unknown("The stream was trimmed, perhaps before they were handled.", cut)
 
     def _list_pending(self, first: int, passed: int) -> None:
         ids, held, failing = self._ids, {}, set()
@@ -94,15 +96,15 @@ class GroupProgress:
         consumers = self._stream.consumers(self._name)
         gone = {owner for owner in set(owners.values()) if to_text(owner) not in consumers}
         orphans = {index for index in left if owners.get(index) in gone}
-        self._doubt("A consumer was deleted, which drops what it holds.", orphans)
+        self._mark_unknown("A consumer was deleted, which drops what it holds.", orphans)
         limit = (monotonic() - since) * 1000 + 50
         if not any(
             0 <= each.get(b"inactive", each[b"idle"]) <= limit for each in consumers.values()
         ):
             why = f"{self._name} moved past them, though no consumer was seen to read."
-            self._doubt(why, left - owners.keys())
+            self._mark_unknown(why, left - owners.keys())
 
-    def _doubt(self, why: str, indexes: set[int]) -> None:
+    def _mark_unknown(self, why: str, indexes: set[int]) -> None:
         if indexes:
             self.unknown |= indexes
             self.doubt = self.doubt or why

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.evidence.lists import ListObserver
-from dashboard.brokers.redis.evidence.nearby import Nearby
+from dashboard.brokers.redis.evidence.related_keys import RelatedKeys
 from dashboard.brokers.redis.evidence.streams import StreamObserver
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.model.address import Address
@@ -21,10 +21,10 @@ class Observers:
     def of_stream(
         self, to: Address, stream: StreamReader, groups: Iterable[str], source: Queue | None = None
     ) -> StreamObserver:
-        nearby = Nearby(to, source, self._polled)
-        return StreamObserver(stream, to.id, groups, nearby, self._window(to))
+        related = RelatedKeys(to, source, self._polled)
+        return StreamObserver(stream, groups, related, self._window(to))
 
     def of_list(
         self, to: Address, keyspace: Keyspace, push: Side, source: Queue | None = None
     ) -> ListObserver:
-        return ListObserver(keyspace, to, push, Nearby(to, source, self._polled))
+        return ListObserver(keyspace, push, RelatedKeys(to, source, self._polled))

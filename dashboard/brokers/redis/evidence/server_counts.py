@@ -22,7 +22,7 @@ class ServerCounts:
         self._before, self._blocked_before = self._count(), self._blocked()
 
     def are_workers_busy(self) -> bool:
-        """Whether fewer clients have waited for work ever since the start than did then."""
+        """Whether, ever since the start, fewer clients have been blocked waiting for work."""
         if self._blocked_before and self._blocked() >= self._blocked_before:
             self._blocked_before = 0
         return bool(self._blocked_before)

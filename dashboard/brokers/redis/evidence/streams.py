@@ -1,5 +1,6 @@
 """What became of entries: each group's position and pending list say it, id by id."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,9 +9,9 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import ConsumerSign
 from dashboard.brokers.redis.evidence.arrivals import StreamArrivals
+from dashboard.brokers.redis.evidence.base import KeyObserver
 from dashboard.brokers.redis.evidence.groups import GroupProgress, consumer_sign
-from dashboard.brokers.redis.evidence.nearby import Nearby
-from dashboard.brokers.redis.evidence.sightings import Sightings
+from dashboard.brokers.redis.evidence.related_keys import RelatedKeys
 from dashboard.brokers.redis.ids import parse_id
 from dashboard.brokers.redis.node import as_dict, checked, failed
 from dashboard.brokers.redis.read.streams import StreamReader
@@ -21,29 +22,24 @@ from dashboard.model.message import Message
 from dashboard.model.names import to_bytes, to_text
 from dashboard.model.wording import listed
 
+_ENTRY_ID = re.compile(rb"\d{1,20}-\d{1,20}")
 _SETTLE_SECONDS = 0.5  # a consumer may acknowledge first, and then record the failure
 _READ_AHEAD = 1000  # so many are read before they are sent, as a consumer may delete them
-_READ_LATER = 5000
+_READ_LATER = 5000  # of the rest, so many of the latest are read when something needs comparing
 
 
-class StreamObserver:
+class StreamObserver(KeyObserver):
     sees_acknowledgements = True
-    interval, lag = 0.1, 0.0
 
     def __init__(
-        self,
-        stream: StreamReader,
-        queue_id: str,
-        groups: Iterable[str],
-        nearby: Nearby,
-        window: float,
+        self, stream: StreamReader, groups: Iterable[str], related: RelatedKeys, window: float
     ) -> None:
-        self._stream, self._queue_id = stream, queue_id
+        super().__init__(stream.keyspace, related)
+        self._stream = stream
         self._signs = {name: consumer_sign(stream, name, window) for name in groups}
-        self._sightings = Sightings(stream.keyspace, nearby)
         self._groups: dict[str, GroupProgress] = {}
         self._ids: list[bytes] = []
-        self._bodies_known = 0  # of the first so many
+        self._bodies_known = 0  # the search can recognise the first so many of `_ids`
         self._acknowledged = Timeline()
 
     @property
@@ -60,7 +56,7 @@ class StreamObserver:
             for name, info in self._stream.groups().items()
             if name in self._signs
         }
-        self._sightings.start()
+        self._search.start()
 
     def note_added(
         self, ids: Sequence[bytes], messages: Sequence[Message], *, together: bool = False
@@ -68,12 +64,12 @@ class StreamObserver:
         """`messages`: as many as are at hand. `together`: no other entry lies between them."""
         if not self._signs:  # with no group there is nothing to observe
             return
-        self._sightings.sent.add(messages)
+        self._search.sent.add(messages)
         self._bodies_known += len(messages)
         self._ids += ids
-        arrivals = self._sightings.readers.get(self._stream.key)
+        arrivals = self._search.readers.get(self._stream.key)
         if ids and together and isinstance(arrivals, StreamArrivals):
-            arrivals.pass_over(ids[0], ids[-1])
+            arrivals.skip_own(ids[0], ids[-1])
 
     def note_claimed(self, entries: list[list[Any]], owner: str) -> None:
         self._ids += [entry[0] for entry in entries]
@@ -84,7 +80,9 @@ class StreamObserver:
         self._update_groups()
         # A group that nobody reads would keep us waiting for ever.
         read = [
-            g for n, g in self._groups.items() if self._signs[n] == "seen" or g.passed or g.moves
+            g
+            for n, g in self._groups.items()
+            if self._signs[n] == "seen" or g.passed or g.backlog_moves
         ]
         groups, sent = read or list(self._groups.values()), len(self._ids)
         if not groups:
@@ -100,26 +98,20 @@ class StreamObserver:
         settled = self._acknowledged.ago(_SETTLE_SECONDS)
         self._look_for_failures(max(group.passed for group in groups))
         is_over = self._acknowledged.ago(_SETTLE_SECONDS - 0.2) + len(unfinished - held) == sent
-        sighted = self._sightings.observe(sent, acknowledged, is_over=is_over)
+        found = self._search.observe(sent, acknowledged, is_over=is_over)
         ignored = [name for name, group in self._groups.items() if group not in groups]
-        finished = max(0, sighted.finished - (acknowledged - settled))
-        return replace(sighted, finished=finished) + Observation(
+        finished = max(0, found.finished - (acknowledged - settled))
+        return replace(found, finished=finished) + Observation(
             failed=len(failing),
             expired=len(trimmed),
             waiting=sent - acknowledged - len(unfinished),
             held=len(held),
-            checking=sighted.finished - finished,
+            checking=found.finished - finished,
             doubt=next((group.doubt for group in groups if group.doubt), None),
-            backlog_moves=sum(group.moves for group in groups if group.passed == passed),
+            backlog_moves=sum(group.backlog_moves for group in groups if group.passed == passed),
             aside=f"Not counted, as nothing reads there: {listed(ignored)}." if ignored else None,
             held_ids=tuple(self._ids[index].decode() for index in sorted(held | failing)),
         )
-
-    def follows(self, queue_id: str) -> bool:
-        return queue_id == self._queue_id
-
-    def close(self) -> None:
-        """Nothing was opened."""
 
     def _update_groups(self) -> None:
         stream, ids, at = self._stream, self._ids, monotonic()
@@ -143,24 +135,24 @@ class StreamObserver:
                 group.give_up(f"The group {name} was deleted.")
 
     def _look_for_failures(self, delivered: int) -> None:
-        sightings, stream = self._sightings, self._stream
+        search, stream = self._search, self._stream
         arrived = [
             (name, purpose, message)
-            for name, purpose, message in sightings.read()
+            for name, purpose, message in search.read()
             if not (purpose == "target" and self._is_ours(message.id.encode()))
         ]
         if arrived and delivered > self._bodies_known:
             start = max(self._bodies_known, delivered - _READ_LATER)
             for chunk in stream.with_bodies([[each] for each in self._ids[start:delivered]]):
-                sightings.sent.add(map(chunk.message, range(len(chunk.items))))
+                search.sent.add(map(chunk.message, range(len(chunk.items))))
             self._bodies_known = delivered
         for name, purpose, message in arrived:
             names_ours = any(self._is_ours(value) for _, value in message.fields)
-            sightings.note(name, purpose, message, names_ours or self._is_ours(message.body))
+            search.note(name, purpose, message, names_ours or self._is_ours(message.body))
 
     def _is_ours(self, text: bytes) -> bool:
-        ids, (ms, _, sequence) = self._ids, text[:41].partition(b"-")
-        if not (ms.isdigit() and sequence.isdigit()):
+        """Whether this is the id of an entry that we sent."""
+        if not _ENTRY_ID.fullmatch(text):
             return False
-        at = bisect_left(ids, parse_id(text[:41]), key=parse_id)
-        return ids[at : at + 1] == [text]
+        at = bisect_left(self._ids, parse_id(text), key=parse_id)
+        return self._ids[at : at + 1] == [text]

@@ -24,14 +24,14 @@ _RECORDS = re.compile(
 )
 # An empty list does not exist, so the first failure may make a key that no poll has seen.
 _USUAL_SUFFIXES = ("dead", "dlq", "failed", "errors", "retry", "processing")
-_MOST = {"failures": 30, "processing": 10, "unknown": 10}
+_MAX_KEYS = {"failures": 30, "processing": 10, "unknown": 10}
 
 
-class Nearby:
+class RelatedKeys:
     def __init__(
         self, target: Address, source: Queue | None, polled: Callable[[], Mapping[str, Queue]]
     ) -> None:
-        self._target, self._source, self._polled = target, source, polled
+        self.target, self._source, self._polled = target, source, polled
         self._known_ids: set[str] | None = None
         self._keys: dict[bytes, Purpose] = {}
 
@@ -42,7 +42,7 @@ class Nearby:
         return self._keys
 
     def _choose(self, polled: Mapping[str, Queue]) -> dict[bytes, Purpose]:
-        target, source = self._target, self._source
+        target, source = self.target, self._source
         found: dict[str, Purpose | None] = {}
         if source and not source.groups:
             found[source.key or source.name] = "failures"
@@ -54,7 +54,7 @@ class Nearby:
         others = [q for q in polled.values() if q.scope == target.scope and q.kind != "channel"]
         stem = re.split(r"[:._-]", target.name)[0]
         others.sort(key=lambda queue: (target.name not in queue.name, stem not in queue.name))
-        room = dict(_MOST)
+        room = dict(_MAX_KEYS)
         for queue in others:
             name, purpose = queue.key or queue.name, self._purpose(queue)
             if purpose and room[purpose] and name not in found:
@@ -69,7 +69,7 @@ class Nearby:
         return self._by_name(queue.name) or (None if is_read else "unknown")
 
     def _by_name(self, name: str) -> Purpose | None:
-        rest = name.removeprefix(self._target.name)
+        rest = name.removeprefix(self.target.name)
         if _FAILURES.search(rest):
             return "failures"
         return "processing" if _PROCESSING.search(rest) else None

@@ -17,7 +17,7 @@ from dashboard.brokers.redis.evidence.arrivals import (
     ScheduleArrivals,
     StreamArrivals,
 )
-from dashboard.brokers.redis.evidence.nearby import Nearby, Purpose
+from dashboard.brokers.redis.evidence.related_keys import Purpose, RelatedKeys
 from dashboard.brokers.redis.node import failed
 from dashboard.messages.likeness import Known, SentMessages
 from dashboard.model.clock import monotonic
@@ -33,20 +33,27 @@ _READERS: dict[bytes, Callable[[Keyspace, bytes], Arrivals]] = {
 _IN_PROCESSING = 200  # how much of a processing list is read
 
 
-class Sightings:
-    def __init__(self, keyspace: Keyspace, nearby: Nearby) -> None:
+class FailureSearch:
+    def __init__(self, keyspace: Keyspace, related: RelatedKeys) -> None:
         self.sent = SentMessages()
         self.readers: dict[bytes, Arrivals] = {}
-        self._keyspace, self._nearby = keyspace, nearby
-        self._failed, self._repeated = Counter[Known](), Counter[Known]()
-        self._similar, self._elsewhere = Counter[Known](), Counter[Known]()
-        self._strangers = self._named_by_id = 0
-        self._surplus = FailureCount()  # of failures that were not recognised
+        self._keyspace, self._related = keyspace, related
+        self._failed = Counter[Known]()
+        self._repeated = Counter[Known]()  # added to the target again, unchanged
+        self._similar = Counter[Known]()  # something like them is among the failures
+        self._elsewhere = Counter[Known]()  # seen where that need not mean a failure
+        self._unrecognised = self._named_by_id = 0
+        self._unrecognised_rise = FailureCount()
         self._went_to: dict[str, None] = {}
         self._doubt: str | None = None
 
+    @property
+    def _is_retry_loop(self) -> bool:
+        """A producer might happen to send one of our messages again, but hardly several."""
+        return len(self._repeated) > 1
+
     def start(self) -> None:
-        self._surplus = FailureCount()
+        self._unrecognised_rise = FailureCount()
         for _, _, reader, replies in self._probe():
             reader.start(replies)
 
@@ -61,7 +68,7 @@ class Sightings:
     def note(self, name: str, purpose: Purpose, message: Message, names_ours: bool = False) -> None:
         """`names_ours`: one of its values is the id of an entry that we sent."""
         if (found := self.sent.recognise(message)) is None:
-            self._strangers += purpose == "failures"
+            self._unrecognised += purpose == "failures"
             if names_ours and purpose == "failures":
                 self._named_by_id += 1
                 self._doubt = f"New messages in {name} give their ids."
@@ -79,7 +86,8 @@ class Sightings:
             # Where we sent equal messages ourselves, their producer evidently sends such too.
             (self._repeated if known.count == 1 else self._elsewhere)[known] += 1
             self._doubt = f"Equal messages have been added to {name}, perhaps by their producer."
-            self._went_to |= {name: None} if len(self._repeated) > 1 else {}
+            if self._is_retry_loop:
+                self._went_to[name] = None
         else:
             self._failed[known] += 1
             self._went_to[name] = None
@@ -89,25 +97,25 @@ class Sightings:
 
         `is_over`: any failure of ours has had time to show.
         """
-        self._surplus.note(self._strangers, monotonic(), with_ours=not is_over)
-        is_loop = len(self._repeated) > 1
-        failures = _capped(self._failed + self._repeated if is_loop else self._failed)
-        suspected = _capped(self._similar if is_loop else self._similar + self._repeated)
+        self._unrecognised_rise.note(self._unrecognised, monotonic(), with_ours=not is_over)
+        is_loop = self._is_retry_loop
+        failures = _distinct(self._failed + self._repeated if is_loop else self._failed)
+        suspected = _distinct(self._similar if is_loop else self._similar + self._repeated)
         suspected, doubt = suspected + self._named_by_id, self._doubt
-        if unrecognisable := min(self._strangers, sent - self.sent.known_count):
+        if unrecognisable := min(self._unrecognised, sent - self.sent.known_count):
             suspected += unrecognisable
             doubt = "Other messages failed meanwhile, and there are too many to compare."
-        purposes = self._nearby.keys()
-        if any(r.missed for key, r in self.readers.items() if purposes.get(key) == "failures"):
+        purposes = self._related.keys()
+        if any(r.has_missed for key, r in self.readers.items() if purposes.get(key) == "failures"):
             suspected, doubt = sent, "More messages failed meanwhile than could be compared."
         left = max(0, left - failures)
-        are_rewritten = self._surplus.rose_by_about(sent - failures) if left else False
+        are_rewritten = self._unrecognised_rise.rose_by_about(sent - failures) if left else False
         if are_rewritten is None and is_over:
             return Observation(failed=failures, checking=left, went_to=tuple(self._went_to))
         if are_rewritten:
             suspected, doubt = left, "As many messages failed just then, and none since."
         suspected = min(left, suspected)
-        elsewhere = min(left - suspected, _capped(self._elsewhere))
+        elsewhere = min(left - suspected, _distinct(self._elsewhere))
         return Observation(
             failed=failures,
             suspected=suspected,
@@ -118,15 +126,15 @@ class Sightings:
         )
 
     def in_processing(self) -> int:
-        keys = [key for key, purpose in self._nearby.keys().items() if purpose == "processing"]
+        keys = [key for key, purpose in self._related.keys().items() if purpose == "processing"]
         replies = self._keyspace.ask([("LRANGE", key, 0, _IN_PROCESSING - 1) for key in keys])
         bodies = (body for reply in replies if not failed(reply) for body in reply)
         found = filter(None, (self.sent.recognise(Message(body=body)) for body in bodies))
-        return _capped(Counter(known for known, resemblance in found if resemblance == "same"))
+        return _distinct(Counter(known for known, resemblance in found if resemblance == "same"))
 
     def _probe(self) -> list[tuple[bytes, Purpose, Arrivals, list[Any]]]:
         keyspace = self._keyspace
-        purposes = {key: each for key, each in self._nearby.keys().items() if each != "processing"}
+        purposes = {key: each for key, each in self._related.keys().items() if each != "processing"}
         absent = [key for key in purposes if key not in self.readers]
         for key, kind in zip(absent, keyspace.ask([("TYPE", key) for key in absent]), strict=True):
             # A list that we send to is searched by its own observer.
@@ -142,6 +150,6 @@ class Sightings:
         ]
 
 
-def _capped(sightings: Counter[Known]) -> int:
+def _distinct(seen: Counter[Known]) -> int:
     """A message that goes round a retry loop is seen many times, and counts once."""
-    return sum(min(count, known.count) for known, count in sightings.items())
+    return sum(min(count, known.count) for known, count in seen.items())
