@@ -20,7 +20,7 @@ from dashboard.actions.form import (
 )
 from dashboard.messages import edit
 from dashboard.messages.decode import decode
-from dashboard.messages.lines import from_lines
+from dashboard.messages.json_lines import from_lines
 from dashboard.messages.view import as_text
 from dashboard.model.address import Address
 from dashboard.model.details import Side

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from dashboard.messages.lines import incomplete_line, to_line
+from dashboard.messages.json_lines import incomplete_line, to_line
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.tally import Tally
 from dashboard.messages.view import show

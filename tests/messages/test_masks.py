@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dashboard.messages.edit import difference, reset_fields
-from dashboard.messages.lines import to_line
+from dashboard.messages.json_lines import to_line
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
 from dashboard.messages.tally import Tally

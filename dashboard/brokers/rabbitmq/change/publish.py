@@ -16,7 +16,7 @@ from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.session import Channel, Session, amqp_name
 from dashboard.brokers.selection import paced
-from dashboard.messages.lines import blamed
+from dashboard.messages.json_lines import with_line_number
 from dashboard.model.address import Address
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
 from dashboard.model.jobs import Risk
@@ -230,4 +230,4 @@ def _wire_of(message: Message) -> bytes:
             raise ValueError("A routing key may have 255 bytes at most.")
         return wire.validated(message.wire or wire.encode(message.headers, message.properties))
     except ValueError as error:
-        raise BadRequest("bad-message", blamed(message, str(error))) from None
+        raise BadRequest("bad-message", with_line_number(message, str(error))) from None

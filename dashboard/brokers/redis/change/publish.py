@@ -14,7 +14,7 @@ from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.ids import id_from_user
 from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.selection import paced
-from dashboard.messages.lines import blamed
+from dashboard.messages.json_lines import with_line_number
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
@@ -85,10 +85,10 @@ def _operation(order: PublishOrder, send: Callable[[list[Message]], Iterator[Ste
     for message in messages:
         if message.headers or message.properties:
             detail = f"A Redis {kind} has no headers, priority or delay."
-            raise BadRequest("no-properties", blamed(message, detail))
+            raise BadRequest("no-properties", with_line_number(message, detail))
         if message.fields and kind != "stream":
             detail = f"A Redis {kind} takes a body; only a stream has fields."
-            raise BadRequest("no-fields", blamed(message, detail))
+            raise BadRequest("no-fields", with_line_number(message, detail))
 
     def run(control: Control) -> Iterator[Step]:
         most = batch_size(max(message.size for message in messages))

@@ -19,7 +19,7 @@ from dashboard.brokers.redis.evidence.arrivals import (
 )
 from dashboard.brokers.redis.evidence.related_keys import Purpose, RelatedKeys
 from dashboard.brokers.redis.node import failed
-from dashboard.messages.likeness import Known, SentMessages
+from dashboard.messages.recognition import IdenticalSent, SentMessages
 from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 from dashboard.model.message import Message
@@ -38,10 +38,10 @@ class FailureSearch:
         self.sent = SentMessages()
         self.readers: dict[bytes, Arrivals] = {}
         self._keyspace, self._related = keyspace, related
-        self._failed = Counter[Known]()
-        self._repeated = Counter[Known]()  # added to the target again, unchanged
-        self._similar = Counter[Known]()  # something like them is among the failures
-        self._elsewhere = Counter[Known]()  # seen where that need not mean a failure
+        self._failed = Counter[IdenticalSent]()
+        self._repeated = Counter[IdenticalSent]()  # added to the target again, unchanged
+        self._similar = Counter[IdenticalSent]()  # something like them is among the failures
+        self._elsewhere = Counter[IdenticalSent]()  # seen where that need not mean a failure
         self._unrecognised = self._named_by_id = 0
         self._unrecognised_rise = FailureCount()
         self._went_to: dict[str, None] = {}
@@ -150,6 +150,6 @@ class FailureSearch:
         ]
 
 
-def _distinct(seen: Counter[Known]) -> int:
+def _distinct(seen: Counter[IdenticalSent]) -> int:
     """A message that goes round a retry loop is seen many times, and counts once."""
     return sum(min(count, known.count) for known, count in seen.items())

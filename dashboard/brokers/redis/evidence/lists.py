@@ -12,7 +12,6 @@ from dashboard.brokers.redis.evidence.related_keys import RelatedKeys
 from dashboard.brokers.redis.evidence.server_counts import ServerCounts
 from dashboard.brokers.redis.node import Command, checked
 from dashboard.brokers.timeline import Timeline
-from dashboard.model.address import Address
 from dashboard.model.clock import monotonic
 from dashboard.model.details import Side
 from dashboard.model.evidence import Observation

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dashboard.messages.likeness import SentMessages
+from dashboard.messages.recognition import SentMessages
 from dashboard.model.message import Message
 
 JOB = {"order": 4711, "kind": "invoice", "retry": 0}

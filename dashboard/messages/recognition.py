@@ -35,7 +35,7 @@ Resemblance = Literal["same", "marked", "similar"]
 _FieldKind = Literal["failure", "time", "id", "other"]
 
 
-class Known(Struct, eq=False):
+class IdenticalSent(Struct, eq=False):
     """Sent messages that cannot be told apart."""
 
     stable: frozenset[int]
@@ -63,8 +63,8 @@ class SentMessages:
         self._first: list[Message] = []
         self._latest: deque[Message] = deque()
         self._first_bytes = self._latest_bytes = 0
-        self._known: dict[frozenset[int], Known] = {}
-        self._by_value: dict[int, list[Known]] = {}
+        self._known: dict[frozenset[int], IdenticalSent] = {}
+        self._by_value: dict[int, list[IdenticalSent]] = {}
 
     def add(self, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -77,7 +77,7 @@ class SentMessages:
         while len(self._latest) > _KEPT_MESSAGES or self._latest_bytes > _KEPT_BYTES:
             self._latest_bytes -= self._latest.popleft().size
 
-    def recognise(self, message: Message) -> tuple[Known, Resemblance] | None:
+    def recognise(self, message: Message) -> tuple[IdenticalSent, Resemblance] | None:
         self._index_sent()
         hashes = _hashes(message)
         values = hashes.stable | hashes.unnamed
@@ -96,7 +96,7 @@ class SentMessages:
         is_retried = known.ids and hashes.failure_notes != known.failure_notes
         return known, "marked" if has_times or is_retried else "similar"
 
-    def _similar_to(self, values: frozenset[int]) -> tuple[Known, Resemblance] | None:
+    def _similar_to(self, values: frozenset[int]) -> tuple[IdenticalSent, Resemblance] | None:
         """A sent message of which these hold a unique value, any id, and most other values."""
         for sharing in filter(None, map(self._by_value.get, values)):
             known, shared = sharing[0], len(sharing[0].stable & values) / len(sharing[0].stable)
@@ -111,7 +111,7 @@ class SentMessages:
         self.known_count += len(unread)
         for hashes in map(_hashes, unread):
             if (known := self._known.get(hashes.stable)) is None:
-                known = Known(hashes.stable, set(), set(), hashes.ids, hashes.failure_notes)
+                known = IdenticalSent(hashes.stable, set(), set(), hashes.ids, hashes.failure_notes)
                 self._known[hashes.stable] = known
                 for value in hashes.stable:
                     sharing = self._by_value.setdefault(value, [])

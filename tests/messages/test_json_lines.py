@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from dashboard.messages.lines import from_lines, to_line
+from dashboard.messages.json_lines import from_lines, to_line
 from dashboard.messages.mask import Masks
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message

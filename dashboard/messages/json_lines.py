@@ -72,7 +72,7 @@ def from_lines(text: str) -> list[Message]:
     return messages
 
 
-def blamed(message: Message, detail: str) -> str:
+def with_line_number(message: Message, detail: str) -> str:
     """Why a broker cannot take a message, with its line if it came from a file."""
     return f"Line {message.id}: {detail} Nothing was published." if message.id else detail
 
