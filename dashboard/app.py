@@ -11,6 +11,7 @@ from dashboard.brokers import open_broker
 from dashboard.model.clock import Clock
 from dashboard.model.settings import Settings
 from dashboard.monitor.monitor import Monitor
+from dashboard.services.resources import Resources
 from dashboard.services.services import Services
 from dashboard.store.database import Database
 from dashboard.store.memory import StoredMemory
@@ -27,7 +28,8 @@ def open_monitor(settings: Settings, database: Database, clock: Clock) -> Monito
 @contextmanager
 def open_services(settings: Settings, clock: Clock) -> Iterator[Services]:
     with closing(Database(Path(settings.data_dir))) as database:
-        services = Services(settings, open_monitor(settings, database, clock), database, clock)
+        monitor = open_monitor(settings, database, clock)
+        services = Services(Resources(settings, monitor, database, clock))
         services.start()
         with closing(services):
             yield services

@@ -98,7 +98,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         }
         for name, value in options.items():
             self.cfg.set(name, value)
-        logging.getLogger("gunicorn.error").addFilter(_is_news)
+        logging.getLogger("gunicorn.error").addFilter(_is_worth_logging)
 
     def load(self) -> Any:
         _share_one_heap()
@@ -119,7 +119,7 @@ def _share_one_heap() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """The worker has already said, in one line, why it could not start."""
     noise = (f"exited with code {_LOAD_FAILED}", "Shutting down", "failed to load", "was sent SIG")
     return not any(words in record.getMessage() for words in noise)

@@ -56,6 +56,11 @@ class FollowUp(Struct, frozen=True, kw_only=True):
     unknown: int = 0
     went_to: tuple[str, ...] = ()  # names of the queues that failed and expired ones went to
 
+    @property
+    def counted(self) -> int:
+        settled = self.finished + self.failed + self.expired + self.taken
+        return settled + self.waiting + self.held + self.unknown
+
 
 class Job(Struct, frozen=True, kw_only=True, tag="job"):
     id: str
@@ -74,7 +79,7 @@ class Job(Struct, frozen=True, kw_only=True, tag="job"):
     detail: str = ""
     waiting_for: str | None = None  # what a running job's trial waits for
     queue: str  # id of its source, or for a publish its target
-    address: Address  # of the same
+    address: Address  # of the queue with that id
     push: Side | None = None
     request: dict[str, Any] = {}  # as asked for, without payloads
     accepted: list[str] = []
@@ -94,7 +99,7 @@ class Job(Struct, frozen=True, kw_only=True, tag="job"):
 
 
 class Act(Struct, frozen=True, kw_only=True, tag="act"):
-    """Something that is no job but is answered for: an export, a download, a silence."""
+    """An audit record that is not a job: an export, a download, a silence, a login."""
 
     id: str
     action: str

@@ -17,11 +17,11 @@ from dashboard.model.errors import NotFound, Refused
 from dashboard.model.jobs import Job, Plan, Risk
 from dashboard.model.user import User
 from dashboard.model.wording import byte_size, listed
-from dashboard.services.access import Access
 from dashboard.services.jobs.copies import KEPT_OVERHEAD
 from dashboard.services.jobs.registry import Jobs
 from dashboard.services.jobs.runner import Work
 from dashboard.services.jobs.trial import TRIAL_SIZE, trial_note
+from dashboard.services.resources import Resources
 
 _PLAN_SECONDS = 600
 _MAX_PLANS = 200
@@ -36,17 +36,17 @@ class _Prepared(msgspec.Struct):
 
 
 class Plans:
-    def __init__(self, access: Access, jobs: Jobs) -> None:
-        self._access, self._jobs = access, jobs
+    def __init__(self, resources: Resources, jobs: Jobs) -> None:
+        self._resources, self._jobs = resources, jobs
         self._prepared: dict[str, _Prepared] = {}
         self._lock = threading.Lock()
 
     def make(self, user: User, request: Action) -> Plan:
-        access, context = self._access, self._access.context()
-        access.require_change(user)
+        resources, context = self._resources, self._resources.context()
+        user.require_change(resources.settings)
         order = request.order(context)
-        access.require_change(user, order.address.broker)
-        operation = access.broker(order.address.broker).prepare(order, access.scans)
+        user.require_change(resources.settings, order.address.broker)
+        operation = resources.broker(order.address.broker).prepare(order, resources.scans)
         operation = self._with_consumer_sign(request.review(order, operation, context))
         self._require_trash_room(operation, request)
         has_trial = order.has_trial and operation.count > TRIAL_SIZE
@@ -62,7 +62,7 @@ class Plans:
             risks=list(risks.values()),
             diff=list(operation.diff),
             confirm=operation.confirm,
-            expires_at=access.clock.now() + _PLAN_SECONDS,
+            expires_at=resources.clock.now() + _PLAN_SECONDS,
         )
         work = Work(
             operation=replace(operation, sample=()),
@@ -77,12 +77,12 @@ class Plans:
 
     def run(self, user: User, plan_id: str, request: requests.Run) -> Job:
         """A job has the id of its plan, so running a plan again finds the same job."""
-        self._access.require_change(user)
+        user.require_change(self._resources.settings)
         with self._lock:
-            if self._access.activity.job(plan_id):
+            if self._resources.activity.job(plan_id):
                 return self._jobs.get(user, plan_id)
             prepared = self._prepared.get(plan_id)
-            if prepared is None or prepared.plan.expires_at < self._access.clock.now():
+            if prepared is None or prepared.plan.expires_at < self._resources.clock.now():
                 raise NotFound("no-such-plan", "That plan has expired. Preview it again.")
             plan = prepared.plan
             if unaccepted := [risk for risk in plan.risks if risk.code not in request.accept]:
@@ -92,7 +92,10 @@ class Plans:
                 raise Refused("not-confirmed", "Type the queue's name to delete for good.")
             accepted: list[str] = [risk.code for risk in plan.risks]
             job = replace(
-                prepared.job, user=user.name, started_at=self._access.clock.now(), accepted=accepted
+                prepared.job,
+                user=user.name,
+                started_at=self._resources.clock.now(),
+                accepted=accepted,
             )
             self._jobs.start(job, prepared.work)
             del self._prepared[plan_id]
@@ -103,13 +106,13 @@ class Plans:
             live = [
                 (i, p)
                 for i, p in self._prepared.items()
-                if p.plan.expires_at > self._access.clock.now()
+                if p.plan.expires_at > self._resources.clock.now()
             ]
             self._prepared = dict(live[-_MAX_PLANS:])
 
     def _with_consumer_sign(self, operation: Operation) -> Operation:
         """Only the monitor knows that a list has been seen to drain."""
-        monitor = self._access.monitor
+        monitor = self._resources.monitor
         drains = (monitor.poller(to.broker).has_drained(to.id) for to in operation.targets)
         is_seen = operation.consumer_sign == "possible" and any(drains)
         return replace(operation, consumer_sign="seen") if is_seen else operation
@@ -129,7 +132,7 @@ class Plans:
         if size_bytes is None or not count:
             return None
         needed = size_bytes + count * KEPT_OVERHEAD
-        free = max(0, self._access.settings.trash_mb * 1e6 - self._access.trash.used_bytes)
+        free = max(0, self._resources.settings.trash_mb * 1e6 - self._resources.trash.used_bytes)
         said = f"The trash has {byte_size(free)} free, and {what} need about {byte_size(needed)}."
         return said if needed > free else None
 

@@ -16,9 +16,9 @@ from dashboard.model.message import Message, Selection, Shown
 from dashboard.model.queue import Queue
 from dashboard.model.times import as_position
 from dashboard.model.user import User
-from dashboard.services.access import Access
 from dashboard.services.open_reads import Progress
 from dashboard.services.paging import Paging
+from dashboard.services.resources import Resources
 
 _EXPORT_PAGE = 1000
 
@@ -39,9 +39,9 @@ class Shares(Progress, frozen=True, kw_only=True):
 
 
 class Reader:
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._paging = Paging(access.broker, access.scans)
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._paging = Paging(resources.broker, resources.scans)
 
     def browse(self, user: User, queue_id: str, request: requests.Browse) -> Messages:
         queue, selection, masks = self._select(user, queue_id, request)
@@ -77,7 +77,9 @@ class Reader:
         read = partial(self._paging.page, queue, selection, limit=_EXPORT_PAGE, reads_on=True)
         first = read(request.cursor)
         kind, applied = ("unmasked", None) if request.unmasked else ("masked", masks)
-        self._access.record(user, "export", f"Exported {kind} messages of {queue.name}", queue.id)
+        self._resources.record(
+            user, "export", f"Exported {kind} messages of {queue.name}", queue.id
+        )
 
         def lines(messages: list[Message], progress: Progress) -> Iterator[bytes]:
             incomplete = None
@@ -93,7 +95,7 @@ class Reader:
             if incomplete:
                 yield incomplete_line(incomplete)
                 summary = f"The export of {queue.name} is incomplete. {incomplete}"
-                self._access.record(user, "export", summary, queue.id)
+                self._resources.record(user, "export", summary, queue.id)
 
         return lines(*first)
 
@@ -107,16 +109,18 @@ class Reader:
         message = messages[0] if messages else None
         if message is None or message.gone:
             raise NotFound("no-such-message", "That message is no longer there.")
-        self._access.record(user, "download", f"Downloaded {message.id} of {queue.name}", queue.id)
+        self._resources.record(
+            user, "download", f"Downloaded {message.id} of {queue.name}", queue.id
+        )
         return to_line(message, None) if message.fields else message.body
 
     def _select(
         self, user: User, queue_id: str, request: requests.Browse
     ) -> tuple[Queue, Selection, Masks]:
         user.require("reader")
-        context = self._access.context()
+        context = self._resources.context()
         queue = context.fleet.queue(queue_id)
-        self._access.require_read(user, queue)
+        user.require_read(self._resources.settings, queue)
         state = request.state or ("pending" if request.consumer else "waiting")
         if state == "pending" and not queue.traits.has_groups:
             raise Refused("not-possible", f"{queue.name} cannot list messages that are in flight.")

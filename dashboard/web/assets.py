@@ -3,6 +3,8 @@
 import gzip
 import mimetypes
 import zlib
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from flask import Flask, Response, abort, request, url_for
@@ -15,31 +17,29 @@ ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 _WORTH_COMPRESSING = 1000
 
 
-class Body:
+class CachedBody:
     """Bytes that are sent many times, and so compressed only once."""
 
-    __slots__ = ("_level", "_packed", "mimetype", "plain")
-
     def __init__(self, plain: bytes, mimetype: str, level: int = 4) -> None:
-        self.plain, self.mimetype, self._level = plain, mimetype, level
-        self._packed: bytes | None = None
+        self.plain, self.mimetype = plain, mimetype
+        self._packed = cache(partial(gzip.compress, plain, level))
 
     def response(self) -> Response:
-        if not _should_compress(len(self.plain)):
-            return Response(self.plain, mimetype=self.mimetype)
-        self._packed = self._packed or gzip.compress(self.plain, self._level)
-        headers = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
-        return Response(self._packed, mimetype=self.mimetype, headers=headers)
+        return _compressed(Response(self.plain, mimetype=self.mimetype), self._packed)
 
 
-def _should_compress(size: int) -> bool:
-    return size > _WORTH_COMPRESSING and "gzip" in request.headers.get("Accept-Encoding", "")
+def _compressed(response: Response, pack: Callable[[], bytes]) -> Response:
+    is_large = (response.content_length or 0) > _WORTH_COMPRESSING
+    if is_large and "gzip" in request.headers.get("Accept-Encoding", ""):
+        response.set_data(pack())
+        response.headers.update({"Content-Encoding": "gzip", "Vary": "Accept-Encoding"})
+    return response
 
 
 def serve_assets(site: Flask) -> None:
     folder = ROOT / "static"
     files = {
-        str(path.relative_to(folder)): Body(path.read_bytes(), _mimetype(path), level=9)
+        str(path.relative_to(folder)): CachedBody(path.read_bytes(), _mimetype(path), level=9)
         for path in folder.rglob("*")
         if path.is_file()
     }
@@ -59,15 +59,10 @@ def serve_assets(site: Flask) -> None:
 
     @site.after_request
     def compress(response: Response) -> Response:
-        plain = not (response.is_streamed or "Content-Encoding" in response.headers)
-        if (
-            plain
-            and response.mimetype != "application/octet-stream"
-            and _should_compress(response.content_length or 0)
-        ):
-            response.set_data(gzip.compress(response.get_data(), 4))
-            response.headers.update({"Content-Encoding": "gzip", "Vary": "Accept-Encoding"})
-        return response
+        is_download = response.is_streamed or response.mimetype == "application/octet-stream"
+        if is_download or response.content_encoding:
+            return response
+        return _compressed(response, lambda: gzip.compress(response.get_data(), 4))
 
 
 def _mimetype(path: Path) -> str:

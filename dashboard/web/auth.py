@@ -16,7 +16,7 @@ class NotLoggedIn(Problem):
     status = 401
 
 
-def guard(site: Flask, settings: Settings, logins: Logins) -> None:
+def require_login(site: Flask, settings: Settings, logins: Logins) -> None:
     site.secret_key = logins.secret
     site.config.update(
         SESSION_COOKIE_NAME=f"queuedeck-{logins.stamp('')[:8]}",  # two may share a host
@@ -65,7 +65,7 @@ def _add_login_pages(site: Flask, settings: Settings, logins: Logins) -> None:
         session.clear()
         session.update(user=name, stamp=logins.stamp(name))
         session.permanent = True
-        services().access.record(known, "login", "Logged in")
+        services().resources.record(known, "login", "Logged in")
         return redirect(onward, 303)
 
     @site.post("/logout")

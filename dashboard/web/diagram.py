@@ -1,4 +1,4 @@
-"""Which routes to draw together. Of a large web only the parts that matter most are drawn."""
+"""Which routes to draw together. Of a large graph only the parts that matter most are drawn."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _FOCUSED = 8  # queues
 _BRANCHES = 4
 
 
-class _Web:
+class _RouteGraph:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.stops: dict[str, Stop] = {}
@@ -72,40 +72,40 @@ class _Web:
 
 
 class Cluster(Struct):
-    web: _Web
+    graph: _RouteGraph
     stops: list[Stop]
     wanted: list[Stop]  # most urgent first
 
     @property
     def rank(self) -> tuple[bool, str]:
-        return self.web.urgency(self.wanted[0])
+        return self.graph.urgency(self.wanted[0])
 
     def draw(self) -> Drawing:
         if len(self.stops) <= _WHOLE:
-            return self.web.draw({stop.id for stop in self.stops})
+            return self.graph.draw({stop.id for stop in self.stops})
         shown: set[str] = set()
         for stop in self.wanted[:_FOCUSED]:
             if len(shown) < _WHOLE:
-                shown |= self.web.around(stop.id)
+                shown |= self.graph.around(stop.id)
         left_out = sum(stop.kind == "queue" and stop.id not in shown for stop in self.stops)
-        return self.web.draw(shown, left_out=left_out)
+        return self.graph.draw(shown, left_out=left_out)
 
 
 def clusters(snapshot: Snapshot, words: Sequence[str]) -> Iterator[Cluster]:
-    web = _web(snapshot)
-    for stops in web.connected():
+    graph = _graph_of(snapshot)
+    for stops in graph.connected():
         wanted = [stop for stop in stops if all(word in stop.name.casefold() for word in words)]
         queues = [snapshot.queues.get(stop.id) for stop in stops if stop.kind == "queue"]
         if wanted and (words or any(q and q.role != "bookkeeping" for q in queues)):
             yield Cluster(
-                web, stops, sorted(wanted, key=lambda s: (s.kind != "queue", web.urgency(s)))
+                graph, stops, sorted(wanted, key=lambda s: (s.kind != "queue", graph.urgency(s)))
             )
 
 
 def neighbourhood(snapshot: Snapshot, queue: Queue) -> Drawing | None:
-    web = _web(snapshot)
-    return web.draw(web.around(queue.id), queue.id) if queue.id in web.stops else None
+    graph = _graph_of(snapshot)
+    return graph.draw(graph.around(queue.id), queue.id) if queue.id in graph.stops else None
 
 
-def _web(snapshot: Snapshot) -> _Web:
-    return cached(("routes", snapshot.name), lambda: _Web(snapshot))
+def _graph_of(snapshot: Snapshot) -> _RouteGraph:
+    return cached(("routes", snapshot.name), lambda: _RouteGraph(snapshot))

@@ -34,11 +34,8 @@ class Row(Struct, frozen=True, gc=False):
 
     @property
     def oldest_at(self) -> float | None:
-        queue = self.queue
-        return min(
-            filter(None, (queue.figures.oldest_waiting_at, queue.figures.oldest_pending_at)),
-            default=None,
-        )
+        moments = self.queue.figures.oldest_waiting_at, self.queue.figures.oldest_pending_at
+        return min(filter(None, moments), default=None)
 
 
 def row_of(queue_id: str) -> Row:
@@ -47,6 +44,7 @@ def row_of(queue_id: str) -> Row:
 
 
 def _most(value: float | None) -> float:
+    """Sorts the largest first, and the unknown last."""
     return 1 if value is None else -value
 
 

@@ -6,7 +6,7 @@ from flask import Blueprint, Response
 
 from dashboard.model.fleet import Fleet
 from dashboard.model.snapshot import Snapshot
-from dashboard.web.assets import Body
+from dashboard.web.assets import CachedBody
 from dashboard.web.context import allow, fleet
 from dashboard.web.listing import Row
 from dashboard.web.panels import cached
@@ -31,7 +31,7 @@ Sample = tuple[str, tuple[str, ...], float | None]
 @pages.get("/metrics")
 @allow("viewer")
 def metrics() -> Response:
-    response = cached("metrics", lambda: Body(_render(fleet()), "text/plain")).response()
+    response = cached("metrics", lambda: CachedBody(_render(fleet()), "text/plain")).response()
     response.content_type = "text/plain; version=0.0.4; charset=utf-8"
     return response
 

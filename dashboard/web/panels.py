@@ -1,14 +1,14 @@
 """Live panels. Each is rendered once for each snapshot and view, however many people watch."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from flask import Response, current_app, render_template, request
 from markupsafe import Markup
 
 from dashboard.model.snapshot import SEVERITY_RANK
-from dashboard.web.assets import Body
+from dashboard.web.assets import CachedBody
 from dashboard.web.context import fleet, htmx, services, user
 
 T = TypeVar("T")
@@ -51,8 +51,8 @@ def live_page(page: str, panel: str, data: Callable[[], dict[str, Any]], **extra
     if htmx and request.headers.get("X-Seen") == seen:
         return Response(status=204, headers=headers)
 
-    def render() -> Body:
-        return Body(render_template(panel, **data()).encode(), "text/html")
+    def render() -> CachedBody:
+        return CachedBody(render_template(panel, **data()).encode(), "text/html")
 
     body = cached((request.full_path, user().role), render)
     if not htmx:
@@ -60,6 +60,15 @@ def live_page(page: str, panel: str, data: Callable[[], dict[str, Any]], **extra
     response = body.response()
     response.headers.update(headers)
     return response
+
+
+def one_page(items: Sequence[T], size: int) -> tuple[Sequence[T], dict[str, int]]:
+    """The items of the page that the address asks for, and what its pager shows."""
+    last_page = max(1, -(-len(items) // size))
+    number = min(max(1, request.args.get("page", 1, int)), last_page)
+    start = (number - 1) * size
+    pager = {"number": number, "last_page": last_page, "first": start + 1, "count": len(items)}
+    return items[start : start + size], pager
 
 
 def worst() -> str:

@@ -34,7 +34,7 @@ def secure(site: Flask, settings: Settings) -> None:
     _mount_under(site, public.path.rstrip("/"))
 
     @site.before_request
-    def refuse_strangers() -> None:
+    def refuse_foreign_requests() -> None:
         if request.endpoint == "health":
             return
         if not _is_own_host(request.host, hosts, any_address=not is_loopback(settings.host)):

@@ -11,7 +11,7 @@ from dashboard.store.memory import StoredMemory
 from dashboard.web import metrics
 from dashboard.web.api.endpoints import api
 from dashboard.web.assets import ROOT, serve_assets
-from dashboard.web.auth import guard
+from dashboard.web.auth import require_login
 from dashboard.web.context import allow, htmx
 from dashboard.web.errors import explain_errors
 from dashboard.web.formatting import add_filters
@@ -32,7 +32,11 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     site.extensions.update({"services": services, "snapshot cache": SnapshotCache()})
     htmx.init_app(site)
     secure(site, services.settings)
-    guard(site, services.settings, Logins(services.settings, StoredMemory(services.database, "")))
+    require_login(
+        site,
+        services.settings,
+        Logins(services.settings, StoredMemory(services.resources.database, "")),
+    )
     explain_errors(site)
     serve_assets(site)
     add_filters(site)
@@ -53,7 +57,7 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
         known = g.get("user")
         return {
             "user": known,
-            "may_change": lambda broker=None: known and services.access.may_change(known, broker),
+            "may_change": lambda broker=None: known and known.may_change(services.settings, broker),
         }
 
     @site.get("/healthz")

@@ -100,7 +100,7 @@ def test_a_failure_to_save_history_is_no_failed_poll(redis_server, open_deck, mo
 
 def test_findings_open_although_they_cannot_be_stored(client, deck, caplog):
     caplog.set_level("WARNING")
-    with deck.services.database.transaction() as sql:
+    with deck.services.resources.database.transaction() as sql:
         for table in ("finding_events", "memory"):
             sql.execute(
                 f"CREATE TRIGGER no_{table} BEFORE INSERT ON {table}"

@@ -26,6 +26,12 @@ def test_the_audit_record_reads_as_it_did(reopen):
     assert "the fix ships on Monday" in deck.http.get("/activity").text
 
 
+def test_a_follow_up_that_was_stored_without_counts_has_them_as_unknown(reopen):
+    followed = [each for each in reopen().ok("GET", "/activity") if each.get("follow_up")]
+    assert followed
+    assert [job["follow_up"]["unknown"] for job in followed] == [job["done"] for job in followed]
+
+
 def test_queues_are_remembered_with_their_history(reopen, incidents, vhost):
     """The brokers no longer show most of these queues, nor the reasons for their roles."""
     deck = reopen(vhost)

@@ -63,7 +63,7 @@ def test_a_full_trash_refuses_and_deleting_for_good_needs_the_name(client, redis
 def test_the_trash_outlives_a_restart_for_seven_days(client, deck, open_deck, redis_server):
     client.rpush("jobs", "a", "b")
     old, recent = (deck.do("discard", deck.queue("jobs"), match=each) for each in "ab")
-    with deck.services.database.transaction() as sql:
+    with deck.services.resources.database.transaction() as sql:
         sql.execute(
             "UPDATE trash SET at = ? WHERE job = ?", (time.time() - 7 * 86_400 - 1, old["id"])
         )
@@ -125,7 +125,7 @@ def test_a_job_that_is_running_at_shutdown_is_stopped_cleanly(
 
 
 def test_with_a_data_folder_that_cannot_be_written_it_watches_but_does_not_act(client, deck):
-    with deck.services.database.transaction() as sql:
+    with deck.services.resources.database.transaction() as sql:
         sql.execute("PRAGMA query_only = ON")
     client.pipeline().rpush("jobs", "a").rpush("jobs:failed", "b").execute()
     deck.finding("dead-letters")

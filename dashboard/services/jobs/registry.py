@@ -10,36 +10,36 @@ from dashboard.actions import ACTIONS
 from dashboard.model.errors import NotFound, Refused
 from dashboard.model.jobs import Act, Job
 from dashboard.model.user import User
-from dashboard.services.access import Access
 from dashboard.services.jobs.runner import Runner, Work
+from dashboard.services.resources import Resources
 
 _MAX_RUNNING = 32
 _MAX_FOLLOWED = 32
-_KEPT_IN_MEMORY = 20  # ended jobs, for what a rotation found
+_KEPT_IN_MEMORY = 20  # ended jobs that found messages, which are never stored
 
 
 class Jobs:
-    def __init__(self, access: Access) -> None:
-        self._access = access
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
         self._runners: dict[str, Runner] = {}
-        self._turns = weakref.WeakValueDictionary[str, threading.Lock]()
-        for job in access.activity.unsettled_jobs():
-            access.activity.save(_after_restart(job))
+        self._queue_locks = weakref.WeakValueDictionary[str, threading.Lock]()
+        for job in resources.activity.unsettled_jobs():
+            resources.activity.save(_after_restart(job))
 
     def start(self, job: Job, work: Work) -> None:
         """Called by one thread at a time."""
         if sum(each.job.state == "running" for each in self._runners.values()) >= _MAX_RUNNING:
             raise Refused("too-many-jobs", f"{_MAX_RUNNING} jobs are running. Wait for one to end.")
         try:
-            self._access.activity.save(job, durable=True)
+            self._resources.activity.save(job, durable=True)
         except sqlite3.OperationalError as error:
             raise Refused(
                 "no-audit", f"The job cannot be recorded, so was not run: {error}."
             ) from None
-        turn = self._turns.setdefault(
+        lock = self._queue_locks.setdefault(
             job.id if ACTIONS[job.action].only_adds else job.queue, threading.Lock()
         )
-        runner = Runner(job, work, turn, self._access, self._warn_observers)
+        runner = Runner(job, work, lock, self._resources, self._cut_off_observers)
         following = [each for each in self._runners.values() if each.ended.is_set()]
         for evidence in [e for each in following if (e := each.evidence)][:-_MAX_FOLLOWED]:
             evidence.cut_off("The check was ended to make room for later jobs.")
@@ -56,26 +56,26 @@ class Jobs:
         """`patience`: how long to wait for it to end, so that a small job is seen done."""
         if runner := self._runners.get(job_id):
             runner.ended.wait(patience)
-        job = runner.job if runner else self._access.activity.job(job_id)
+        job = runner.job if runner else self._resources.activity.job(job_id)
         if job is None:
             raise NotFound("no-such-job", "There is no such job.")
-        return self._for(user, job)
+        return self._as_seen_by(user, job)
 
     def stop(self, user: User, job_id: str) -> Job:
-        self._access.require_change(user)
+        user.require_change(self._resources.settings)
         if runner := self._runners.get(job_id):
             runner.stop(f"Stopped by {user.name}.")
         return self.get(user, job_id, patience=1)
 
     def skip_trial(self, user: User, job_id: str) -> Job:
-        self._access.require_change(user)
+        user.require_change(self._resources.settings)
         if runner := self._runners.get(job_id):
             runner.skip_trial()
         return self.get(user, job_id, patience=0.3)
 
     def latest(self, user: User, limit: int, skip: int = 0) -> list[Job | Act]:
-        records = self._access.activity.latest(limit, skip)
-        return [self._for(user, each) if isinstance(each, Job) else each for each in records]
+        records = self._resources.activity.latest(limit, skip)
+        return [self._as_seen_by(user, each) if isinstance(each, Job) else each for each in records]
 
     def shut_down(self) -> None:
         runners = list(self._runners.values())
@@ -86,20 +86,23 @@ class Jobs:
         for runner in runners:
             runner.join(5)
 
-    def _warn_observers(self, job: Job) -> None:
+    def _cut_off_observers(self, job: Job) -> None:
         """What we remove from a queue would look to an earlier job like a consumer's work."""
         for other in self._runners.values() if ACTIONS[job.action].removes else ():
             evidence = other.evidence if other.job.id != job.id and other.job.done else None
             if evidence and evidence.observer.follows(job.queue):
                 evidence.cut_off(f"Another job then took messages from {job.address.name}.")
 
-    def _for(self, user: User, job: Job) -> Job:
+    def _as_seen_by(self, user: User, job: Job) -> Job:
         job = replace(
-            job, kept=self._access.trash.amount(job.id)[0] if job.state != "running" else 0
+            job, kept=self._resources.trash.amount(job.id)[0] if job.state != "running" else 0
         )
+        if (news := job.follow_up) and (uncounted := job.done - news.counted) > 0:
+            # Version 0.1.0 stored only a sentence, so its counts are unknown and not zero.
+            job = replace(job, follow_up=replace(news, unknown=news.unknown + uncounted))
         if user.has("reader"):
             return job
-        # What someone searched for says something of the payloads.
+        # A request holds what was searched for, which would tell a viewer about the payloads.
         return replace(job, found=[], request={"action": job.action})
 
 

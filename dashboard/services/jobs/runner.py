@@ -16,11 +16,11 @@ from dashboard.messages.view import show
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Problem, Unavailable
 from dashboard.model.jobs import Job, JobState
-from dashboard.services.access import Access
 from dashboard.services.jobs.copies import Copies
 from dashboard.services.jobs.evidence import Evidence
 from dashboard.services.jobs.follow_up import FollowUps
 from dashboard.services.jobs.trial import Trial
+from dashboard.services.resources import Resources
 
 log = logging.getLogger(__name__)
 _SAVE_SECONDS = 0.2
@@ -44,23 +44,23 @@ class Runner(Copies, threading.Thread):
         self,
         job: Job,
         work: Work,
-        turn: threading.Lock,
-        access: Access,
-        on_turn: Callable[[Job], None],
+        queue_lock: threading.Lock,
+        resources: Resources,
+        on_start: Callable[[Job], None],
     ) -> None:
         threading.Thread.__init__(self, name=f"job {job.id[:6]}", daemon=True)
-        room = access.settings.trash_mb * 1e6
+        room = resources.settings.trash_mb * 1e6
         Copies.__init__(
-            self, access.trash, work.restores or job.id, room, "no-copy" in job.accepted
+            self, resources.trash, work.restores or job.id, room, "no-copy" in job.accepted
         )
         operation = work.operation
         self.job = job
         self.ended = threading.Event()
         self.evidence = Evidence(operation.observer) if operation.observer else None
-        self._operation, self._rate, self._turn = operation, work.rate, turn
-        self._access, self._on_turn = access, on_turn
-        self._poller = access.monitor.poller(job.address.broker)
-        context = access.context()
+        self._operation, self._rate, self._queue_lock = operation, work.rate, queue_lock
+        self._resources, self._on_start = resources, on_start
+        self._poller = resources.monitor.poller(job.address.broker)
+        context = resources.context()
         self._masks = context.masks(job.address)
         self._stopping = threading.Event()
         self._why_stopped = ""
@@ -100,7 +100,7 @@ class Runner(Copies, threading.Thread):
             if self.evidence:
                 self.evidence.observer.close()
             self.evidence = self._trial = None
-            del self._operation  # and with it the selection
+            del self._operation  # it holds the selection, which can be large
 
     def _run_and_follow(self) -> None:
         try:
@@ -114,7 +114,7 @@ class Runner(Copies, threading.Thread):
             state=state,
             detail=detail,
             waiting_for=None,
-            ended_at=self._access.clock.now(),
+            ended_at=self._resources.clock.now(),
         )
         evidence, follow_ups = self.evidence, None
         if evidence and job.done and state != "interrupted":
@@ -124,7 +124,7 @@ class Runner(Copies, threading.Thread):
             evidence.assume_waiting(job.done)
             job = replace(job, follow_up=follow_ups.latest())
         self.job = job
-        self._access.activity.save(job, durable=True)
+        self._resources.activity.save(job, durable=True)
         for changed in (job.queue, *(target.id for target in self._operation.targets)):
             self._poller.note_change(changed, ended=True)
         self.ended.set()
@@ -135,17 +135,17 @@ class Runner(Copies, threading.Thread):
                 if news.state == "worked":
                     self.forget_proven()
                 self.job = replace(self.job, follow_up=news)
-                self._access.activity.save(self.job)
+                self._resources.activity.save(self.job)
 
     def _carry_out(self) -> tuple[JobState, str]:
-        while not self._turn.acquire(timeout=0.1):
+        while not self._queue_lock.acquire(timeout=0.1):
             self.job = replace(self.job, detail="Waiting for another job on this queue.")
             if self._stopping.is_set():
                 return "stopped", self._why_stopped
         self.job = replace(self.job, detail="")
         try:
             if self.job.total:
-                self._on_turn(self.job)
+                self._on_start(self.job)
                 if self.evidence:
                     self.evidence.observer.start()
                 with closing(cast(Generator[Step], self._operation.run(self))) as steps:
@@ -154,18 +154,20 @@ class Runner(Copies, threading.Thread):
                         self._between_steps()
         except (OutcomeUnknown, Unavailable) as problem:
             cut_off = isinstance(problem, OutcomeUnknown) or self.job.handled
-            return ("interrupted" if cut_off else "failed"), f"{problem.detail} {self._tally()}"
+            return (
+                "interrupted" if cut_off else "failed"
+            ), f"{problem.detail} {self._counts_so_far()}"
         except Problem as problem:
-            return "failed", f"{problem.detail} {self._tally()}"
+            return "failed", f"{problem.detail} {self._counts_so_far()}"
         finally:
-            self._turn.release()
+            self._queue_lock.release()
         if self._stopping.is_set() and self.job.handled < self.job.total:
-            return "stopped", f"{self._why_stopped} {self._tally()}"
+            return "stopped", f"{self._why_stopped} {self._counts_so_far()}"
         if self.job.detail and self.job.done == self.job.total:
             return "done", self.job.detail
-        return "done", f"{self.job.detail} {self._tally()}".strip()
+        return "done", f"{self.job.detail} {self._counts_so_far()}".strip()
 
-    def _tally(self) -> str:
+    def _counts_so_far(self) -> str:
         job = self.job
         rest = (
             (job.skipped, "skipped"),
@@ -193,7 +195,7 @@ class Runner(Copies, threading.Thread):
         if monotonic() - self._saved_at < _SAVE_SECONDS:
             return
         self._saved_at = monotonic()
-        self._access.activity.save(self.job)
+        self._resources.activity.save(self.job)
         self._poller.note_change(self.job.queue, ended=False)
         if self.evidence and self.job.done and not self.evidence.rest_seconds:
             self.evidence.update(self.job.done)
@@ -202,7 +204,7 @@ class Runner(Copies, threading.Thread):
 
     def _await_trial(self, trial: Trial) -> None:
         evidence = cast(Evidence, self.evidence)
-        self._access.activity.save(self.job)
+        self._resources.activity.save(self.job)
         while trial.is_open and not self._stopping.is_set():
             evidence.update(self.job.done)
             if why := trial.review():
@@ -212,7 +214,7 @@ class Runner(Copies, threading.Thread):
             elif trial.is_open:
                 if (waiting_for := trial.waiting_for()) != self.job.waiting_for:
                     self.job = replace(self.job, waiting_for=waiting_for)
-                    self._access.activity.save(self.job)
+                    self._resources.activity.save(self.job)
                 self._stopping.wait(evidence.rest_seconds)
         self.job = replace(self.job, waiting_for=None)
         if evidence.seen.finished == self.job.done:

@@ -11,30 +11,28 @@ _HIDDEN_CONSUMER_SECONDS = 0.5
 
 
 def trial_note(sign: ConsumerSign, target: str) -> str:
-    """What a preview says."""
+    """What a preview says of the trial."""
     if sign == "seen":
         return (
             "Five go first, and the rest once a consumer has dealt with those. "
             "The job stops if any fails again."
         )
-    unless = " If one takes the first five after all, they are the trial." * (sign == "possible")
-    return (
-        f"There is no sign of a consumer on {target}, so there is nothing to try, and all are "
-        f"sent.{unless}"
-    )
+    note = f"There is no sign of a consumer on {target}, so there is nothing to try"
+    unless = "If one takes the first five after all, they are the trial."
+    return f"{note}, and all are sent." + (f" {unless}" if sign == "possible" else "")
 
 
 class Trial:
     """Decides from the evidence whether a requeue waits, goes on, or stops."""
 
     def __init__(self, evidence: Evidence, sign: ConsumerSign, window: float) -> None:
-        self.is_open = sign != "none"  # no more than the first few may be sent
+        self.is_open = sign != "none"  # while it is, only the first few may be sent
         self.has_consumer = self._is_attended = sign == "seen"
         self._evidence, self._window = evidence, window
         self._waiting_since: float | None = None
 
     def room(self, sent: int) -> int:
-        """How many more to send before waiting. One that nobody will read tries nothing."""
+        """How many more to send before waiting. Those sent where nobody reads do not count."""
         return TRIAL_SIZE - sent + self._unattended
 
     @property

@@ -16,7 +16,7 @@ from dashboard.triage.rules import worst_first
 from dashboard.web.api import views
 from dashboard.web.api.openapi import openapi_document
 from dashboard.web.api.routing import api, endpoint
-from dashboard.web.assets import Body
+from dashboard.web.assets import CachedBody
 from dashboard.web.context import fleet, services, user
 from dashboard.web.downloads import attachment
 from dashboard.web.listing import list_queues, row_of
@@ -46,12 +46,12 @@ class Span(requests.Request, frozen=True):
 def queues(query: Listing) -> Response:
     """Every broker, and every queue unless `q`, `limit` or `cursor` narrow it."""
 
-    def encode() -> Body:
+    def encode() -> CachedBody:
         rows, end = list_queues(query.q, query.sort), query.cursor + query.limit
         brokers = list(map(views.broker_view, fleet().snapshots))
         page = list(map(views.queue_view, rows[query.cursor : end]))
         listed = views.Queues(brokers, page, str(end) if end < len(rows) else None)
-        return Body(msgspec.json.encode(listed), "application/json", level=1)
+        return CachedBody(msgspec.json.encode(listed), "application/json", level=1)
 
     return cached(query, encode).response()
 

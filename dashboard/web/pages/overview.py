@@ -11,7 +11,7 @@ from dashboard.monitor.history import RECENT_SECONDS
 from dashboard.triage.rules import worst_first
 from dashboard.web.context import allow, fleet, services
 from dashboard.web.listing import list_queues
-from dashboard.web.panels import live_page
+from dashboard.web.panels import live_page, one_page
 
 pages = Blueprint("overview", __name__)
 _PAGE = 100
@@ -28,8 +28,7 @@ def _overview() -> dict[str, Any]:
     words, snapshots = request.args.get("q", ""), fleet().snapshots
     rows = list_queues(words, request.args.get("sort", "worst"))
     rows = rows if words else [row for row in rows if row.queue.role != "bookkeeping"]
-    last_page = max(1, -(-len(rows) // _PAGE))
-    number = min(max(1, request.args.get("page", 1, int)), last_page)
+    page_rows, pager = one_page(rows, _PAGE)
     findings = sorted(fleet().findings, key=worst_first)
     if words:
         shown = {None, *(row.queue.id for row in rows)}
@@ -41,11 +40,8 @@ def _overview() -> dict[str, Any]:
         "attention": _by_code(_causes(each for each in findings if each.needs_attention)),
         "silenced": [each for each in findings if each.silence],
         "suspected": [each for each in findings if each.severity == "info" and not each.silence],
-        "rows": rows[(number - 1) * _PAGE : number * _PAGE],
-        "count": len(rows),
-        "first": (number - 1) * _PAGE + 1,
-        "number": number,
-        "last_page": last_page,
+        "rows": page_rows,
+        **pager,
         "span": span,
         "recent": lambda queue: monitor.history(queue).recent(queue.id, span, now),
         "root": url_for("queue.page", queue_id=""),

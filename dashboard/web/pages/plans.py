@@ -50,16 +50,16 @@ def preview() -> str:
 
 
 def _form(action: type[Action], fixed: dict[str, Any]) -> str:
-    context, asked = services().access.context(fleet()), fixed | {"action": action.name()}
+    context, asked = services().resources.context(fleet()), fixed | {"action": action.name()}
     queue = context.queue_allowing(action.name(), asked["queue"]) if "queue" in asked else None
-    services().access.require_change(user(), queue.broker if queue else None)
+    user().require_change(services().settings, queue.broker if queue else None)
     if form := action.form(asked, submitted(), context):
         return render_template("dialog/form.html", form=form, asked=asked)
     return _preview(action, asked, Submitted({}))
 
 
 def _preview(action: type[Action], asked: dict[str, Any], form: Submitted) -> str:
-    fields = action.read_form(asked, form, services().access.context(fleet()))
+    fields = action.read_form(asked, form, services().resources.context(fleet()))
     wanted: Action = converted(fields, PlanRequest)
     plan = services().plans.make(user(), wanted)
     if wanted.needs_confirming(plan):

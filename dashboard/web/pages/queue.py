@@ -27,5 +27,5 @@ def page(queue_id: str) -> Response:
             "jobs": services().activity.jobs_since(fleet().at - 86_400, queue.id)[:5],
         }
 
-    may_read = services().access.may_read(user(), queue)
+    may_read = user().may_read(services().settings, queue)
     return live_page("queue.html", "panels/queue.html", panel, queue=queue, may_read=may_read)

@@ -345,7 +345,7 @@ def test_without_receipts_a_discard_and_a_restore_still_work(client, redis_serve
 def test_the_receipts_that_an_earlier_version_left_are_honoured(client, deck):
     client.rpush("jobs", *"ab")
     discard = deck.do("discard", deck.queue("jobs", length=2))
-    trash = Trash(deck.services.database, Clock())
+    trash = Trash(deck.services.resources.database, Clock())
     first, second = trash.read(discard["id"], 0, 2)
     trash.mark([first.key, second.key], KeptState.UNSURE)
     client.rpush("jobs", "a")

@@ -1,4 +1,4 @@
-"""What the services share: who may do what, the brokers, and the stores."""
+"""What the services share: the settings, the clock, the brokers and the stores."""
 
 import uuid
 
@@ -6,10 +6,9 @@ from dashboard.actions.context import Context, Trashed
 from dashboard.brokers.base import SAMPLE_SIZE, Broker
 from dashboard.brokers.scans import Scans
 from dashboard.model.clock import Clock
-from dashboard.model.errors import Forbidden, NotFound, Unavailable
+from dashboard.model.errors import NotFound, Unavailable
 from dashboard.model.fleet import Fleet
 from dashboard.model.jobs import Act
-from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
 from dashboard.model.trash import KeptState
 from dashboard.model.user import User
@@ -19,34 +18,13 @@ from dashboard.store.database import Database
 from dashboard.store.trash import Trash
 
 
-class Access:
+class Resources:
     def __init__(
         self, settings: Settings, monitor: Monitor, database: Database, clock: Clock
     ) -> None:
         self.settings, self.monitor, self.clock = settings, monitor, clock
         self.activity, self.trash = ActivityStore(database), Trash(database, clock)
-        self.scans = Scans()
-
-    def may_change(self, user: User, broker: str | None = None) -> bool:
-        read_only = self.settings.is_read_only(broker) if broker else self.settings.read_only
-        return user.has("operator") and not read_only
-
-    def require_change(self, user: User, broker: str | None = None) -> None:
-        user.require("operator")
-        if not self.may_change(user, broker):
-            what = "Queuedeck" if self.settings.read_only else f"Broker {broker}"
-            raise Forbidden("read-only", f"{what} is read-only.")
-
-    def may_read(self, user: User, queue: Queue) -> bool:
-        touches = queue.read_by not in ("browse", "tail")
-        return user.has("reader") and not (touches and self.settings.is_read_only(queue.broker))
-
-    def require_read(self, user: User, queue: Queue) -> None:
-        user.require("reader")
-        if not self.may_read(user, queue):
-            raise Forbidden(
-                "read-only", "A look touches the messages, and this broker is read-only."
-            )
+        self.database, self.scans = database, Scans()
 
     def broker(self, name: str) -> Broker:
         poller = self.monitor.poller(name)
