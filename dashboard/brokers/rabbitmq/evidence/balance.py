@@ -30,8 +30,8 @@ class Balance:
         self._progress, self._counters = progress, counters
         self._last = _Reading(counters.since, counters.as_of, monotonic())
         self._awaiting_publishes: deque[_Reading] = deque()
-        self._last_joint: tuple[_Reading, int] | None = None
-        self._steady_missing: int | None = None
+        self._last_joint: tuple[_Reading, int] | None = None  # with its balance
+        self._steady_missing: int | None = None  # the balance of the last two, if they agreed
         self._uncounted = 0  # our own publishes that the statistics may have lost
 
     def update(self, as_of: float) -> None:
@@ -76,7 +76,8 @@ class Balance:
     def _missing(self, reading: _Reading) -> int:
         """The balance since we began, of that reading's deliveries and the latest publishes."""
         counts, published = reading.counts, self._counters.since.published
-        # Every two minutes RabbitMQ discards what closed channels counted, gathered or not.
+        # Every two minutes RabbitMQ discards what closed channels counted, gathered or not. That
+        # shows only if fewer publishes are counted in all than we alone have made.
         if published + self._uncounted < (sent := self._progress.sent.at(reading.as_of)):
             self._uncounted = sent
         waiting = self._progress.ready.least_between(reading.as_of, monotonic())
@@ -88,6 +89,7 @@ class Balance:
         self.proven_delivered = max(self.proven_delivered, delivered)
 
     def _estimate(self, reading: _Reading) -> None:
+        """The reading as it stands. A trial goes by this, as it cannot wait for the proof."""
         progress, as_of = self._progress, reading.as_of
         missing = reading.counts.undelivered - progress.ready.least_between(as_of, as_of + 1)
         if self._steady_missing is not None:
