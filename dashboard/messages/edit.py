@@ -2,12 +2,13 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.messages.decoders.base import BINARY, Context
+from dashboard.messages.decode import decode
+from dashboard.messages.decoders.base import BINARY
 from dashboard.messages.decoders.json import parse_json
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.view import SHOWN_CHARACTERS, View, as_text, indented, show
@@ -15,6 +16,7 @@ from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes
 
+_Value = TypeVar("_Value")
 _raw_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -22,11 +24,11 @@ def edit(message: Message, typed: str, masks: Masks) -> Message:
     """`typed` is the masked text that was shown, as the user has changed it."""
     if not show(message, masks).editable:
         raise BadRequest("not-editable", "Only whole JSON, text and stream fields can be edited.")
-    view, context = View(message, masks), Context(masks.decoders, message)
+    view = View(message, masks)
     if isinstance(view.decoded.value, str):
         if "\r\n" in view.value and "\r" not in typed:  # a browser's text box drops them
             typed = typed.replace("\n", "\r\n")
-        return replace(message, body=_encode(refuse_mask(typed), message.body, context))
+        return replace(message, body=_encode(refuse_mask(typed), message.body, message))
     try:
         value = _unmask(parse_json(typed), view.value, view.decoded.value)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -34,20 +36,20 @@ def edit(message: Message, typed: str, masks: Masks) -> Message:
     if not message.fields:
         if isinstance(value, str):  # a body that was JSON stays so: the string keeps its quotes
             value = msgspec.Raw(msgspec.json.encode(value))
-        return replace(message, body=_encode(value, message.body, context))
+        return replace(message, body=_encode(value, message.body, message))
     if not isinstance(value, dict) or not value:
         raise BadRequest("bad-fields", "A stream entry is a JSON object with at least one field.")
-    return replace(message, fields=tuple(_fields(value, view, context)))
+    return replace(message, fields=tuple(_fields(value, view)))
 
 
-def _fields(edited: dict[str, Any], view: View, context: Context) -> Iterator[tuple[bytes, bytes]]:
+def _fields(edited: dict[str, Any], view: View) -> Iterator[tuple[bytes, bytes]]:
     real = view.decoded.value
     before = dict(zip(real, view.message.fields, strict=True))
     has_new_names = not edited.keys() <= real.keys()
     for name, shown_name in zip(real, view.value, strict=True):
         # A field that is missing beside a new name may have been renamed.
         is_changed = edited[name] is not real[name] if name in edited else has_new_names
-        if is_changed and not (old := context.decode(before[name][1])).is_editable:
+        if is_changed and not (old := decode(before[name][1], view.message)).is_editable:
             raise BadRequest(
                 "not-editable",
                 f"The field {shown_name} is {'binary' if old.layers == (BINARY,) else old.format}, "
@@ -56,24 +58,24 @@ def _fields(edited: dict[str, Any], view: View, context: Context) -> Iterator[tu
     for name, each in edited.items():
         raw_name, raw = before.get(name) or (to_bytes(name), b"")
         is_same = name in real and each is real[name]
-        yield raw_name, raw if is_same else _encode(each, raw, context)
+        yield raw_name, raw if is_same else _encode(each, raw, view.message)
 
 
-def _encode(value: Any, original: bytes, context: Context) -> bytes:
+def _encode(value: Any, original: bytes, message: Message) -> bytes:
     """The value in the encoding of the bytes that it replaces."""
-    encode = context.decode(original).layers[0].encode
+    encode = decode(original, message).layers[0].encode
     assert encode, "only what is editable gets this far"
-    return encode(value, original, context)
+    return encode(value, original, message)
 
 
-def refuse_mask(text: str) -> str:
-    if MASK in text:
+def refuse_mask(value: _Value) -> _Value:
+    if MASK in as_text(value):
         raise BadRequest(
             "masked-value",
             f"The mask {MASK} would be published in place of a real value. "
             "Leave a masked field where and as it is, or type a whole new value.",
         )
-    return text
+    return value
 
 
 def _unmask(edited: Any, shown: Any, real: Any) -> Any:
@@ -85,7 +87,7 @@ def _unmask(edited: Any, shown: Any, real: Any) -> Any:
         return dict(
             (keys[key], _unmask(each, shown[key], real[keys[key]]))
             if key in shown
-            else (refuse_mask(key), _without_mask(each))
+            else (refuse_mask(key), refuse_mask(each))
             for key, each in edited.items()
         )
     if isinstance(edited, list) and isinstance(shown, list) and len(edited) == len(shown):
@@ -93,12 +95,7 @@ def _unmask(edited: Any, shown: Any, real: Any) -> Any:
         moved = [a for a, b in zip(edited, shown, strict=True) if a != b and MASK in as_text(a)]
         if len(moved) <= 1 and not any(each in shown for each in moved):
             return [_unmask(*each) for each in zip(edited, shown, real, strict=True)]
-    return _without_mask(edited)
-
-
-def _without_mask(value: Any) -> Any:
-    refuse_mask(as_text(value))
-    return value
+    return refuse_mask(edited)
 
 
 def difference(before: Message, after: Message, masks: Masks) -> list[str]:

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from dashboard.messages.decoders import DECODERS
-from dashboard.messages.decoders.base import Decoders
 from dashboard.messages.secret_names import SecretNames
-from dashboard.messages.secret_search import SecretSearch, Signatures
+from dashboard.messages.secret_search import SecretSearch
 
 MASK = "••••••"
 WITHHELD = f"{MASK} (binary data that may hold a secret)"
@@ -24,12 +22,8 @@ _HARMLESS = re.compile(
 
 
 class Masks:
-    """A queue's masks, and the decoders that go with them: what is decoded must be masked."""
-
-    def __init__(self, extra_names: Iterable[str] = (), decoders: Decoders = DECODERS) -> None:
-        self.decoders = decoders
+    def __init__(self, extra_names: Iterable[str] = ()) -> None:
         self._names = SecretNames(extra_names)
-        self._new_search = partial(SecretSearch, self._names, Signatures(decoders))
         # Queue names, task names and the like repeat from one message to the next.
         self._mask_short = lru_cache(maxsize=2048)(self._mask_text)
         self._key = lru_cache(maxsize=2048)(self._read_key)
@@ -62,7 +56,7 @@ class Masks:
             return items
         if isinstance(value, bytes):
             named = self._names.are_in(value.replace(b"\0", b"").decode(errors="ignore"))
-            secret = named or self._new_search(len(value)).holds_secret(value)
+            secret = named or SecretSearch(self._names, len(value)).holds_secret(value)
             return WITHHELD if secret else value[:16_384].hex(" ")
         return value
 
@@ -79,7 +73,7 @@ class Masks:
     def _mask_text(self, text: str) -> str:
         if "\\u" in text:
             text = _UNICODE_ESCAPE.sub(_unescape, text)
-        spans = self._new_search(len(text)).secrets(text)
+        spans = SecretSearch(self._names, len(text)).secrets(text)
         if not spans:
             return text
         edges = [0, *chain(*spans), len(text)]
@@ -92,6 +86,4 @@ def _unescape(found: re.Match[str]) -> str:
     return character if character.isalnum() else found[0]
 
 
-@lru_cache(maxsize=64)
-def masks_for(extra_names: tuple[str, ...]) -> Masks:
-    return Masks(extra_names)
+masks_for = lru_cache(maxsize=64)(Masks)  # queues with the same names share the caches

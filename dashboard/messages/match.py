@@ -6,6 +6,7 @@ from itertools import chain
 
 from msgspec import json
 
+from dashboard.messages.decoders import DECODERS
 from dashboard.messages.decoders.text import has_controls
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.terms import Terms, each_of
@@ -15,6 +16,7 @@ from dashboard.model.message import Message
 _ESCAPES = re.compile(rb"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
+_MAY_HIDE_TEXT = [each.may_hide_text for each in DECODERS if each.may_hide_text]
 _WORD = re.compile(r"[^\W_]+")
 _HEX = re.compile(r"[0-9a-f]{2}(?: [0-9a-f]{2})*+")
 
@@ -29,7 +31,6 @@ class Search:
         self._texts = [each.casefold() for each in each_of(text) if each]
         self._where = [(path, each) for path, values in where.items() for each in each_of(values)]
         self._masks = masks
-        self._may_hide_text = [d.may_hide_text for d in masks.decoders.ordered if d.may_hide_text]
         # Layout and quoting may differ between the raw bytes and what is shown; a word cannot.
         values = [value for _, value in self._where]
         words = _WORD.findall(" ".join((*self._texts, *values)).casefold())
@@ -57,7 +58,7 @@ class Search:
                 break
         else:
             return True
-        for may_hide_text in self._may_hide_text:
+        for may_hide_text in _MAY_HIDE_TEXT:
             if may_hide_text(raw):
                 return True
         return self._is_ascii and bool(_ESCAPED_ASCII.search(raw))
@@ -71,7 +72,4 @@ class Search:
         for wanted in self._texts:
             if not any(wanted in text.casefold() for text in view.texts()):
                 return False
-        return all(
-            MASK not in wanted and wanted in (view.values_at(path) or [""])
-            for path, wanted in self._where
-        )
+        return all(MASK not in each and each in view.values_at(path) for path, each in self._where)

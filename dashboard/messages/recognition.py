@@ -22,7 +22,7 @@ _FAILURE_FIELD = re.compile(
     r"retr[yi]|attempt|tries|error|exception|fail|reason|cause|trace", re.IGNORECASE
 )
 _TIME_FIELD = re.compile(r"(?i:time|_at$|^ts$)|[a-z]At$")
-_RETRY_TIMES = {name for each in DECODERS.ordered for name in each.retry_times}
+_RETRY_TIMES = {name for each in DECODERS for name in each.retry_times}
 _ID_FIELD = re.compile(r"(?:(?:message|msg|job|task)_?)?id|jid|uuid", re.IGNORECASE)
 _KEPT_MESSAGES, _KEPT_BYTES = 10_000, 16_000_000  # kept of the first sent, and again of the latest
 _MAX_KNOWN = 100_000
@@ -46,13 +46,20 @@ class IdenticalSent(Struct, eq=False):
     count: int = 0
 
 
-class _Hashes(Struct):
-    stable: frozenset[int]
-    times: frozenset[int]
-    unnamed: frozenset[int]  # every value without its name, which is how a plain body is wrapped
-    whole: int
-    ids: frozenset[int]
-    failure_notes: frozenset[int]  # retry counts and errors
+class _Hashes:
+    """A message's values, hashed and sorted by what a consumer may do to them."""
+
+    def __init__(self, message: Message) -> None:
+        groups: dict[_FieldKind, set[int]] = defaultdict(set)
+        unnamed = set()  # every value without its name, which is how a plain body is wrapped
+        for name, value in islice(_values("", decode_message(message).value), _MAX_VALUES):
+            groups[_kind(name)].add(hash((name, value)))
+            unnamed.add(hash(("", value)))
+        self.unnamed = frozenset(unnamed)
+        self.whole = hash((message.body, message.fields))
+        self.times, self.ids = frozenset(groups["time"]), frozenset(groups["id"])
+        self.failure_notes = frozenset(groups["failure"])  # retry counts and errors
+        self.stable = self.ids | groups["other"] or self.times or frozenset({self.whole})
 
 
 class SentMessages:
@@ -79,7 +86,7 @@ class SentMessages:
 
     def recognise(self, message: Message) -> tuple[IdenticalSent, Resemblance] | None:
         self._index_sent()
-        hashes = _hashes(message)
+        hashes = _Hashes(message)
         values = hashes.stable | hashes.unnamed
         known = self._known.get(hashes.stable)
         if known is None:
@@ -109,7 +116,7 @@ class SentMessages:
         self._first, self._latest = [], deque()
         self._first_bytes = self._latest_bytes = 0
         self.known_count += len(unread)
-        for hashes in map(_hashes, unread):
+        for hashes in map(_Hashes, unread):
             if (known := self._known.get(hashes.stable)) is None:
                 known = IdenticalSent(hashes.stable, set(), set(), hashes.ids, hashes.failure_notes)
                 self._known[hashes.stable] = known
@@ -120,18 +127,6 @@ class SentMessages:
             known.count += 1
             known.times.add(hashes.times)
             known.wholes.add(hashes.whole)
-
-
-def _hashes(message: Message) -> _Hashes:
-    groups: dict[_FieldKind, set[int]] = defaultdict(set)
-    unnamed = set()
-    for name, value in islice(_values("", decode_message(message).value), _MAX_VALUES):
-        groups[_kind(name)].add(hash((name, value)))
-        unnamed.add(hash(("", value)))
-    whole = hash((message.body, message.fields))
-    times, ids = frozenset(groups["time"]), frozenset(groups["id"])
-    stable = ids | groups["other"] or times or frozenset({whole})
-    return _Hashes(stable, times, frozenset(unnamed), whole, ids, frozenset(groups["failure"]))
 
 
 @lru_cache(maxsize=1000)

@@ -7,7 +7,8 @@ are marked whole. What is too deep or too large to look through counts as a secr
 import re
 from collections.abc import Iterable, Iterator
 
-from dashboard.messages.decoders.base import Compression, Decoders
+from dashboard.messages.decoders import DECODERS
+from dashboard.messages.decoders.base import Compression
 from dashboard.messages.escapes import Span, outermost_escaping
 from dashboard.messages.secret_names import SecretNames
 from dashboard.messages.secret_shapes import from_base64, may_have_secret_shape, secrets_by_shape
@@ -25,54 +26,45 @@ _PICKLE = b"\x80"
 _HEAD = 128  # digits of base64, or bytes, within which a wrapping shows what it is
 _DECOMPRESSION_COST = 2000  # what it costs to begin decompressing, counted in characters searched
 
+# How binary encodings show themselves inside a value, as the decoders declare it.
+_COMPRESSIONS = {
+    start: kind for each in DECODERS if (kind := each.compression) for start in kind.signatures
+}
+_COMPRESSED = re.compile(b"|".join((*map(re.escape, _COMPRESSIONS), _OPAQUE)))
+# Bytes come to be in text as Latin-1, or as the surrogates that stand for bad UTF-8.
+_HEADS = [start[:2] for start in _COMPRESSIONS if not re.match(b"[ -~]{2}", start)]
+_AS_TEXT = {h.decode(code, "surrogateescape") for h in _HEADS for code in ("latin-1", "ascii")}
+_COMPRESSED_IN_TEXT = re.compile("|".join(map(re.escape, sorted(_AS_TEXT))))
+_LEGIBLE = b"".join(each.first_bytes for each in DECODERS if each.has_legible_names)
+_SERIALISED = re.compile(b"[%b](?!PNG)" % re.escape(_LEGIBLE + _PICKLE))
 
-def _class_table(**patterns: bytes) -> bytes:
-    """A table that turns each byte into the letter of its class, or a space.
+
+def _class_table(pattern: bytes) -> bytes:
+    """Turns the bytes that match into 1, and others into 0.
 
     Translating and then looking for a substring is many times faster than a pattern.
     """
-    return bytes(
-        next((ord(name) for name, p in patterns.items() if re.match(p, bytes([byte]))), ord(" "))
-        for byte in range(256)
-    )
+    return bytes(bool(re.match(pattern, bytes([byte]))) for byte in range(256))
 
 
-_PUNCTUATION = _class_table(
-    s=rb"""[:=>"'&%\\\0-\x1f\xc2]"""
-)  # separators, escapes and control characters
-_IS_PUNCTUATION = ord("s")
-_DIGITS = _class_table(d=_DIGIT.encode())
-_PRINTABLE = _class_table(p=rb"[\t\n\r -~]")
-_HEX_DIGITS = _class_table(h=rb"[0-9a-fA-F]")
+_PUNCTUATION = _class_table(rb"""[:=>"'&%\\\0-\x1f\xc2]""")  # separators, escapes and controls
+_DIGITS = _class_table(_DIGIT.encode())
+_PRINTABLE = _class_table(rb"[\t\n\r -~]")
+_HEX_DIGITS = _class_table(rb"[0-9a-fA-F]")
 
 
 def _may_be_encoded(raw: bytes) -> bool:
     """Base64 is of mixed case, which leaves out UUIDs and most other ids."""
     if raw.islower() or raw.isupper():
-        return b"h" * 20 in raw.translate(_HEX_DIGITS)
-    return b"d" * 12 in raw.translate(_DIGITS)
-
-
-class Signatures:
-    """How binary encodings show themselves inside a value, as the decoders declare it."""
-
-    def __init__(self, decoders: Decoders) -> None:
-        compressions = (each.compression for each in decoders.ordered if each.compression)
-        self.compressions = {start: each for each in compressions for start in each.signatures}
-        self.compressed = re.compile(b"|".join((*map(re.escape, self.compressions), _OPAQUE)))
-        # Bytes come to be in text as Latin-1, or as the surrogates that stand for bad UTF-8.
-        heads = [start[:2] for start in self.compressions if not re.match(b"[ -~]{2}", start)]
-        texts = {h.decode(code, "surrogateescape") for h in heads for code in ("latin-1", "ascii")}
-        self.compressed_in_text = re.compile("|".join(map(re.escape, sorted(texts))))
-        firsts = b"".join(each.first_bytes for each in decoders.ordered if each.has_legible_names)
-        self.serialised = re.compile(b"[%b](?!PNG)" % re.escape(firsts + _PICKLE))
+        return b"\1" * 20 in raw.translate(_HEX_DIGITS)
+    return b"\1" * 12 in raw.translate(_DIGITS)
 
 
 class SecretSearch:
     """One search of one value. Its work is bounded by a multiple of the value's size."""
 
-    def __init__(self, names: SecretNames, signatures: Signatures, size: int) -> None:
-        self._names, self._signatures = names, signatures
+    def __init__(self, names: SecretNames, size: int) -> None:
+        self._names = names
         self._budget = min(300 * size + 2 * _DECOMPRESSION_COST, 8 * size + 16_000_000)
 
     def secrets(self, text: str, layer: int = 0) -> list[Span]:
@@ -81,17 +73,11 @@ class SecretSearch:
         if self._budget < 0 or layer > _MAX_LAYERS:
             return [(0, len(text))]
         utf8 = text.encode("utf-8", "replace")
-        if not (
-            _IS_PUNCTUATION in utf8.translate(_PUNCTUATION)
-            or "--" in text
-            or may_have_secret_shape(text)
-        ):
+        if not (1 in utf8.translate(_PUNCTUATION) or "--" in text or may_have_secret_shape(text)):
             return self._encoded_secrets(text, utf8, layer)  # most values end here
         spans = self._names.value_spans(text) + secrets_by_shape(text)
         binary = None if text.isprintable() else _BINARY.search(text)
-        if binary and (
-            self._signatures.compressed_in_text.search(text) or self._names.are_in(text)
-        ):
+        if binary and (_COMPRESSED_IN_TEXT.search(text) or self._names.are_in(text)):
             spans.append((binary.start(), len(text)))
         if escaping := outermost_escaping(text):
             spans += escaping.trace(text, self.secrets(escaping.undo(text), layer + 1))
@@ -102,7 +88,7 @@ class SecretSearch:
     def _encoded_secrets(self, text: str, utf8: bytes, layer: int) -> list[Span]:
         spans = []
         for run in _ENCODED.finditer(text) if _may_be_encoded(utf8) else ():
-            for raw in _possible_decodings(run[0], self._signatures):
+            for raw in _possible_decodings(run[0]):
                 if self.holds_secret(raw, layer + 1):
                     spans.append(run.span())
                     break
@@ -114,8 +100,8 @@ class SecretSearch:
             return True
         if _has_text(narrow) and self.secrets(_text_within(narrow), layer + 1):
             return True
-        for header in self._signatures.compressed.finditer(raw):
-            kind = self._signatures.compressions.get(header[0])
+        for header in _COMPRESSED.finditer(raw):
+            kind = _COMPRESSIONS.get(header[0])
             if not kind or self._decompresses_to_secret(kind, raw, header.start(), layer + 1):
                 return True
         return False
@@ -151,9 +137,9 @@ class SecretSearch:
         return self._decompresses_to_secret(kind, unescaped, 0, layer + 1)
 
 
-def _possible_decodings(run: str, signatures: Signatures) -> Iterator[bytes]:
+def _possible_decodings(run: str) -> Iterator[bytes]:
     """What a run of letters and digits may stand for."""
-    has_hex = b"h" * 20 in run.encode().translate(_HEX_DIGITS)
+    has_hex = b"\1" * 20 in run.encode().translate(_HEX_DIGITS)
     for digits in _HEX.findall(run) if has_hex else ():
         yield bytes.fromhex(digits[: len(digits) // 2 * 2])
         if len(digits) % 2 or digits != run:
@@ -166,26 +152,22 @@ def _possible_decodings(run: str, signatures: Signatures) -> Iterator[bytes]:
             return
         for start in range(4):
             head = from_base64(digits[start : 2 * _HEAD])
-            is_serialised = not start and signatures.serialised.match(head)
-            if (
-                is_serialised
-                or signatures.compressed.search(head)
-                or _has_text(head.replace(b"\0", b""))
-            ):
+            is_serialised = not start and _SERIALISED.match(head)
+            if is_serialised or _COMPRESSED.search(head) or _has_text(head.replace(b"\0", b"")):
                 yield from_base64(digits[start:])
             elif not start:  # other binary data, such as an image, is searched only at its head
                 yield head
 
 
 def _has_text(raw: bytes) -> bool:
-    return b"p" * 10 in raw.translate(_PRINTABLE)
+    return b"\1" * 10 in raw.translate(_PRINTABLE)
 
 
 def _text_within(raw: bytes) -> str:
     """The stretches of ASCII text in it."""
-    classes, stretches, end = raw.translate(_PRINTABLE) + b" ", [], 0
-    while (start := classes.find(b"p" * 10, end)) >= 0:
-        end = classes.find(b" ", start)
+    classes, stretches, end = raw.translate(_PRINTABLE) + b"\0", [], 0
+    while (start := classes.find(b"\1" * 10, end)) >= 0:
+        end = classes.find(0, start)
         stretches.append(raw[start:end])
     return b"\n\n".join(stretches).decode()
 

@@ -22,7 +22,7 @@ class Tally:
     def add(self, message: Message) -> None:
         view = View(message, self._masks)
         # Under each of its values, so that a group's count is what a search for it selects.
-        values = [dict.fromkeys(view.values_at(path) or [""]) for path in self.paths]
+        values = [dict.fromkeys(view.values_at(path)) for path in self.paths]
         keys = dict.fromkeys(islice(product(*values), MAX_GROUPS))
         if len(keys) == MAX_GROUPS:  # the rest count only towards groups that exist
             keys |= {key: None for key in self.counts if all(map(contains, values, key))}

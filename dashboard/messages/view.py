@@ -1,29 +1,31 @@
 """A message as a person may see it. Showing, searching and grouping all read only this."""
 
 from collections.abc import Iterator
-from itertools import count, takewhile
+from itertools import compress
 from typing import Any
 
 import msgspec
 
 from dashboard.messages.decode import decode_message
+from dashboard.messages.decoders import DECODERS
 from dashboard.messages.mask import MASK, Masks
 from dashboard.model.message import Message, Origin, Shown
 from dashboard.model.wording import byte_size
 
 SHOWN_CHARACTERS = 16_000
-_SHOWN_PARTS = SHOWN_CHARACTERS // 3
+_PARTS_LEFT = range(SHOWN_CHARACTERS // 3, -1, -1)  # a countdown of the parts worth showing
 _HEX_BYTES = 512
+_TASK_NAMES = [each.task_name for each in DECODERS if each.task_name]
 
 
 class View:
     def __init__(self, message: Message, masks: Masks, *, to_show: bool = False) -> None:
         self.message, self._masks = message, masks
-        self.decoded = decode_message(message, masks.decoders)
+        self.decoded = decode_message(message)
         value = self.decoded.value
-        taken = count()
-        self.value = masks.apply(_truncated(value, taken) if to_show else value)
-        self.is_cut = next(taken) > _SHOWN_PARTS
+        parts_left = iter(_PARTS_LEFT)
+        self.value = masks.apply(_truncated(value, parts_left) if to_show else value)
+        self.is_cut = next(parts_left, None) is None
         self.routing_key: str = message.routing_key and masks.apply(message.routing_key)
         self.headers: dict[str, Any] = message.headers and masks.apply(message.headers)
         self.properties: dict[str, Any] = message.properties and masks.apply(message.properties)
@@ -34,10 +36,9 @@ class View:
     def task(self) -> str | None:
         if self.message.task:
             return as_text(self._masks.apply(self.message.task))
-        for task_name in self._masks.decoders.task_names:
-            if isinstance(
-                name := task_name(self.decoded.layers[-1], self.value, self.headers), str
-            ):
+        for task_name in _TASK_NAMES:
+            name = task_name(self.decoded.layers[-1], self.value, self.headers)
+            if isinstance(name, str):
                 return name
         return None
 
@@ -57,22 +58,18 @@ class View:
         yield self.routing_key
 
     def values_at(self, path: str) -> list[str]:
-        """A dotted path from the body, from any stream field or argument, or from the headers."""
+        """A dotted path from any of the roots. A field that is missing counts as empty."""
         if path.startswith("@"):
-            origin = self.origin or Origin()
-            known = {
-                "@origin": origin.queue,
-                "@reason": origin.reason,
-                "@exception": origin.exception,
-            }
-            found = self.task if path == "@task" else known.get(path)
-            return [] if found is None else [found]
+            queue, reason, exception = msgspec.structs.astuple(self.origin or Origin())
+            known = {"@origin": queue, "@reason": reason, "@exception": exception}
+            return [(self.task if path == "@task" else known.get(path)) or ""]
         for root in self._roots():
             if values := [as_text(each) for each in _follow(root, path)]:
                 return values
-        return []
+        return [""]
 
     def _roots(self) -> Iterator[Any]:
+        """The body, any stream field or argument, and then the headers."""
         yield self.value
         yield from self.decoded.layers[-1].roots(self.value)
         yield from (self.headers, self.properties)
@@ -82,7 +79,7 @@ class View:
 def show(message: Message, masks: Masks) -> Shown:
     view = View(message, masks, to_show=True)
     text, real, note = indented(view.value), view.decoded.value, view.decoded.note
-    masked = MASK in text or MASK in as_text([view.headers, view.properties, view.routing_key])
+    labels = (view.headers, view.properties, view.routing_key)
     limit = _HEX_BYTES * 3 if isinstance(real, bytes) else SHOWN_CHARACTERS
     if message.gone:
         note = "The entry was trimmed or deleted; only its id is left."
@@ -97,7 +94,7 @@ def show(message: Message, masks: Masks) -> Shown:
         size=message.size,
         format=view.decoded.format,
         note=note,
-        masked=masked,
+        masked=MASK in text or (any(labels) and MASK in as_text(labels)),
         editable=editable and not note,
         headers=view.headers,
         properties=view.properties,
@@ -119,13 +116,12 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _truncated(value: Any, taken: Iterator[int]) -> Any:
+def _truncated(value: Any, parts_left: Iterator[int]) -> Any:
     """The start of a value, more than can be shown, so that the rest need not be masked."""
-    if isinstance(value, (dict, list)):
-        parts = takewhile(lambda _: next(taken) < _SHOWN_PARTS, value)
-        if isinstance(value, dict):
-            return {key: _truncated(value[key], taken) for key in parts}
-        return [_truncated(each, taken) for each in parts]
+    if isinstance(value, dict):
+        return {key: _truncated(value[key], parts_left) for key in compress(value, parts_left)}
+    if isinstance(value, list):
+        return [_truncated(each, parts_left) for each in compress(value, parts_left)]
     return value
 
 

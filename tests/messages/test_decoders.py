@@ -2,51 +2,71 @@
 
 import gzip
 import lzma
+import sys
+from importlib import import_module
+from types import SimpleNamespace
+from unittest.mock import patch
 
-from dashboard.messages.decoders import DECODERS
-from dashboard.messages.decoders.base import MAX_WRAPPINGS, Compression, Decoded, Decoder, Decoders
-from dashboard.messages.edit import edit
+import pytest
+
+import dashboard.messages
+from dashboard.messages.decode import MAX_WRAPPINGS
+from dashboard.messages.decoders import DECODERS, base, text
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.match import Search
 from dashboard.messages.view import show
 from dashboard.model.message import Message
 
 
-def decode_reversed(body, context):
-    if context.message.headers.get("reversed") and body.endswith(b"{"):
-        inner = context.decode_inner(body[::-1])
-        return Decoded((REVERSED, *inner.layers), inner.value)
+def decode_reversed(body, message):
+    if message.headers.get("reversed") and body.endswith(b"{"):
+        return base.Decoded((REVERSED,), body[::-1])
     return None
 
 
-REVERSED = Decoder(
+REVERSED = base.Decoder(
     "reversed",
     decode_reversed,
     wraps=True,
-    encode=lambda value, original, context: (
-        context.decode(original[::-1]).layers[0].encode(value, original[::-1], context)[::-1]
-    ),
+    encode=lambda value, original, message: text.encode_text(value, original, message)[::-1],
     may_hide_text=lambda raw: b'"{' in raw,
 )
-XZ = Decoder("xz", compression=Compression((b"\xfd7zXZ",), lzma.LZMADecompressor, lzma.LZMAError))
-MASKS = Masks(decoders=Decoders(REVERSED, XZ, *DECODERS.ordered))
+XZ = base.Decoder(
+    "xz", compression=base.Compression((b"\xfd7zXZ",), lzma.LZMADecompressor, lzma.LZMAError)
+)
 
 
-def test_an_encoding_that_a_header_names():
+@pytest.fixture(scope="module")
+def extended():
+    """The modules that read the list, imported afresh with two more decoders in it."""
+    names = ("decode", "secret_search", "mask", "view", "match", "edit")
+    with (
+        patch("dashboard.messages.decoders.DECODERS", (REVERSED, XZ, *DECODERS)),
+        patch.dict(sys.modules),
+        patch.dict(vars(dashboard.messages)),
+    ):
+        for name in names:
+            sys.modules.pop(f"dashboard.messages.{name}", None)
+        modules = {name: import_module(f"dashboard.messages.{name}") for name in names}
+    return SimpleNamespace(**modules)
+
+
+def test_an_encoding_that_a_header_names(extended):
+    masks, show, search = extended.mask.Masks(), extended.view.show, extended.match.Search
     body = b'{"order":4711,"token":"hunter2"}'[::-1]
     message = Message(body=body, headers={"reversed": True})
-    shown = show(message, MASKS)
-    assert (shown.format, show(Message(body=body), MASKS).format) == ("reversed+json", "text")
-    assert Search(None, {"order": "4711"}, MASKS).matches(message)
-    assert not Search("hunter2", {}, MASKS).matches(message)
-    assert edit(message, shown.text.replace("4711", "5"), MASKS).body == body.replace(b"1174", b"5")
+    shown = show(message, masks)
+    assert (shown.format, show(Message(body=body), masks).format) == ("reversed+json", "text")
+    assert search(None, {"order": "4711"}, masks).matches(message)
+    assert not search("hunter2", {}, masks).matches(message)
+    edited = extended.edit.edit(message, shown.text.replace("4711", "5"), masks)
+    assert edited.body == body.replace(b"1174", b"5")
 
 
-def test_masks_look_inside_a_compression_once_a_decoder_declares_it():
+def test_masks_look_inside_a_compression_once_a_decoder_declares_it(extended):
     harmless, secret = lzma.compress(b"order=4711"), lzma.compress(b"token=hunter2" * 9)
     assert MASK in Masks().apply(harmless)
-    assert MASK not in MASKS.apply(harmless)
-    assert MASK in MASKS.apply(secret)
+    assert MASK not in extended.mask.Masks().apply(harmless)
+    assert MASK in extended.mask.Masks().apply(secret)
 
 
 def test_wrappings_are_undone_to_a_stated_depth():
@@ -54,4 +74,4 @@ def test_wrappings_are_undone_to_a_stated_depth():
     for depth in range(1, MAX_WRAPPINGS + 2):
         body = gzip.compress(body)
         expected = "gzip+" * depth + "json" if depth <= MAX_WRAPPINGS else "gzip+gzip+gzip+hex"
-        assert show(Message(body=body), MASKS).format == expected
+        assert show(Message(body=body), Masks()).format == expected

@@ -1,10 +1,9 @@
 """One module for each encoding or envelope. `base.Decoder` says what a module can declare."""
 
 from dashboard.messages.decoders import celery, deflate, dramatiq, json, msgpack, text
-from dashboard.messages.decoders.base import Decoders
 
 # The first that recognises a body decodes it. A body that none recognises is shown as hex.
-DECODERS = Decoders(
+DECODERS = (
     deflate.GZIP,
     deflate.ZLIB,
     json.JSON,

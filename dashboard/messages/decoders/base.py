@@ -1,4 +1,4 @@
-"""What a decoder declares, and how a list of decoders is applied to a body."""
+"""What a decoder declares, and what it returns."""
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
@@ -10,7 +10,6 @@ from dashboard.model.message import Message
 
 PARSE_BYTES = 4_000_000  # larger bodies are not parsed, and compressed ones are cut here
 MAX_DEPTH = 100  # of lists and mappings within one value
-MAX_WRAPPINGS = 3  # of compressions and envelopes around one body
 
 
 class Compression(Struct, frozen=True):
@@ -26,13 +25,14 @@ class Decoder(Struct, frozen=True, eq=False):
     """All that showing, searching, masking and editing know of one encoding or envelope."""
 
     name: str
-    # An encoding decodes bytes, and an envelope parsed JSON. None means "not mine".
-    decode: Callable[[bytes, "Context"], "Decoded | None"] | None = None
-    open_envelope: Callable[[Any, "Context"], "Decoded | None"] | None = None
+    # An encoding decodes bytes that came in a message. None means "not mine".
+    decode: Callable[[bytes, Message], "Decoded | None"] | None = None
     first_bytes: bytes = bytes(range(256))  # `decode` is tried only on bodies that begin so
-    wraps: bool = False  # it calls `Context.decode_inner`
+    wraps: bool = False  # bytes that `decode` gives as its value are decoded in their turn
+    # An envelope opens parsed JSON, given a function that decodes the bytes within.
+    open_envelope: Callable[[Any, Callable[[bytes], "Decoded"]], "Decoded | None"] | None = None
     # Writes an edited value, given the bytes that it replaces. Without it, edits are refused.
-    encode: Callable[[Any, bytes, "Context"], bytes] | None = None
+    encode: Callable[[Any, bytes, Message], bytes] | None = None
     # Whether UTF-8 data may hold text that a search of its raw bytes would miss.
     # Data that is not UTF-8 is always decoded to be searched.
     may_hide_text: Callable[[bytes], bool] | None = None
@@ -61,42 +61,3 @@ class Decoded(Struct, frozen=True):
     @property
     def is_editable(self) -> bool:
         return all(map(_encoder_of, self.layers))
-
-
-class Decoders:
-    """An ordered list of decoders, indexed so that a body meets only those that may want it."""
-
-    def __init__(self, *ordered: Decoder) -> None:
-        self.ordered = ordered
-        self.envelopes = [(each, each.open_envelope) for each in ordered if each.open_envelope]
-        self.task_names = [each.task_name for each in ordered if each.task_name]
-        self.by_first_byte = [
-            [(each, each.decode) for each in ordered if each.decode and byte in each.first_bytes]
-            for byte in range(256)
-        ]
-
-
-class Context(Struct, frozen=True):
-    """Where a body was found: in which message, and within how many wrappings."""
-
-    decoders: Decoders
-    message: Message
-    wrappings: int = 0
-
-    def decode(self, body: bytes) -> Decoded:
-        candidates = self.decoders.by_first_byte[body[0] if body else 0]
-        return self._first_to_decode(candidates, body) or Decoded((BINARY,), body)
-
-    def decode_inner(self, body: bytes) -> Decoded:
-        return Context(self.decoders, self.message, self.wrappings + 1).decode(body)
-
-    def open_envelope(self, value: Any) -> Decoded | None:
-        return self._first_to_decode(self.decoders.envelopes, value)
-
-    def _first_to_decode(self, candidates: list[tuple[Decoder, Any]], data: Any) -> Decoded | None:
-        for decoder, decode in candidates:
-            if self.wrappings < MAX_WRAPPINGS or not decoder.wraps:
-                decoded: Decoded | None = decode(data, self)
-                if decoded:
-                    return decoded
-        return None

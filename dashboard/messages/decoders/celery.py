@@ -4,19 +4,20 @@ The headers repeat the arguments in `argsrepr` and `kwargsrepr`, which are maske
 """
 
 import binascii
+from collections.abc import Callable
 from typing import Any
 
-from dashboard.messages.decoders.base import Context, Decoded, Decoder
+from dashboard.messages.decoders.base import Decoded, Decoder
 
 
-def _open(value: Any, context: Context) -> Decoded | None:
+def _open(value: Any, decode: Callable[[bytes], Decoded]) -> Decoded | None:
     match value:
         case {"body": str(body), "properties": {"body_encoding": "base64"}}:
             try:
                 packed = binascii.a2b_base64(body)
             except ValueError:
                 return None
-            inner = context.decode_inner(packed)
+            inner = decode(packed)
             return Decoded((CELERY,), value | {"body": inner.value}, inner.note)
     return None
 
@@ -30,7 +31,6 @@ def _task_name(read_by: Decoder, value: Any, headers: dict[str, Any]) -> object:
 CELERY = Decoder(
     "celery",
     open_envelope=_open,
-    wraps=True,
     may_hide_text=lambda raw: b"body_encoding" in raw,
     roots=lambda envelope: (envelope.get("body"), envelope.get("headers")),
     task_name=_task_name,

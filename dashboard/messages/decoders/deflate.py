@@ -3,13 +3,14 @@
 import zlib
 from functools import partial
 
-from dashboard.messages.decoders.base import PARSE_BYTES, Compression, Context, Decoded, Decoder
+from dashboard.messages.decoders.base import PARSE_BYTES, Compression, Decoded, Decoder
 from dashboard.messages.decoders.text import TEXT
+from dashboard.model.message import Message
 
 _inflater = partial(zlib.decompressobj, zlib.MAX_WBITS | 32)  # reads and checks either header
 
 
-def _decode(body: bytes, context: Context) -> Decoded | None:
+def _decode(body: bytes, message: Message) -> Decoded | None:
     decoder = GZIP if body[0] in GZIP.first_bytes else ZLIB
     if decoder is ZLIB and int.from_bytes(body[:2]) % 31:  # spares most text that begins with x
         return None
@@ -19,8 +20,7 @@ def _decode(body: bytes, context: Context) -> Decoded | None:
     except zlib.error:
         return None
     if inflater.eof:
-        inner = context.decode_inner(inflated)
-        return Decoded((decoder, *inner.layers), inner.value, inner.note)
+        return Decoded((decoder,), inflated)
     if len(inflated) < PARSE_BYTES:  # the stream breaks off
         return None
     note = f"Only the first {PARSE_BYTES // 1_000_000} MB were unpacked."

@@ -5,15 +5,16 @@ from typing import Any
 
 import msgspec
 
-from dashboard.messages.decoders.base import MAX_DEPTH, PARSE_BYTES, Context, Decoded, Decoder
+from dashboard.messages.decoders.base import MAX_DEPTH, PARSE_BYTES, Decoded, Decoder
 from dashboard.messages.decoders.text import TEXT, decode_text, encode_text
+from dashboard.model.message import Message
 
 # Fractions stay as they were written, so that no digit is lost to a float.
 parse_json = msgspec.json.Decoder(float_hook=lambda digits: msgspec.Raw(digits.encode())).decode
 
 
-def _decode(body: bytes, context: Context) -> Decoded | None:
-    plain = decode_text(body, context)
+def _decode(body: bytes, message: Message) -> Decoded | None:
+    plain = decode_text(body, message)
     text = plain and plain.value
     if not isinstance(text, str) or not text[:64].lstrip().startswith(("{", "[")):
         return None
@@ -27,7 +28,7 @@ def _decode(body: bytes, context: Context) -> Decoded | None:
         return plain
     except RecursionError:
         return Decoded((TEXT,), text, "Nested too deeply to read as JSON.")
-    return context.open_envelope(value) or Decoded((JSON,), value)
+    return Decoded((JSON,), value)
 
 
 def _is_too_deep(value: Any) -> bool:
