@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +45,13 @@ def serving(settings: Settings) -> Iterator[Any]:
 
 @contextmanager
 def demonstrating(settings: Settings) -> Iterator[Any]:
-    from dashboard.demo.lab import open_lab
+    from dashboard.demo.lab import Lab
     from dashboard.demo.pages import lab_pages
     from dashboard.web.site import create_site
 
-    with open_lab(settings) as lab, open_services(lab.settings, Clock()) as services:
+    with ExitStack() as stack:
+        lab = Lab(settings, clock := Clock(), stack)
+        services = stack.enter_context(open_services(lab.settings, clock))
         yield _tuned(create_site(services, lab_pages(lab, services)))
 
 

@@ -54,11 +54,11 @@ class Inbox:
         )
 
     def take(self, seconds: float) -> Delivery | None:
-        self.receive(seconds, until_one=True)
+        self._channel.session.wait(lambda: self.prefetched, seconds)
         return self.prefetched.popleft() if self.prefetched else None
 
-    def receive(self, seconds: float, until_one: bool = False) -> None:
-        self._channel.session.wait(lambda: until_one and self.prefetched, seconds)
+    def receive(self, seconds: float) -> None:
+        self._channel.session.wait(lambda: False, seconds)
 
     def ack(self, delivery: Delivery) -> None:
         self._channel.check()
@@ -77,11 +77,7 @@ class Amqp:
         self._endpoint.parameters.client_properties = {"connection_name": "demo"}
         self._lock = threading.Lock()
         self._session = Session(self._endpoint, "/", heartbeat=False)
-        try:
-            self._channel = self._session.channel()
-        except Problem:
-            self._session.close()
-            raise
+        self._channel: Channel | None = None
 
     def call(self, method: str, **arguments: Any) -> Any:
         with self._lock:
@@ -119,7 +115,7 @@ class Amqp:
             self._session.close()
 
     def _open(self) -> Channel:
-        """RabbitMQ closes a channel on which it refuses something, so take a new one then."""
-        if self._channel.refusal:
+        """Opened on first use, and again after a refusal, for which RabbitMQ closes it."""
+        if not self._channel or self._channel.refusal:
             self._channel = self._session.channel()
         return self._channel

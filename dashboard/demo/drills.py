@@ -15,19 +15,21 @@ from dashboard.model.snapshot import Code
 
 _STEP_SECONDS = 0.4
 _STRAGGLER_SECONDS = 3
-HasCleared = Callable[[Code], bool]  # whether such a finding has cleared since the drill began
+HasCleared = Callable[[Code, float], bool]  # whether such a finding has cleared since that time
 
 
 class Drill(threading.Thread):
-    def __init__(self, incident: Incident, pipelines: Pipelines, has_cleared: HasCleared) -> None:
+    def __init__(
+        self, incident: Incident, pipelines: Pipelines, clock: Clock, has_cleared: HasCleared
+    ) -> None:
         super().__init__(name="drill", daemon=True)
         self.incident = incident
         self.state: Literal["running", "solved", "abandoned"] = "running"
-        self.started_at = Clock().now()
+        self.started_at = clock.now()
         self.seconds = 0.0
         self.lost = 0
         self.giving_up = threading.Event()
-        self._pipelines, self._has_cleared = pipelines, has_cleared
+        self._pipelines, self._clock, self._has_cleared = pipelines, clock, has_cleared
 
     def run(self) -> None:
         is_solved = False
@@ -35,14 +37,15 @@ class Drill(threading.Thread):
             self._pipelines.unhandled.clear()
             with closing(self._steps()) as steps:
                 is_solved = not any(self.giving_up.wait(_STEP_SECONDS) for _ in steps)
-            self.seconds = Clock().now() - self.started_at
+            self.seconds = self._clock.now() - self.started_at
             self.lost = self._count_lost()
             self._pipelines.clear_up()
         self.state = "solved" if is_solved else "abandoned"
 
     def _steps(self) -> Generator[None]:
-        yield from self.incident.steps(self._pipelines)
-        while self.incident.lasts_until_cleared and not self._has_cleared(self.incident.finding):
+        incident, since = self.incident, self.started_at
+        yield from incident.steps(self._pipelines)
+        while incident.lasts_until_cleared and not self._has_cleared(incident.finding, since):
             yield
 
     def _count_lost(self) -> int:
@@ -56,27 +59,23 @@ class Drill(threading.Thread):
 
 
 class Drills:
-    def __init__(self, pipelines: Pipelines) -> None:
+    def __init__(self, pipelines: Pipelines, clock: Clock) -> None:
         self.latest: Drill | None = None
-        self._pipelines = pipelines
+        self._pipelines, self._clock = pipelines, clock
+        self._names = [n for n in INCIDENTS if pipelines.amqp or not INCIDENTS[n].needs_rabbitmq]
         self._unplayed: list[str] = []
         self._lock = threading.Lock()
 
-    def start(self, has_cleared: HasCleared, name: str | None = None) -> Drill:
-        possible = [
-            n for n, each in INCIDENTS.items() if self._pipelines.amqp or not each.needs_rabbitmq
-        ]
+    def start(self, has_cleared: HasCleared, name: str | None) -> None:
         with self._lock:
             if self.latest and self.latest.is_alive():
                 raise Refused("drill-running", "A drill is already running.")
-            if name and name not in possible:
-                raise BadRequest("no-such-drill", f"The drills are: {', '.join(possible)}.")
-            self._unplayed = self._unplayed or random.sample(possible, len(possible))
-            self.latest = Drill(
-                INCIDENTS[name or self._unplayed.pop()], self._pipelines, has_cleared
-            )
+            if name and name not in self._names:
+                raise BadRequest("no-such-drill", f"The drills are: {', '.join(self._names)}.")
+            self._unplayed = self._unplayed or random.sample(self._names, len(self._names))
+            incident = INCIDENTS[name or self._unplayed.pop()]
+            self.latest = Drill(incident, self._pipelines, self._clock, has_cleared)
             self.latest.start()
-            return self.latest
 
     def give_up(self) -> None:
         if self.latest:

@@ -3,11 +3,9 @@
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,6 +17,7 @@ from dashboard.demo.drills import Drills
 from dashboard.demo.pipelines import FAILURES, LIST, Pipelines
 from dashboard.demo.runner import ScenarioRunner, find_scenarios
 from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer, RedisServer, rabbitmq_program
+from dashboard.model.clock import Clock
 from dashboard.model.settings import BrokerSettings, QueueRule, Settings
 
 STALE_AFTER = 8
@@ -40,34 +39,9 @@ _RULES = (
 
 
 class Lab:
-    def __init__(
-        self, settings: Settings, redis: Any, amqp: Amqp | None, pipelines: Pipelines
-    ) -> None:
-        self.settings, self.amqp = settings, amqp
-        self.scenarios = find_scenarios()
-        self.runners = {
-            name: ScenarioRunner(kind, redis, amqp)
-            for name, kind in self.scenarios.items()
-            if amqp or not kind.needs_rabbitmq
-        }
-        self.drills = Drills(pipelines)
-        self.outcomes: list[CrashTest] = []
-        self._redis = redis
-        self._comparing = threading.Lock()
+    """Starts everything, and leaves on `stack` what it takes to stop it."""
 
-    def compare(self) -> None:
-        with self._comparing:
-            self.outcomes = compare(self._redis, self.amqp)
-
-    def close(self) -> None:
-        self.drills.give_up()
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(ScenarioRunner.stop, self.runners.values()))
-
-
-@contextmanager
-def open_lab(settings: Settings) -> Iterator[Lab]:
-    with ExitStack() as stack:
+    def __init__(self, settings: Settings, clock: Clock, stack: ExitStack) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="queuedeck-brokers-")))
         shop = stack.enter_context(RedisServer(folder / "shop"))
         payments = stack.enter_context(RedisServer(folder / "payments", "--appendonly", "yes"))
@@ -83,9 +57,28 @@ def open_lab(settings: Settings) -> Iterator[Lab]:
         pipelines = Pipelines(payments, amqp, tasks)
         stack.enter_context(pipelines.redis)
         stack.callback(tasks.stop)
-        traffic.start_redis_traffic(redis, tasks)
+        traffic.start_redis_traffic(redis, tasks, clock)
         if amqp:
             traffic.start_rabbitmq_traffic(amqp, tasks)
         brokers = {name: BrokerSettings(url=url) for name, url in urls.items()}
-        settings = replace(settings, brokers=brokers, queues=_RULES, stale_after=STALE_AFTER)
-        yield stack.enter_context(closing(Lab(settings, redis, amqp, pipelines)))
+        self.settings = replace(settings, brokers=brokers, queues=_RULES, stale_after=STALE_AFTER)
+        self.scenarios = find_scenarios()
+        self.runners = {
+            name: ScenarioRunner(kind, redis, amqp)
+            for name, kind in self.scenarios.items()
+            if amqp or not kind.needs_rabbitmq
+        }
+        self.drills = Drills(pipelines, clock)
+        self.outcomes: list[CrashTest] = []
+        self._redis, self._amqp = redis, amqp
+        self._comparing = threading.Lock()
+        stack.callback(self._stop)
+
+    def compare(self) -> None:
+        with self._comparing:
+            self.outcomes = compare(self._redis, self._amqp)
+
+    def _stop(self) -> None:
+        self.drills.give_up()
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(ScenarioRunner.stop, self.runners.values()))

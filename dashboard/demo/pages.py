@@ -1,6 +1,5 @@
 """The Lab's pages. They exist only under `queuedeck demo`."""
 
-from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, abort, render_template, request
@@ -23,11 +22,9 @@ _CHANGED = {"HX-Trigger": "changed"}
 def lab_pages(lab: Lab, services: Services) -> Blueprint:
     pages = Blueprint("lab", __name__, url_prefix="/lab")
 
-    def has_cleared(since: float, code: Code) -> bool:
-        events = (
-            (e.change, e.finding.code, e.finding.broker) for e in services.monitor.events(since)
-        )
-        return ("cleared", code, DRILL_BROKER) in events
+    def has_cleared(code: Code, since: float) -> bool:
+        cleared = (e.finding for e in services.monitor.events(since) if e.change == "cleared")
+        return any(each.code == code and each.broker == DRILL_BROKER for each in cleared)
 
     @pages.get("")
     @allow("viewer")
@@ -40,9 +37,7 @@ def lab_pages(lab: Lab, services: Services) -> Blueprint:
         if request.form.get("give_up"):
             lab.drills.give_up()
         else:
-            lab.drills.start(
-                partial(has_cleared, services.clock.now()), request.form.get("incident")
-            )
+            lab.drills.start(has_cleared, request.form.get("incident"))
         return Response(status=204, headers=_CHANGED)
 
     @pages.get("/compare")

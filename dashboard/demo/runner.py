@@ -1,7 +1,6 @@
 """A scenario at work: its producer, its consumers, and the controls."""
 
 import importlib
-import inspect
 import pkgutil
 import threading
 from functools import partial
@@ -23,13 +22,10 @@ _SETTINGS = {
 
 
 def find_scenarios() -> dict[str, type[Scenario]]:
-    found = {}
     for module in pkgutil.iter_modules(scenarios.__path__):
-        members = vars(importlib.import_module(f"{scenarios.__name__}.{module.name}")).values()
-        for member in members:
-            if inspect.isclass(member) and issubclass(member, Scenario) and "title" in vars(member):
-                found[module.name.replace("_", "-")] = member
-    return dict(sorted(found.items(), key=lambda item: item[1].position))
+        importlib.import_module(f"{scenarios.__name__}.{module.name}")
+    kinds = sorted(Scenario.__subclasses__(), key=lambda kind: kind.position)
+    return {kind.__module__.rpartition(".")[2].replace("_", "-"): kind for kind in kinds}
 
 
 class ScenarioRunner:
@@ -42,6 +38,7 @@ class ScenarioRunner:
     def control(self, action: str, subject: str = "", value: str = "") -> None:
         with self._lock:
             scenario = self.scenario
+            lanes = {lane.group: lane for lane in scenario.lanes if lane.is_consumed}
             if action in ("send", "burst"):
                 for _ in range(_BURST if action == "burst" else 1):
                     scenario.produce()
@@ -52,8 +49,8 @@ class ScenarioRunner:
                 getattr(scenario, subject)()
             elif action == "set":
                 self._set(subject, value)
-            elif action == "add" and (lane := self._lane(subject)):
-                self._add(lane)
+            elif action == "add" and subject in lanes:
+                self._add(lanes[subject])
             elif action in ("paused", "running", "doomed") and subject in self.workers:
                 self.workers[subject].become(cast(WorkerState, action))
             else:
@@ -70,7 +67,6 @@ class ScenarioRunner:
         self.scenario = self._new_scenario()
         self.scenario.set_up()
         self.workers: dict[str, Worker] = {}
-        self._workers_started = 0
         for lane in self.scenario.lanes:
             for _ in range(self.scenario.consumers if lane.is_consumed else 0):
                 self._add(lane)
@@ -85,15 +81,11 @@ class ScenarioRunner:
             self.scenario.produce()
         self.scenario.tick()
 
-    def _lane(self, group: str) -> Lane | None:
-        return next((x for x in self.scenario.lanes if x.is_consumed and x.group == group), None)
-
     def _add(self, lane: Lane) -> None:
         own = [each for each in self.workers.values() if each.lane == lane]
         crashed = [each.name for each in own if each.state == "crashed"]
         if len(own) < _MAX_WORKERS:
-            self._workers_started += 1
-            name = f"worker-{self._workers_started}"
+            name = f"worker-{len(self.workers) + 1}"
         elif crashed:
             name = crashed[0]  # there is no room for another, so restart this one
         else:

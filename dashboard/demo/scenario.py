@@ -1,4 +1,4 @@
-"""What a scenario is made of. A new one needs only a file in `scenarios/` with a subclass."""
+"""What a scenario is made of. A new one is only a direct subclass in `scenarios/`."""
 
 import random
 import re

@@ -30,7 +30,7 @@ def _consume(redis: Any, key: str, group: str, name: str, most: int) -> list[str
     return ids
 
 
-def start_redis_traffic(redis: Any, tasks: BackgroundTasks) -> None:
+def start_redis_traffic(redis: Any, tasks: BackgroundTasks, clock: Clock) -> None:
     numbers = count(4200)
 
     def add_invoices(how_many: int) -> None:
@@ -58,7 +58,7 @@ def start_redis_traffic(redis: Any, tasks: BackgroundTasks) -> None:
         _consume(redis, "clicks", "analytics", "loader", 200)
 
     def remind() -> None:
-        now = Clock().now()
+        now = clock.now()
         redis.zadd("reminders:scheduled", {f"cart-{next(numbers)}": now + random.uniform(5, 90)})
         redis.zremrangebyscore("reminders:scheduled", "-inf", now)
 
