@@ -54,11 +54,11 @@ class Inbox:
         )
 
     def take(self, seconds: float) -> Delivery | None:
-        self._channel.session.wait(lambda: self.prefetched, seconds)
+        self.receive(seconds, until_one=True)
         return self.prefetched.popleft() if self.prefetched else None
 
-    def receive(self, seconds: float) -> None:
-        self._channel.session.wait(lambda: False, seconds)
+    def receive(self, seconds: float, until_one: bool = False) -> None:
+        self._channel.session.wait(lambda: until_one and self.prefetched, seconds)
 
     def ack(self, delivery: Delivery) -> None:
         self._channel.check()
