@@ -81,7 +81,7 @@ class Publish(Action, frozen=True, kw_only=True, tag="publish"):
             if self.count > 1 or self.headers or self.priority or self.delay_ms:
                 raise BadRequest("bad-field", "Each of `lines` has its own headers and properties.")
             return from_lines(self.lines)
-        edit.refuse_mask(as_text([self.body, self.fields, self.headers]))
+        edit.refuse_mask([self.body, self.fields, self.headers])
         delay = None if self.delay_ms is None else str(self.delay_ms)
         properties = {"priority": self.priority, "expiration": delay}
         message = Message(

@@ -11,7 +11,6 @@ from dashboard.actions.context import Context
 from dashboard.actions.form import MAX_OPTIONS, Fieldset, Form, Input, Option, Submitted, push_side
 from dashboard.actions.selecting import Selecting, SelectionOrder, limits
 from dashboard.messages import edit
-from dashboard.messages.view import as_text
 from dashboard.model.address import Address
 from dashboard.model.details import Side
 from dashboard.model.errors import BadRequest, Refused
@@ -62,7 +61,7 @@ class Requeue(Selecting, frozen=True, kw_only=True, tag="requeue"):
         if reset:
             if source.traits.has_fields:
                 raise BadRequest("not-possible", "`reset` works on JSON bodies, not stream fields.")
-            edit.refuse_mask(as_text(reset))
+            edit.refuse_mask(reset)
             return lambda message: edit.reset_fields(message, reset)
         return None
 

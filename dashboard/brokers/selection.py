@@ -79,7 +79,7 @@ def require_field_to_reset(
         matcher = _Resettable(order.rewrite, order.selection.matcher)
         selection = replace(order.selection, matcher=matcher, limit=1)
         with scans.run(broker.scan(order.source, selection, None, None)) as scan:
-            if any(scan.messages()):
+            if any(scan.messages()) or scan.incomplete or not scan.is_ended:
                 return
     detail = "None of these is a JSON object with every field to reset. Check the spelling."
     raise Refused("no-such-field", detail)

@@ -47,7 +47,7 @@ class Shown(Struct, frozen=True, kw_only=True):
     id: str
     text: str
     size: int
-    format: str = "text"  # json, msgpack, gzip+json, celery, fields, text, hex, …
+    format: str = "text"  # the decoders that read it, as in gzip+json
     note: str | None = None  # why it is cut or withheld
     masked: bool = False
     editable: bool = False

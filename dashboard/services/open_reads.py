@@ -16,6 +16,7 @@ from dashboard.model.message import PAGE_BYTES, Message
 
 _KEPT_SECONDS = 120
 _KEPT_READS = 16
+_WAITS_FOR_ROOM_SECONDS = 120  # from its start; a look keeps messages from consumers meanwhile
 _KEPT_BYTES = 4 * PAGE_BYTES
 OpenScan = Callable[[str | None], AbstractContextManager[Scan]]  # from a cursor
 
@@ -48,11 +49,12 @@ class Collector(Protocol):
 class Rows:
     """Numbered messages that wait for their reader, each with the cursor that goes on after it."""
 
-    def __init__(self, most: int, *, drops_oldest: bool = False) -> None:
+    most = 2000
+
+    def __init__(self) -> None:
         self.first = self.size_bytes = 0  # `first` is the number of the oldest that is kept
         self._rows: deque[tuple[Message, str | None]] = deque()
-        self._most, self._drops_oldest = most, drops_oldest
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     @property
     def end(self) -> int:
@@ -63,14 +65,9 @@ class Rows:
         with self._lock:
             self._rows.append((message, scan.cursor))
             self.size_bytes += message.size
-            while self._drops_oldest and (
-                len(self._rows) > self._most or self.size_bytes > PAGE_BYTES
-            ):
-                self.drop_before(self.first + 1)
 
     def is_full(self) -> bool:
-        is_at_limit = len(self._rows) >= self._most or self.size_bytes >= PAGE_BYTES
-        return is_at_limit and not self._drops_oldest
+        return len(self._rows) >= self.most or self.size_bytes >= PAGE_BYTES
 
     def drop_before(self, number: int) -> None:
         with self._lock:
@@ -82,6 +79,20 @@ class Rows:
         """Those that are kept from this number on, and the number of the first of them."""
         with self._lock:
             return max(number, self.first), list(self._rows)[max(0, number - self.first) :]
+
+
+class LatestRows(Rows):
+    """For a tail, which cannot wait for its reader, so the oldest make room."""
+
+    most = 10_000
+
+    def add(self, message: Message, scan: Scan) -> None:
+        super().add(message, scan)
+        while len(self._rows) > self.most or self.size_bytes > PAGE_BYTES:
+            self.drop_before(self.first + 1)
+
+    def is_full(self) -> bool:
+        return False
 
 
 C = TypeVar("C", bound=Collector)
@@ -139,11 +150,13 @@ class OpenRead(Generic[C]):
             return progress_of(scan, self._reported - before, cursor, self._incomplete)
 
     def _run(self, open_scan: OpenScan, waits_for_room: bool) -> None:
+        waits_until = monotonic() + (_WAITS_FOR_ROOM_SECONDS if waits_for_room else 0)
+
         def is_wanted() -> bool:
             return monotonic() - self.asked_at <= self._patience and not scan.is_cancelled
 
         def goes_on() -> bool:
-            while waits_for_room and self.collector.is_full() and is_wanted():
+            while self.collector.is_full() and is_wanted() and monotonic() < waits_until:
                 time.sleep(0.005)
             return is_wanted() and not self.collector.is_full()
 

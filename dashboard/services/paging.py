@@ -13,12 +13,19 @@ from dashboard.model.errors import BadRequest
 from dashboard.model.message import PAGE_BYTES, Message, Selection
 from dashboard.model.queue import Queue
 from dashboard.model.wording import counted
-from dashboard.services.open_reads import OpenRead, OpenReads, OpenScan, Progress, Rows, progress_of
+from dashboard.services.open_reads import (
+    LatestRows,
+    OpenRead,
+    OpenReads,
+    OpenScan,
+    Progress,
+    Rows,
+    progress_of,
+)
 
 _ANSWER_SECONDS = 0.7
 # How long a scan goes on with nobody asking. One that can be resumed at no cost stops at once.
 _LOOK_PATIENCE, _TAIL_PATIENCE, _RESUMABLE_PATIENCE = 5, 10, 0.1
-_LOOK_ROWS, _TAIL_ROWS = 2000, 10_000
 # The open read, the number of its next row, and the broker's own cursor for when it is forgotten.
 _CURSOR = re.compile(r"([0-9a-f]{32})\.([0-9]{1,15})\.(.*)")
 Page = tuple[list[Message], Progress]
@@ -94,7 +101,7 @@ class Paging:
         token, number, position = _parsed(cursor)
         read = self._open.find(token, queue.id, Rows)
         if not (read and read.collector.first <= number <= read.collector.end):
-            read, number = OpenRead(queue.id, Rows(_LOOK_ROWS), _LOOK_PATIENCE, position), 0
+            read, number = OpenRead(queue.id, Rows(), _LOOK_PATIENCE, position), 0
         rows = read.collector
         rows.drop_before(number)
         if rows.end == number:
@@ -117,9 +124,9 @@ class Paging:
         """Everyone who tails a channel shares one subscription, and applies their own search."""
         token, number, _ = _parsed(cursor)
         with self._starting_tail:
-            read = self._open.find(queue.id, queue.id, Rows)
+            read = self._open.find(queue.id, queue.id, LatestRows)
             if not (read and read.is_running):
-                read = OpenRead(queue.id, Rows(_TAIL_ROWS, drops_oldest=True), _TAIL_PATIENCE)
+                read = OpenRead(queue.id, LatestRows(), _TAIL_PATIENCE)
                 read.resume(self._opener(queue, Selection(), None))
                 self._open.keep(queue.id, read)
         rows, is_same = read.collector, token == read.token

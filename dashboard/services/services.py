@@ -40,8 +40,8 @@ class Services:
 
     def close(self) -> None:
         self._closed.set()
-        self.resources.scans.cancel_all()
         self.jobs.shut_down()
+        self.resources.scans.cancel_all()
         self.alerts.stop()
         self.monitor.stop()
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from dashboard.services import paging
+from dashboard.services.open_reads import LatestRows
 from tests.browser.test_acting import press, visit
 
 
@@ -67,7 +67,7 @@ def test_a_tail_shows_everything_and_keeps_the_mark_of_an_overflow(client, deck,
         expect(page.locator("#results")).to_contain_text("Listening")
         publish(range(260))
         expect(page.locator(".payload summary")).to_have_text([str(n) for n in range(260)])
-        monkeypatch.setattr(paging, "_TAIL_ROWS", 5)
+        monkeypatch.setattr(LatestRows, "most", 5)
         publish(range(5000))
         expect(page.locator(".payload summary").last).to_have_text("4999")
         monkeypatch.undo()

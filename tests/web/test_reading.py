@@ -8,7 +8,7 @@ import re
 import msgspec
 import pytest
 
-from dashboard.services import paging
+from dashboard.services.open_reads import LatestRows
 from tests.messages.test_masks import SYMFONY, jwt
 from tests.support.streams import strand
 from tests.support.waiting import wait_for
@@ -110,7 +110,7 @@ def test_a_tail_gives_a_burst_whole_and_in_order(client, listen):
 
 
 def test_a_tail_counts_what_overflowed(client, listen, monkeypatch):
-    monkeypatch.setattr(paging, "_TAIL_ROWS", 60)
+    monkeypatch.setattr(LatestRows, "most", 60)
     cursor = listen()["next"]
     publish(client, listen, 100)
     texts, notes = heard_until(listen, cursor, "99")

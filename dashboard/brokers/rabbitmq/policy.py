@@ -12,6 +12,7 @@ from dashboard.brokers.rabbitmq.management import UNNAMEABLE, Management, Row
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused, Unavailable
 from dashboard.model.names import to_bytes
+from dashboard.model.queue import Refusal
 from dashboard.model.routing import QueuePolicy
 
 POLICY_COLUMNS = (
@@ -138,14 +139,18 @@ class Inspection(Struct, frozen=True):
     version: tuple[int, ...] = ()  # the broker's
 
 
+def without_management(name: str) -> Refusal:
+    return Refusal(
+        "settings-unknown",
+        f"Without the management API the settings of {name} cannot be read, so touching its "
+        "messages could lose some. Enable the plugin, and give its address as ?management=.",
+    )
+
+
 def inspect(management: Management | None, vhost: str, name: str) -> Inspection | None:
     """The settings as they are now, or None if there is no such queue."""
     if management is None:
-        raise Refused(
-            "settings-unknown",
-            f"Without the management API the settings of {name} cannot be read, so touching its "
-            "messages could lose some. Enable the plugin, and give its address as ?management=.",
-        )
+        raise Refused(*without_management(name))
     about = management.about()
     if about.has_statistics:
         row = _reported_row(management, vhost, name)

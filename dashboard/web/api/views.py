@@ -1,34 +1,23 @@
 """Snapshots in the shape that the API promises."""
 
-from collections.abc import Callable
+from functools import cache
+from itertools import compress
 from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
 
 from dashboard.actions import ACTIONS
-from dashboard.model.details import (
-    ChannelDetails,
-    Consumer,
-    Group,
-    Schedule,
-    Side,
-)
-from dashboard.model.kinds import Kind
-from dashboard.model.queue import Framework, Queue, ReadMode, Role
+from dashboard.model.details import ChannelDetails, Consumer, Group, Schedule, Side
+from dashboard.model.kinds import TRAITS, Kind
+from dashboard.model.queue import Framework, ReadMode, Role
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.snapshot import Finding, Series, Snapshot, Trend
 from dashboard.web.context import fleet
 from dashboard.web.listing import Row
 
-# What `can` may list besides actions: how a queue is read, and what publishing to it takes.
-_FEATURES: dict[str, Callable[[Queue], object]] = {
-    "pending": lambda queue: queue.groups,
-    "jump": lambda queue: queue.seeks_by,
-    "publish-fields": lambda queue: queue.traits.has_fields and "publish" in queue.can,
-    "publish-properties": lambda queue: queue.traits.has_properties and "publish" in queue.can,
-    "push-side": lambda queue: queue.traits.has_push_side and "publish" in queue.can,
-}
+# What `can` may list besides actions and read modes.
+_FEATURES = ("pending", "jump", "publish-fields", "publish-properties", "push-side")
 _CAPABILITIES = sorted({*ACTIONS, "requeue-to-origin", *get_args(ReadMode), *_FEATURES})
 Capability = Annotated[str, Meta(extra_json_schema={"enum": _CAPABILITIES})]
 
@@ -151,14 +140,20 @@ def queue_view(row: Row) -> QueueView:
         policy=queue.policy,
         schedule=details if type(details) is Schedule else None,
         framework=queue.framework,
-        can=_can(queue),
+        can=_can(queue.can, queue.kind, queue.read_by, bool(queue.groups), bool(queue.seeks_by)),
         findings=[each.worded for each in row.findings],
     )
 
 
-def _can(queue: Queue) -> frozenset[str]:
-    features = [name for name, applies in _FEATURES.items() if applies(queue)]
-    return queue.can.union(features, filter(None, [queue.read_by]))
+@cache
+def _can(
+    actions: frozenset[str], kind: Kind, read_by: ReadMode | None, *reading: bool
+) -> frozenset[str]:
+    """`reading`: whether it has groups, and whether it can be read from any position."""
+    traits = TRAITS[kind]
+    publishing = (traits.has_fields, traits.has_properties, traits.has_push_side)
+    features = compress(_FEATURES, (*reading, *(publishing if "publish" in actions else ())))
+    return actions.union(features, [read_by] if read_by else ())
 
 
 def _group_view(group: Group, now: float) -> GroupView:

@@ -8,6 +8,7 @@ from dashboard.brokers.rabbitmq.read import looks, streams
 from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.watch.topology import Topology
 from dashboard.services import paging
+from dashboard.services.open_reads import Rows
 from tests.support.deck import counts, risks
 from tests.support.waiting import wait_for
 
@@ -103,7 +104,7 @@ def test_an_export_to_a_reader_who_stalls(vhost, rabbit_deck, monkeypatch, limit
     vhost.declare("work")
     vhost.publish("work", *(b"%d" % n for n in range(3000)))
     queue = rabbit_deck.queue("work", ready=3000)
-    monkeypatch.setattr(paging, "_LOOK_ROWS", 100)
+    monkeypatch.setattr(Rows, "most", 100)
     monkeypatch.setattr(*limit, 3)
     pieces = exporting(rabbit_deck, queue)
     first = next(pieces)

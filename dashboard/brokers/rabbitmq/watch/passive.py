@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
+from dashboard.brokers.rabbitmq.policy import without_management
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
-from dashboard.brokers.rabbitmq.watch.watcher import PUBLISH
+from dashboard.brokers.rabbitmq.watch.watcher import MOVES, PUBLISH
 from dashboard.model.details import AmqpDetails
 from dashboard.model.errors import Unavailable
 from dashboard.model.names import queue_id
@@ -59,6 +60,7 @@ class PassiveWatcher:
             name=name,
             kind="rabbitmq",
             can=PUBLISH,
+            cannot=dict.fromkeys(MOVES, without_management(name)),
             declared=True,
             details=AmqpDetails(),
             role=self._settings.rule_for(self._name, self._vhost, name).role,

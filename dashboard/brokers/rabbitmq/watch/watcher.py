@@ -21,7 +21,7 @@ from dashboard.model.routing import QueuePolicy, Route
 from dashboard.model.settings import Settings
 
 PUBLISH = frozenset({"publish"})
-_MOVES = frozenset(("requeue", "requeue-to-origin", "discard", "rotate", "close-connection"))
+MOVES = frozenset(("requeue", "requeue-to-origin", "discard", "rotate", "close-connection"))
 _TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unacknowledged")
 _OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
 _OWN_HOLD_SECONDS = 6  # how long what we held may still be counted as in flight
@@ -133,7 +133,7 @@ class Watcher:
             scope=vhost,
             name=name,
             kind="rabbitmq",
-            can=PUBLISH | _MOVES,
+            can=PUBLISH | MOVES,
             read_by="look",
             details=AmqpDetails(),
         )
@@ -221,10 +221,10 @@ def _taken(row: Row) -> int | None:
 
 def _with_abilities(queue: Queue, policy: QueuePolicy) -> Queue:
     if policy.type == "stream":
-        cannot = dict.fromkeys(_MOVES, refusals.STREAM_QUEUE)
+        cannot = dict.fromkeys(MOVES, refusals.STREAM_QUEUE)
         return replace(queue, can=PUBLISH, cannot=cannot, seeks_by="offset")
     if policy.exclusive:
-        cannot = dict.fromkeys(_MOVES, refusals.exclusive(queue.name))
+        cannot = dict.fromkeys(MOVES, refusals.exclusive(queue.name))
         return replace(queue, can=PUBLISH, cannot=cannot, read_by=None)
     if policy.delivery_limit is not None or policy.delays_what_is_handed_back:
         return replace(queue, read_by="rotate")
