@@ -24,9 +24,11 @@ class ElementId(NamedTuple):
 
 
 def format_element_id(
-    fingerprint: str, part: int, place: int, guessed_head: Side | None = None
+    fingerprint: str, part: int, place: int, guessed_head: Side | None = None, again: bool = False
 ) -> str:
-    return f"{fingerprint}-{part}-{place}{guessed_head[0] if guessed_head else ''}"
+    """An element found `again` gets a leading 0, as an equal one may have had its place before."""
+    head = guessed_head[0] if guessed_head else ""
+    return f"{fingerprint}-{part}-{'0' if again else ''}{place}{head}"
 
 
 def is_export_of_guessed_order(lines: str) -> bool:

@@ -1,137 +1,121 @@
-"""Requeueing and discarding list elements."""
+"""The list elements that a plan selects."""
 
-from collections.abc import Iterator
-from itertools import takewhile
+import uuid
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from itertools import groupby, starmap
+from operator import attrgetter
+from typing import Any
 
-from dashboard.actions.discard import Discard
-from dashboard.actions.requeue import RequeueOrder
+from dashboard.actions.base import Action
 from dashboard.actions.selecting import SelectionOrder
-from dashboard.brokers.base import Control, Operation, Step
-from dashboard.brokers.redis.change.keeping import Keeper
-from dashboard.brokers.redis.change.outcomes import Outcomes
-from dashboard.brokers.redis.change.selected_elements import Elements
-from dashboard.brokers.redis.change.survival import Survival
-from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, ListTarget
-from dashboard.brokers.redis.evidence.observers import Observers
+from dashboard.brokers.base import Control, Step
+from dashboard.brokers.redis import scripts
+from dashboard.brokers.redis.change.context import Context
+from dashboard.brokers.redis.change.selected import Handler, Selected, batch_size
+from dashboard.brokers.redis.change.targets import Target
+from dashboard.brokers.redis.read.lists import Element, ListReader
+from dashboard.brokers.redis.scripts.results import Outcome, Result
+from dashboard.brokers.selection import Spool, paced
 from dashboard.model.details import Side
-from dashboard.model.element_ids import ElementId
-from dashboard.model.errors import Refused
-from dashboard.model.jobs import Risk
+from dashboard.model.element_ids import format_element_id
 from dashboard.model.message import Message
-from dashboard.model.queue import Queue
+from dashboard.model.names import to_bytes
+
+# How far past its place to look for an element: at first, and when it has just been seen there.
+_NEAR, _FAR = 200, 10_000
+_IN_USE = "A consumer that reads first and removes later may be working on an element that waits."
 
 
-def part_of(message: Message) -> int:
-    return ElementId.parse(message.id).part
+class Elements(Selected[Element]):
+    """A script may deal with only the first few of a batch. The rest are then sent again."""
 
+    verbs = scripts.ELEMENTS
 
-class _Move:
     def __init__(
         self,
-        order: RequeueOrder,
-        elements: Elements,
-        target: ListTarget,
-        observers: Observers,
-        survival: Survival,
+        order: SelectionOrder[Action],
+        context: Context,
+        push: Side | None,
+        guess: Side | None = None,
     ) -> None:
-        reader = elements.reader
-        self._rewrite, self._elements, self._target = order.rewrite, elements, target
-        self._keyspace = reader.keyspace
-        self.atomic = self._keyspace.in_one_slot(*reader.lists, *target.lists)
-        self._survival, self._keeper = survival, Keeper(survival)
-        survival.is_required = not self.atomic
-        self.observer = observers.of_list(target.address, self._keyspace, target.push, order.source)
+        source, address = order.source, order.address
+        # A job records the direction that was polled. Any other must show in the elements' ids.
+        is_guess = push is None or push != source.push
+        key, owner = to_bytes(address.name), context.require_changeable(address)
+        self.reader = ListReader(context.keyspace, key, owner, push or guess, is_guess=is_guess)
+        self.keys, self.origin = self.reader.lists, source.name
+        self._overlap, self._removed_by_others = context.overlap, context.overlap.follow(source.id)
+        self._marker = f"queuedeck:taken:{uuid.uuid4().hex}"
+        self._is_second_pass = False
+        pages = (batch.elements(batch.matching()) for batch in self.reader.scan(order.selection))
+        super().__init__(pages, order.selection.limit, context)
+        if not (source.framework or source.role == "dead-letter"):
+            self.notes.append(_IN_USE)
 
-    def run(self, control: Control) -> Iterator[Step]:
-        return self._elements.run(control, self._handle)
+    def messages(self, batch: list[Element]) -> list[Message]:
+        head, again = self.reader.guessed_head, self._is_second_pass
+        return [
+            Message(id=format_element_id(e.fingerprint, e.part, e.place, head, again), body=e.body)
+            for e in batch
+        ]
 
-    def _handle(self, control: Control, part: int, batch: list[Message]) -> Outcomes:
-        elements, target = self._elements, self._target
-        sent = batch
-        if self._rewrite:
-            sent = [each for each in takewhile(bool, map(self._rewrite, batch)) if each]
-            if not (batch := batch[: len(sent)]):
-                return Outcomes(b"n", b"", 0)
-        bodies = [each.body for each in sent]
-        target.require_fit(bodies)
-        if not self.atomic:
-            outcomes = self._across_slots(part, batch)
-        elif self._rewrite:
-            outcomes = elements.kept_and_taken(control, self._keeper, part, batch, target, bodies)
-        else:
-            outcomes = elements.take(part, batch, target)
-        self.observer.note_removed(elements.reader.lists[part], outcomes.done(batch))
-        self.observer.note_pushed(target.key_for(part), outcomes.done(sent))
-        return outcomes
+    def _run(self, handle: Handler[Element], control: Control) -> Iterator[Step]:
+        missing = yield from self._work_through(self.spool, handle, control)
+        # Searching far for each missing element would take quadratic time, so one pass finds all.
+        if missing and control.allowance(1):
+            found = Spool()
+            for page in self.reader.search(missing):
+                found.extend(page)
+            self._is_second_pass, self._shift = True, 0
+            missing += yield from self._work_through(found, handle, control)
+            yield Step(skipped={"It has left the list since the preview.": missing.total()})
 
-    def _across_slots(self, part: int, batch: list[Message]) -> Outcomes:
-        elements, target = self._elements, self._target
-        found = elements.look_for(part, batch)
-        if not (present := found.done(batch)):
-            return found
-        self._keyspace.write(target.verb, target.key_for(part), *(each.body for each in present))
-        self._survival.confirm()
-        repeated = elements.remove_copied(part, present)
-        self._survival.confirm()  # so that a failover of the source can repeat only this batch
-        return Outcomes(found.letters, b"", 0, repeated)
+    def _work_through(
+        self, spool: Spool, handle: Handler[Element], control: Control
+    ) -> Generator[Step, None, Counter[str]]:
+        """Returns the fingerprints of those that were not near their places."""
+        missing: Counter[str] = Counter()
+        is_gone, fingerprint = self._removed_by_others.accounts_for, attrgetter("fingerprint")
+        for batch in paced(control, spool, spool.count, batch_size(self._largest_bytes)):
+            fresh = [each for each in starmap(Element, batch) if not is_gone(each.fingerprint)]
+            if gone := len(batch) - len(fresh):
+                yield Step(skipped={"Another job has moved or discarded it.": gone})
+            for part, group in groupby(fresh, attrgetter("part")):
+                if part != self.part:
+                    self.part, self._shift = part, 0
+                left, most = list(group), len(fresh)
+                while left:
+                    result = handle(control, left[:most])
+                    self._overlap.tell(self._removed_by_others, map(fingerprint, result.done(left)))
+                    missing.update(map(fingerprint, result.having(left, Outcome.NOT_NEAR)))
+                    yield from result.steps()
+                    left, most = left[len(result.outcomes) :], 2 * len(result.outcomes)
+        return missing
 
+    def remove_found(self, batch: list[Element]) -> Result:
+        outcomes = b""
+        while left := batch[len(outcomes) :]:
+            result = self._call(self.verbs.remove, left, self._arguments(left, far=True))
+            outcomes += result.checked().outcomes
+        return Result(outcomes)
 
-def prepare_requeue(
-    order: RequeueOrder,
-    elements: Elements,
-    target: ListTarget,
-    observers: Observers,
-    survival: Survival,
-    source_push: Side | None,
-) -> Operation:
-    move = _Move(order, elements, target, observers, survival)
-    if order.rewrite and not move.atomic:
-        raise Refused("other-slot", "In a cluster a changed element must stay in its own slot.")
-    target.require_fit(each.body for each in elements.sample)
-    elements.take(0, [], target if move.atomic else None).check()
-    own_tail = target.lists[0] == elements.reader.lists[0]
-    end = "its head" if target.push == elements.reader.head else "its tail"
-    count, name = elements.spool.count, order.source.name
-    guess = (
-        f"Redis does not say which end of {name} its producers push to. It is taken to be the "
-        f"{target.push}, as for {target.address.name}; if it is not, the newest go first."
-    )
-    return Operation(
-        count=count,
-        summary=f"Requeue {elements.phrase} to {end if own_tail else target.address.name}",
-        run=move.run,
-        sample=elements.sample,
-        notes=[*target.notes, *_in_use(order.source), *([] if move.atomic else [ACROSS_SLOTS])],
-        risks=target.risks(count)
-        or ([Risk("reorders", guess)] if count > 1 and not source_push else []),
-        trash_bytes=elements.size_bytes if order.rewrite else None,
-        targets=[target.address],
-        observer=move.observer,
-        consumer_sign="possible",
-    )
+    def _arguments(
+        self,
+        batch: list[Element],
+        to: Target | None = None,
+        edited: Sequence[Message] = (),
+        far: bool = False,
+    ) -> list[Any]:
+        margin = _FAR if far or self._is_second_pass else _NEAR
+        arguments: list[Any] = [self.reader.head, margin, self._marker]
+        if to:
+            arguments.append(to.command)
+        for index, element in enumerate(batch):
+            arguments += element.place + self._shift, element.body
+            if to:
+                arguments.append(b"=" + edited[index].body if edited else b"")
+        return arguments
 
-
-def prepare_discard(
-    order: SelectionOrder[Discard], elements: Elements, survival: Survival
-) -> Operation:
-    keeper = Keeper(survival)
-
-    def handle(control: Control, part: int, batch: list[Message]) -> Outcomes:
-        if order.request.permanent:
-            return elements.take(part, batch)
-        return elements.kept_and_taken(control, keeper, part, batch)
-
-    elements.take(0, []).check()
-    return Operation(
-        count=elements.spool.count,
-        summary=f"Discard {elements.phrase}",
-        run=lambda control: elements.run(control, handle),
-        sample=elements.sample,
-        notes=_in_use(order.source),
-        trash_bytes=elements.size_bytes,
-    )
-
-
-def _in_use(source: Queue) -> list[str]:
-    note = "A consumer that reads first and removes later may be working on an element that waits."
-    return [] if source.framework or source.role == "dead-letter" else [note]
+    def _measure(self, page: list[Element]) -> list[int]:
+        return [len(each.body) for each in page]

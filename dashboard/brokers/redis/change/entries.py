@@ -1,184 +1,128 @@
-"""Claiming, requeueing and discarding stream entries."""
+"""The stream entries that a plan selects: a group's pending ones, or a groupless stream's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
 
-from dashboard.actions.claim import Claim
-from dashboard.actions.discard import Discard
-from dashboard.actions.requeue import RequeueOrder
+from dashboard.actions.base import Action
 from dashboard.actions.selecting import SelectionOrder
-from dashboard.brokers.base import Control, Operation, Step
-from dashboard.brokers.redis.change.keeping import Keeper
-from dashboard.brokers.redis.change.outcomes import Outcomes, batch_size
-from dashboard.brokers.redis.change.selected_entries import Entries, require_consumer
-from dashboard.brokers.redis.change.survival import Survival
-from dashboard.brokers.redis.change.targets import ACROSS_SLOTS, StreamTarget
-from dashboard.brokers.redis.evidence.observers import Observers
-from dashboard.brokers.redis.node import failed
-from dashboard.brokers.redis.read.streams import Pending, StreamReader
-from dashboard.brokers.scans import Scans
-from dashboard.model.address import Address
-from dashboard.model.errors import BadRequest, Refused
+from dashboard.brokers.base import Control, Step
+from dashboard.brokers.redis import scripts
+from dashboard.brokers.redis.change.context import Context
+from dashboard.brokers.redis.change.selected import Handler, Selected, batch_size
+from dashboard.brokers.redis.change.targets import Target
+from dashboard.brokers.redis.read.streams import Pending
+from dashboard.brokers.redis.scripts.results import Result
+from dashboard.brokers.scans import Batch
+from dashboard.brokers.selection import paced
+from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
-from dashboard.model.wording import listed
+from dashboard.model.message import Message
+from dashboard.model.names import to_bytes, to_text
+from dashboard.model.wording import counted, duration, listed
+
+_SIZES_A_PAGE = 32
 
 
-def prepare_claim(
-    order: SelectionOrder[Claim],
-    stream: StreamReader,
-    scans: Scans,
-    stale_after: float,
-    observers: Observers,
-) -> Operation:
-    group, _ = stream.group(order.selection.group)
-    new_owner = order.request.to_consumer
-    require_consumer(stream, group, new_owner)
-    entries = Entries(stream, order.selection, scans, stale_after, spare=new_owner, sized=False)
-    entries.take("claim", [], new_owner).check()
-    observer = observers.of_stream(Address.of(order.source), stream, [group])
+class Entries(Selected[Pending]):
+    """Only ids are spooled, and only the bodies that are needed are read."""
 
-    def run(control: Control) -> Iterator[Step]:
-        for batch in entries.batches(control, 1000):
-            outcomes = entries.take("claim", batch, new_owner)
-            now = [
-                [*entry[:3], count]
-                for entry, count in zip(batch, outcomes.extra or (), strict=False)
-            ]
-            observer.note_claimed(outcomes.done(now), new_owner)
-            yield from outcomes.steps()
+    verbs = scripts.ENTRIES
 
-    note = (
-        f"{new_owner} sees them only if it reads its own pending entries; one that reads only new "
-        "entries does not. Queuedeck checks afterwards, and offers to requeue them if need be."
-    )
-    return Operation(
-        count=entries.spool.count,
-        summary=f"Claim {entries.phrase} for {new_owner}",
-        run=run,
-        sample=entries.sample,
-        notes=[*entries.notes, note],
-        risks=entries.risks,
-        observer=observer,
-    )
+    def __init__(
+        self, order: SelectionOrder[Action], context: Context, claimant: str | None = None
+    ) -> None:
+        """`claimant`: the consumer that will claim them, whose own entries are left out."""
+        self.stream = stream = context.stream(order.address)
+        self._selection = selection = order.selection
+        self._claimant = None if claimant is None else to_bytes(claimant)
+        self._window = context.window(order.address)
+        self._owners: dict[bytes, None] = {}  # an ordered set
+        self._least_idle_ms, self._left_out = float("inf"), 0
+        self.group = None if selection.state == "waiting" else stream.group(selection.group)[0]
+        pages = self._ungrouped() if self.group is None else self._pending(self.group)
+        super().__init__(pages, selection.limit, context)
+        self.keys = (stream.key,)
+        self._sole_owner = next(iter(self._owners)) if len(self._owners) == 1 else b""
+        self.origin = f"{stream.name} › {self.group}" if self.group else stream.name
+        if self.group and len(self._owners) == 1:
+            self.origin = f"{to_text(self._sole_owner)} in {self.origin}"
+        self._explain()
 
+    def messages(self, batch: list[Pending]) -> list[Message]:
+        read = self.stream.with_bodies(batch, self.group)
+        return [each.message(index) for each in read for index in range(len(each.items))]
 
-def prepare_requeue(
-    order: RequeueOrder,
-    stream: StreamReader,
-    scans: Scans,
-    target: StreamTarget,
-    stale_after: float,
-    observers: Observers,
-    survival: Survival,
-) -> Operation:
-    target.require_own_ids()
-    own_tail, key = target.key == stream.key, target.key
-    if own_tail and order.selection.state == "waiting":
-        raise BadRequest(
-            "target-needed", f"{stream.name} has no group. Name another stream in `to`."
-        )
-    entries = Entries(stream, order.selection, scans, stale_after)
-    atomic = stream.keyspace.in_one_slot(stream.key, key)
-    if order.rewrite and not atomic:
-        raise Refused("other-slot", "In a cluster an edited entry must stay in its own slot.")
-    survival.is_required = not atomic
-    entries.take("add", [], target=key if atomic else None).check()
-    groups = [entries.group or ""] if own_tail else target.groups
-    observer = observers.of_stream(target.address, target.stream, groups, order.source)
-    keeper = Keeper(survival)
+    def _run(self, handle: Handler[Pending], control: Control) -> Iterator[Step]:
+        most = batch_size(self._largest_bytes, 250) if self._claimant is None else 1000
+        for batch in paced(control, self.spool, self.spool.count, most):
+            yield from handle(control, batch).steps()
 
-    def move(control: Control, batch: list[Pending]) -> Outcomes:
-        read = entries.messages(batch) if order.rewrite or observer.wants_bodies else []
-        sent = [each for each in read if not each.gone]
-        if order.rewrite and sent:
-            if not (sent := [each for each in map(order.rewrite, sent) if each]):
-                return Outcomes(b"n", b"", [])
-            outcomes = entries.kept_and_taken(control, keeper, batch, key, sent[0])
-        elif atomic:
-            outcomes = entries.take("add", batch, target=key)
-        else:
-            outcomes = _across_slots(entries, batch, target, survival)
-        if sent and not order.rewrite:
-            moved = {entry[0].decode() for entry in outcomes.done(batch)}
-            sent = [each for each in sent if each.id in moved]
-        copies = outcomes.extra or ()
-        observer.note_added(copies, sent[: len(copies)], together=atomic)
-        return outcomes
+    def claim(self, batch: list[Pending]) -> Result:
+        return self._call(scripts.CLAIM_ENTRIES, batch, self._arguments(batch))
 
-    def run(control: Control) -> Iterator[Step]:
-        most = 1 if order.rewrite else batch_size(entries.largest_bytes, 250)
-        for batch in entries.batches(control, most):
-            yield from move(control, batch).steps()
+    def _arguments(
+        self, batch: list[Pending], to: Target | None = None, edited: Sequence[Message] = ()
+    ) -> Iterable[Any]:
+        options: list[Any] = [scripts.optional(self.group), self._sole_owner, self._window * 1000]
+        if self._claimant is not None:
+            options.append(self._claimant)
+        elif to:
+            fields = list(chain(*edited[0].fields)) if edited else []  # an edit is of one entry
+            options += len(fields), *fields
+        return chain(options, *batch)
 
-    others = [name for name in target.groups if own_tail and name != entries.group]
-    text = f"{listed(others)} will receive the copies too, and may handle them a second time."
-    return Operation(
-        count=entries.spool.count,
-        summary=f"Requeue {entries.phrase}" + ("" if own_tail else f" to {target.stream.name}"),
-        run=run,
-        sample=entries.sample,
-        notes=[
-            *entries.notes,
-            *target.notes,
-            f"Each is copied to the tail under a new id, and then "
-            f"{'acknowledged' if entries.group else 'deleted'}.",
-            *([] if atomic else [ACROSS_SLOTS]),
-        ],
-        risks=entries.risks + ([Risk("other-groups", text)] if others else []),
-        trash_bytes=entries.size_bytes if order.rewrite else None,
-        targets=[target.address],
-        observer=observer if groups else None,
-        consumer_sign=observer.consumer_sign,
-    )
+    def _measure(self, page: list[Pending]) -> list[int]:
+        self._owners |= dict.fromkeys([entry[1] for entry in page])
+        self._least_idle_ms = min(self._least_idle_ms, *[entry[2] for entry in page])
+        if self._claimant is not None:  # a claim copies no bodies
+            return []
+        return [each.size for each in self.messages(page[:: len(page) // _SIZES_A_PAGE + 1])]
 
+    def _pending(self, group: str) -> Iterator[list[Pending]]:
+        selection, stream, claimant = self._selection, self.stream, self._claimant
+        if selection.consumer is not None:
+            stream.consumer(group, selection.consumer)
+        # A group that was moved back holds entries beyond its position, so ask for the last one.
+        end = stream.keyspace.read("XPENDING", stream.key, to_bytes(group))[2] or b"0-0"
+        for page in stream.pending(group, selection.consumer, selection.ids, end=end):
+            idle = [entry for entry in page if entry[2] >= selection.min_idle_ms]
+            self._left_out += len(page) - len(idle)
+            page = [entry for entry in idle if entry[1] != claimant]
+            if selection.matcher:
+                ids = set(self._matching_ids(stream.with_bodies(page, group)))
+                page = [entry for entry in page if entry[0] in ids]
+            yield page
 
-def _across_slots(
-    entries: Entries, batch: list[Pending], target: StreamTarget, survival: Survival
-) -> Outcomes:
-    check = entries.take("check", batch)
-    check.check()
-    present = [each for each in entries.messages(check.done(batch)) if not each.gone]
-    replies = target.add(present)
-    copies = {
-        m.id.encode(): new for m, new in zip(present, replies, strict=True) if not failed(new)
-    }
-    refused = next(filter(failed, replies), None)
-    letters = bytearray(check.letters)
-    for index, entry in enumerate(batch):
-        if check.is_done(index) and entry[0] not in copies:
-            letters[index] = ord("m" if refused else "x")
-    survival.confirm()
-    handled = [entry for entry, letter in zip(batch, letters, strict=True) if letter in b"dl"]
-    removed = entries.take("remove", handled)
-    survival.confirm()  # so that a failover of the source can repeat only this batch
-    error = str(refused).encode() if refused else removed.error
-    repeated = len(removed.letters.translate(None, b"dl"))
-    return Outcomes(bytes(letters), error, list(copies.values()), repeated)
+    def _ungrouped(self) -> Iterator[list[Pending]]:
+        ids, stream = self._selection.ids, self.stream
+        if stream.groups():
+            raise Refused(
+                "has-groups",
+                f"Removing entries from {stream.name} would take them from every group. "
+                "Choose a group's pending entries, or move the group past them.",
+            )
+        read = stream.by_id(ids) if ids is not None else stream.entries(b"-", stream.last_id())
+        for batch in read:
+            yield [[each, b"", 0, 0] for each in self._matching_ids([batch])]
 
+    def _matching_ids(self, batches: Iterable[Batch]) -> Iterator[bytes]:
+        for batch in batches:
+            batch.matcher = self._selection.matcher
+            yield from (batch.items[index][0] for index in batch.matching())
 
-def prepare_discard(
-    order: SelectionOrder[Discard],
-    stream: StreamReader,
-    scans: Scans,
-    stale_after: float,
-    survival: Survival,
-) -> Operation:
-    entries, keeper = Entries(stream, order.selection, scans, stale_after), Keeper(survival)
-    entries.take("remove", []).check()
-
-    def run(control: Control) -> Iterator[Step]:
-        for batch in entries.batches(control, batch_size(entries.largest_bytes, 250)):
-            if order.request.permanent:
-                yield from entries.take("remove", batch).steps()
-            else:
-                yield from entries.kept_and_taken(control, keeper, batch, None, None).steps()
-
-    note = f"They are acknowledged for {entries.group}, and stay in the stream."
-    return Operation(
-        count=entries.spool.count,
-        summary=f"Discard {entries.phrase}",
-        run=run,
-        sample=entries.sample,
-        notes=entries.notes + ([note] if entries.group else []),
-        risks=entries.risks,
-        trash_bytes=entries.size_bytes,
-    )
+    def _explain(self) -> None:
+        if self._left_out:
+            entries = counted(self._left_out, "entry", "entries")
+            least = duration(self._selection.min_idle_ms / 1000)
+            self.notes.append(f"Left out: {entries} idle for less than {least}.")
+        if self.group is not None and any(message.gone for message in self.sample):
+            note = "Some were trimmed or deleted. They will be cleared and counted as lost."
+            self.notes.append(note)
+        if self.group and (idle := self._least_idle_ms / 1000) < self._window:
+            text = (
+                f"{listed(list(map(to_text, self._owners)))} may still be working on them: one was "
+                f"delivered {duration(idle)} ago. Those in use are taken even if they are "
+                "delivered again meanwhile."
+            )
+            self.risks.append(Risk("active-consumer", text))

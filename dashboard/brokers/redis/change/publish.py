@@ -1,18 +1,16 @@
 """Sending test messages, or a file's."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
 
 from msgspec.structs import replace
 
 from dashboard.actions.publish import PublishOrder
 from dashboard.brokers.base import SAMPLE_SIZE, Control, Operation, Step
-from dashboard.brokers.redis.change.outcomes import batch_size
+from dashboard.brokers.redis.change.context import Context
+from dashboard.brokers.redis.change.selected import batch_size
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget
-from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.evidence.observers import Observers
 from dashboard.brokers.redis.ids import id_from_user
-from dashboard.brokers.redis.node import Command, checked, failed
+from dashboard.brokers.redis.node import checked
 from dashboard.brokers.selection import paced
 from dashboard.messages.json_lines import with_line_number
 from dashboard.model.errors import BadRequest
@@ -21,55 +19,58 @@ from dashboard.model.names import to_bytes
 from dashboard.model.wording import counted
 
 
-def to_stream(order: PublishOrder, target: StreamTarget, observers: Observers) -> Operation:
+def prepare(order: PublishOrder, context: Context) -> Operation:
+    senders = {"stream": _to_stream, "list": _to_list, "channel": _to_channel}
+    if order.address.kind not in senders:
+        raise BadRequest("bad-kind", "On Redis, publish to a stream, a list or a channel.")
+    return senders[order.address.kind](order, context)
+
+
+def _to_stream(order: PublishOrder, context: Context) -> Operation:
+    context.require_changeable(order.address)
+    target = StreamTarget(order.address, context)
     if order.request.entry_id is None:
         target.require_own_ids()
     elif len(order.messages) > 1:
         raise BadRequest("bad-id", "An entry id can be given only for one message.")
     entry_id = id_from_user(order.request.entry_id) if order.request.entry_id else b"*"
-    observer = observers.of_stream(target.address, target.stream, target.groups)
+    observer = context.observers.of_stream(target.address, target.stream, target.groups)
 
     def send(batch: list[Message]) -> Iterator[Step]:
         batch = [each if each.fields else Message(fields=((b"body", each.body),)) for each in batch]
-        commands: list[Command] = [("XADD", target.key, entry_id, *chain(*m.fields)) for m in batch]
-        replies = target.stream.keyspace.ask(commands, writing=True)
-        ids = [reply for reply in replies if not failed(reply)]
+        result = target.add(batch, entry_id=entry_id)
+        ids = result.new_ids
         observer.note_added(ids, batch[: len(ids)])
         start = "Added as" if len(order.messages) == 1 else "The last was added as"
         detail = f"{start} {ids[-1].decode()}." if ids else None
         yield Step(done=len(ids), failed=len(batch) - len(ids), detail=detail)
-        checked(next(filter(failed, replies), None))
+        result.checked()
 
     operation = _operation(order, send)
     return replace(operation, notes=target.notes, observer=observer if target.groups else None)
 
 
-def to_list(
-    order: PublishOrder, keyspace: Keyspace, target: ListTarget, observers: Observers
-) -> Operation:
-    target.require_fit(message.body for message in order.messages)
-    observer = observers.of_list(target.address, keyspace, target.push)
+def _to_list(order: PublishOrder, context: Context) -> Operation:
+    target = ListTarget(order.address, context, order.request.push)
+    target.require_fit(order.messages)
+    observer = context.observers.of_list(target.address, context.keyspace, target.push)
 
     def send(batch: list[Message]) -> Iterator[Step]:
-        bodies = [message.body for message in batch]
-        length = keyspace.write(target.verb, target.lists[0], *bodies)
-        observer.note_pushed(target.lists[0], batch)
-        yield Step(
-            done=len(batch), detail=f"Pushed on the {target.push}; the list holds {length:,}."
-        )
+        length = context.keyspace.write(target.command, target.keys[0], *(m.body for m in batch))
+        observer.note_pushed(target.keys[0], batch)
+        detail = f"Pushed on the {target.push}; the list holds {length:,}."
+        yield Step(done=len(batch), detail=detail)
 
     risks = target.risks(len(order.messages))
     return replace(_operation(order, send), notes=target.notes, risks=risks, observer=observer)
 
 
-def to_channel(
-    order: PublishOrder, keyspace: Keyspace, is_tailed: Callable[[bytes], bool]
-) -> Operation:
-    channel = to_bytes(order.address.name)
+def _to_channel(order: PublishOrder, context: Context) -> Operation:
+    keyspace, channel = context.keyspace, to_bytes(order.address.name)
 
     def send(batch: list[Message]) -> Iterator[Step]:
         replies = keyspace.ask([("PUBLISH", channel, each.body) for each in batch], writing=True)
-        receivers = max(0, min(map(checked, replies)) - is_tailed(channel))
+        receivers = max(0, min(map(checked, replies)) - context.tails.is_tailed(channel))
         detail = f"Received by {counted(receivers, 'subscriber')}"
         if keyspace.deployment.clustered:
             detail += " on one node; Redis does not count those on the others"

@@ -6,7 +6,7 @@ _MAX_ITEMS = 1000
 
 
 class BatchSize:
-    """It starts small, since one item can be 20 MB."""
+    """It starts small, since one item can be 20 MB, and grows as their sizes become known."""
 
     def __init__(self) -> None:
         self.count = 2

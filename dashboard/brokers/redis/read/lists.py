@@ -2,25 +2,48 @@
 
 import re
 from collections import Counter
+from collections.abc import Container, Generator, Iterable, Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.read.batching import BatchSize
-from dashboard.brokers.scans import Batch, Batches
+from dashboard.brokers.scans import Batch
 from dashboard.messages.fingerprint import fingerprint
 from dashboard.model.details import Side
 from dashboard.model.element_ids import ElementId, format_element_id
 from dashboard.model.message import Matcher, Message, Selection
 
 _Stretch = tuple[int, list[bytes], bool]  # the place before them, elements, whether the last
-_EXTENSIONS = 3
-_SLIDE_SEARCH = 8  # batches, each way, in which to look for where we were
+_EXTENSIONS = 3  # how often a reading goes on past the length that the list had
+_SEARCH_BATCHES = 8  # each way, in which to look for the last element read if it has moved
 
 
 def head_of(push: Side | None) -> Side:
     return "right" if push == "left" else "left"
+
+
+class Element(Struct, array_like=True, gc=False):
+    """An element with the parts of its id, as `ElementId` names them."""
+
+    fingerprint: str
+    part: int
+    place: int
+    body: bytes
+
+
+class ListBatch(Batch, kw_only=True):
+    part: int
+    first_place: int
+
+    def elements(self, indexes: Iterable[int]) -> list[Element]:
+        items, part, first = self.items, self.part, self.first_place
+        return [Element(fingerprint(items[i]), part, first + i, items[i]) for i in indexes]
+
+
+ListBatches = Generator[ListBatch, None, None]
 
 
 class ListReader:
@@ -32,34 +55,34 @@ class ListReader:
     def __init__(
         self,
         keyspace: Keyspace,
-        lists: tuple[bytes, ...],
-        push: Side | None,
-        owner: FrameworkQueue | None,
-        guess: Side | None = None,
+        key: bytes,
+        owner: FrameworkQueue | None = None,
+        push: Side | None = None,
+        is_guess: bool = False,
     ) -> None:
-        self.keyspace = keyspace
-        self.lists = lists
-        self.head = head_of(push or guess)
-        self._guessed_head = None if push else self.head
+        self._keyspace = keyspace
+        self.lists = owner.lists if owner else (key,)
+        self.head = head_of(push)
+        self.guessed_head = self.head if is_guess or not push else None
         self._owner = owner
         self._batch_size = BatchSize()
         self._length = 0  # of the list being read, when we last knew our place in it
 
     def scan(
         self, selection: Selection, cursor: str | None = None, total: int | None = None
-    ) -> Batches:
+    ) -> ListBatches:
         if selection.ids is not None:
             yield from self._find(selection.ids, selection.matcher)
             return
-        for batch in self.elements(cursor):
+        for batch in self.batches(cursor):
             batch.matcher, batch.total = selection.matcher, total
             yield batch
 
-    def elements(self, cursor: str | None = None) -> Batches:
+    def batches(self, cursor: str | None = None) -> ListBatches:
         """Each list to its end, but a busy producer can extend the reading only a few times."""
         last_id, _, length_then = (cursor or "").partition(".")
         anchor, first_part, place = ElementId.parse(last_id)[:3] if cursor else (None, 0, -1)
-        lengths = [self.keyspace.read("LLEN", key) for key in self.lists]
+        lengths = list(map(self._llen, range(len(self.lists))))
         for part in range(first_part, len(self.lists)):
             is_resumed = anchor and re.fullmatch("[0-9]{1,10}", length_then)
             self._length = int(length_then) if is_resumed else lengths[part]
@@ -69,10 +92,7 @@ class ListReader:
                 place, items, at_end = self._after(part, place, anchor, count)
                 left = 0 if at_end else max(0, left - len(items))
                 if extensions and not (left or at_end):  # pushes ahead of us move the end away
-                    before, lengths[part] = (
-                        lengths[part],
-                        self.keyspace.read("LLEN", self.lists[part]),
-                    )
+                    before, lengths[part] = lengths[part], self._llen(part)
                     left, extensions = max(0, lengths[part] - before), extensions - 1
                 self._batch_size.adjust(list(map(len, items)))
                 yield self._batch(part, place + 1, items, not left and not any(lengths[part + 1 :]))
@@ -80,7 +100,22 @@ class ListReader:
                     anchor, place = fingerprint(items[-1]), place + len(items)
             anchor, place = None, -1
 
-    def _find(self, ids: tuple[str, ...], matcher: Matcher | None) -> Batches:
+    def search(
+        self, wanted: Counter[str], passing_over: Container[tuple[int, int]] = ()
+    ) -> Iterator[list[Element]]:
+        """The first elements with these fingerprints, which are counted off `wanted`."""
+        left = wanted.total()
+        for batch in self.batches() if left else ():
+            found = []
+            for each in batch.elements(range(len(batch.items))):
+                if wanted[each.fingerprint] and (each.part, each.place) not in passing_over:
+                    wanted[each.fingerprint] -= 1
+                    found.append(each)
+            yield found
+            if not (left := left - len(found)):
+                return
+
+    def _find(self, ids: tuple[str, ...], matcher: Matcher | None) -> ListBatches:
         """The elements where they are now, in order. Of equal ones, the nearest is taken."""
         found: dict[tuple[int, int], bytes] = {}
         moved: Counter[str] = Counter()
@@ -90,25 +125,21 @@ class ListReader:
                 found[part, place] = there[0]
             else:
                 moved[wanted] += 1
-        for batch in self.elements() if moved else ():
-            for index, element in enumerate(batch.items):
-                if moved[fingerprint(element)]:
-                    wanted, part, place, _ = ElementId.parse(batch.message(index).id)
-                    if (part, place) not in found:
-                        found[part, place] = element
-                        moved[wanted] -= 1
-            if not moved.total():
-                break
+        for page in self.search(moved, found):
+            found.update({(each.part, each.place): each.body for each in page})
         for at, element in sorted(found.items()):
             yield replace(self._batch(*at, [element], False), matcher=matcher)
 
+    def _llen(self, part: int) -> int:
+        return int(self._keyspace.read("LLEN", self.lists[part]))
+
     def _range(self, part: int, place: int, count: int) -> list[bytes]:
         ends = (place, place + count - 1) if self.head == "left" else (-place - count, -place - 1)
-        items: list[bytes] = self.keyspace.read("LRANGE", self.lists[part], *ends)
+        items: list[bytes] = self._keyspace.read("LRANGE", self.lists[part], *ends)
         return items if self.head == "left" else items[::-1]
 
     def _after(self, part: int, place: int, anchor: str | None, count: int) -> _Stretch:
-        """The elements after the anchor, which was at `place` but slides as others come and go."""
+        """The elements after the anchor: the last one read, whose place may since have changed."""
         if anchor is None:
             items = self._range(part, place + 1, count)
             return place, items, len(items) < count
@@ -119,40 +150,39 @@ class ListReader:
 
     def _relocate(self, part: int, place: int, anchor: str, count: int) -> _Stretch:
         """What follows the anchor comes from the read that found it, as the list may slide on."""
-        before, self._length = self._length, self.keyspace.read("LLEN", self.lists[part])
+        before, self._length = self._length, self._llen(part)
         shrunk = max(0, before - self._length)
         place -= shrunk  # where it is if all that went were ahead of it
         low = high = max(0, place)
-        for _ in range(_SLIDE_SEARCH):
+        for _ in range(_SEARCH_BATCHES):
             lower, higher = max(0, low - self._batch_size.count), high + self._batch_size.count
             for start, end in ((high, higher), (lower, low)):
                 items = self._range(part, start, end - start + count) if end > start else []
                 at_end = len(items) < end - start + count
-                if anchor in (prints := list(map(fingerprint, items if at_end else items[:-1]))):
-                    at = prints.index(anchor)
+                if anchor in (read := list(map(fingerprint, items if at_end else items[:-1]))):
+                    at = read.index(anchor)
                     return start + at, items[at + 1 :], at_end
                 self._batch_size.adjust(list(map(len, items)) or [0])
             low, high = lower, higher
         # It is gone. If the list is no shorter for it, a consumer has overtaken us from the head.
         return self._after(part, max(-1, place) if shrunk or low else -1, None, count)
 
-    def _batch(self, part: int, first: int, items: list[bytes], last: bool) -> Batch:
+    def _batch(self, part: int, first: int, items: list[bytes], last: bool) -> ListBatch:
         def element(index: int) -> Message:
             body = items[index]
-            return Message(
-                id=format_element_id(fingerprint(body), part, first + index, self._guessed_head),
-                body=body,
-            )
+            id_ = format_element_id(fingerprint(body), part, first + index, self.guessed_head)
+            return Message(id=id_, body=body)
 
         def cursor(index: int) -> str:
             return f"{element(index).id}.{self._length}"
 
+        batch = ListBatch(items, element, cursor, is_last=last, part=part, first_place=first)
         lookup = self._owner and self._owner.read_tasks(items)
-        if not (tasks := lookup and self.keyspace.run(lookup)):
-            return Batch(items, element, cursor, raw=b"\n".join, is_last=last)
+        if not (tasks := lookup and self._keyspace.run(lookup)):
+            return replace(batch, raw=b"\n".join)
 
         def stored_task(index: int) -> Message:
             task, body = tasks[index]
             return replace(element(index), body=body, task=task)
 
-        return Batch(items, stored_task, cursor, is_last=last)
+        return replace(batch, message=stored_task)

@@ -19,9 +19,8 @@ def scan_schedule(
         count = size.count
         flat = keyspace.read("ZRANGE", key, rank, rank + count - 1, "WITHSCORES")
         size.adjust(list(map(len, flat[::2])))
-        batch = _schedule_batch(
-            list(zip(range(rank, rank + count), flat[::2], flat[1::2], strict=False)), selection.ids
-        )
+        ranked = list(zip(range(rank, rank + count), flat[::2], flat[1::2], strict=False))
+        batch = _schedule_batch(ranked, selection.ids)
         batch.matcher, batch.total, batch.is_last = selection.matcher, total, len(flat) < 2 * count
         yield batch
         if batch.is_last:

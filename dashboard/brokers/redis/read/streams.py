@@ -14,6 +14,7 @@ from dashboard.model.errors import BadRequest, Refused
 from dashboard.model.message import Message, Selection
 from dashboard.model.names import to_bytes, to_text
 from dashboard.model.queue import Queue
+from dashboard.model.wording import listed
 
 _PENDING_PAGE = 1000
 Entry = list[Any]  # id, then a flat list of fields and values, or None if it is gone
@@ -28,8 +29,8 @@ class StreamReader:
         self._batch_size = BatchSize()
 
     def groups(self) -> dict[str, dict[bytes, Any]]:
-        listed = map(as_dict, self.keyspace.read("XINFO", "GROUPS", self.key))
-        return {to_text(group[b"name"]): group for group in listed}
+        replies = map(as_dict, self.keyspace.read("XINFO", "GROUPS", self.key))
+        return {to_text(group[b"name"]): group for group in replies}
 
     def group(self, name: str | None) -> tuple[str, dict[bytes, Any]]:
         """The named group, or the only one."""
@@ -44,8 +45,18 @@ class StreamReader:
         return name, groups[name]
 
     def consumers(self, group: str) -> dict[str, dict[bytes, Any]]:
-        listed = map(as_dict, self.keyspace.read("XINFO", "CONSUMERS", self.key, to_bytes(group)))
-        return {to_text(consumer[b"name"]): consumer for consumer in listed}
+        replies = map(as_dict, self.keyspace.read("XINFO", "CONSUMERS", self.key, to_bytes(group)))
+        return {to_text(consumer[b"name"]): consumer for consumer in replies}
+
+    def consumer(self, group: str, name: str) -> dict[bytes, Any]:
+        if name not in (known := self.consumers(group)):
+            detail = f"{group} has no consumer called {name}; it has {listed([*known]) or 'none'}."
+            raise Refused("no-such-consumer", detail)
+        return known[name]
+
+    def last_id(self) -> bytes:
+        info = as_dict(self.keyspace.read("XINFO", "STREAM", self.key))
+        return bytes(info[b"last-generated-id"])
 
     def scan(self, queue: Queue, selection: Selection, cursor: str | None) -> Batches:
         start, ids = b"-", selection.ids
@@ -82,7 +93,7 @@ class StreamReader:
             start = b"(" + entries[-1][0]
 
     def by_id(self, ids: Sequence[str]) -> Batches:
-        return self.with_bodies([[each] for each in _sorted(ids)])
+        return self.with_bodies([[each] for each in _sorted(ids)], only_present=True)
 
     def pending(
         self,
@@ -103,19 +114,19 @@ class StreamReader:
             yield page
             start = b"(" + page[-1][0]
 
-    def with_bodies(self, pending: list[Pending], group: str | None = None) -> Batches:
-        """Without a group, each item of `pending` is only an id, and missing ones are left out."""
-        whole_page, done, grouped = len(pending) >= _PENDING_PAGE, 0, group is not None
+    def with_bodies(
+        self, pending: list[Pending], group: str | None = None, *, only_present: bool = False
+    ) -> Batches:
+        """Without a group, only the ids are read from `pending`."""
+        whole_page, done = len(pending) >= _PENDING_PAGE, 0
         while done < len(pending):
             part = pending[done : done + self._batch_size.count]
             done += len(part)
             replies = self.keyspace.ask([("XRANGE", self.key, p[0], p[0]) for p in part])
             pairs = zip(part, map(checked, replies), strict=True)
-            entries = [
-                reply[0] if reply else [p[0], None] for p, reply in pairs if reply or grouped
-            ]
+            entries = [r[0] if r else [p[0], None] for p, r in pairs if r or not only_present]
             last = done == len(pending) and not whole_page
-            yield self._batch(entries, last, part if grouped else None, group)
+            yield self._batch(entries, last, None if group is None else part, group)
 
     def _batch(
         self,

@@ -19,7 +19,7 @@ _QUIET_SECONDS = 0.2  # after which an empty batch gives the reader a chance to 
 
 
 class Subscriptions:
-    """Our own, which must not be counted among a channel's subscribers."""
+    """Queuedeck's own subscriptions, which must not be counted among a channel's subscribers."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -38,7 +38,7 @@ class Subscriptions:
             _subscribe(connection, node, channel)
             numbers = count(int(self._clock.now() * 1e6))  # so that ids rise from tail to tail
             heard: list[Message] = []
-            with suppress(redis.RedisError):  # the next tail tells its reader of the gap
+            with suppress(redis.RedisError):  # the tail ends, and the next one reports the gap
                 while True:
                     yield Batch(heard, heard.__getitem__, str)
                     heard = [

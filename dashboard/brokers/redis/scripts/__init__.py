@@ -1,15 +1,27 @@
 """The Lua scripts, by name."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from dashboard.brokers.redis.pipelining import Command
+from dashboard.brokers.redis.scripts.results import Outcome, Receipt
 from dashboard.model.names import to_bytes
+
+
+class Verbs(NamedTuple):
+    """The scripts that take messages from one kind of queue."""
+
+    find: bytes
+    move: bytes
+    remove: bytes
 
 
 def _load(*names: str) -> bytes:
     """Joined, and without comments: a script is sent whole each time, so it is never missing."""
     source = "\n".join((Path(__file__).parent / f"{name}.lua").read_text() for name in names)
-    lines = map(str.strip, source.splitlines())
-    return "\n".join(line for line in lines if not line.startswith("--")).encode()
+    lines = (line.partition("--")[0].strip() for line in source.splitlines())
+    return "\n".join(filter(None, lines)).encode()
 
 
 def optional(name: str | None) -> bytes:
@@ -17,10 +29,23 @@ def optional(name: str | None) -> bytes:
     return b"" if name is None else b"=" + to_bytes(name)
 
 
+def command(
+    script: bytes, keys: Sequence[bytes], arguments: Iterable[Any], receipt: Receipt | None
+) -> Command:
+    """Calls a script that starts with shared.lua. `arguments` begin at ARGV[2]."""
+    keys, heading = ([*keys, receipt.key], receipt.heading) if receipt else (keys, "")
+    return "EVAL", script, len(keys), *keys, heading, *arguments
+
+
+_OUTCOMES = "".join(f"local {each.name} = '{each:c}'\n" for each in Outcome).encode()
+_SHARED = _OUTCOMES + _load("shared") + b"\n"
+
 SPAN = _load("span")
 STREAM_INFO = _load("stream_info")
-TAKE_ENTRIES = _load("shared", "take_entries")
-TAKE_ELEMENTS = _load("shared", "take_elements")
 OPEN_RECEIPTS = _load("open_receipts")
-PUT_BACK = _load("shared", "put_back")
 REMOVE_CONSUMERS = _load("remove_consumers")
+CLAIM_ENTRIES = _SHARED + _load("entries", "claim_entries")
+RESTORE_ENTRIES = _SHARED + _load("restore_entries")
+RESTORE_ELEMENTS = _SHARED + _load("restore_elements")
+ENTRIES = Verbs(*(_SHARED + _load("entries", f"{verb}_entries") for verb in Verbs._fields))
+ELEMENTS = Verbs(*(_SHARED + _load("elements", f"{verb}_elements") for verb in Verbs._fields))

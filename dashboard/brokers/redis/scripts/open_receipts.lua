@@ -1,5 +1,6 @@
 -- Begins a set of receipts, which lasts longer than the trash keeps anything.
--- KEYS: the set.  ARGV: its first member.
+-- KEYS[1]  the set
+-- ARGV[1]  its first member
 -- Returns 1, or 0 if it cannot be written.
 
 -- A full server refuses SADD as a script's first write, and a discard must work just then.

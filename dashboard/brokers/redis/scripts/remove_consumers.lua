@@ -1,5 +1,7 @@
 -- Removes consumers that hold nothing. XGROUP DELCONSUMER alone would drop their pending entries.
--- KEYS: the stream.  ARGV: the group, then the consumers.
+-- KEYS[1]    the stream
+-- ARGV[1]    the group
+-- ARGV[2..]  the consumers
 -- Returns how many were removed.
 local removed = 0
 for at = 2, #ARGV do

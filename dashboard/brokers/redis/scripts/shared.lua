@@ -1,31 +1,37 @@
 -- The start of every script that changes messages. A script does not roll back, so each one checks
 -- its rights first, adds before it removes, and reports how far it came in place of raising.
--- Each returns one letter for every message handled (see outcomes.py), then an error.
-local outcomes = {}
--- Where a script sets these, its letters are also added to that set, after the heading.
-local receipts, heading
+-- KEYS[last]  a set of receipts, if ARGV[1] is not ''
+-- ARGV[1]     the start of the receipt to add, which the outcomes complete; or '' for none
+-- Returns the fields of `Result` in results.py. Its `Outcome` gives DONE, LOST and the rest.
+local outcomes, new_ids, deliveries, shift = {}, {}, {}, 0
+local MAX_ARGUMENTS = 7900  -- Lua's unpack fails beyond this
 
-local function trouble(reply)
+local function error_of(reply)
   return type(reply) == 'table' and reply.err
 end
 
-local function finish(error, extra)
-  local letters = table.concat(outcomes)
-  if receipts and letters:find('d') then
+local function finish(error)
+  local codes = table.concat(outcomes)
+  if ARGV[1] ~= '' and codes:find(DONE) then
     -- A set that lacked a receipt would say that these never moved, so it is better gone.
-    local failed = trouble(redis.pcall('SADD', receipts, heading .. letters))
-    redis.pcall('EXPIRE', receipts, failed and 0 or 8 * 86400)
+    local failed = error_of(redis.pcall('SADD', KEYS[#KEYS], ARGV[1] .. codes))
+    redis.pcall('EXPIRE', KEYS[#KEYS], failed and 0 or 8 * 86400)
   end
-  return {letters, error or '', extra or 0}
+  return {codes, error or '', new_ids, deliveries, shift}
 end
 
--- Redis 6.2 cannot be asked, so there the command is tried with the invalid argument 'x'.
-local function forbidden(command, ...)
-  local allowed
+-- Redis 6.2 cannot be asked about rights, so there a command is tried with invalid arguments.
+local INVALID = {XADD = {'x', 'x', 'x'}, XACK = {'x'}, XDEL = {'x'}, XCLAIM = {'x', 'x', 'x'},
+  LREM = {'x', ''}, LSET = {'x', ''}}
+
+local function denied(command, ...)
+  local call, allowed = {command, ...}, nil
+  for _, argument in ipairs(INVALID[command] or {''}) do call[#call + 1] = argument end
   if redis.acl_check_cmd then
-    allowed = redis.acl_check_cmd(command, ...)
+    allowed = redis.acl_check_cmd(unpack(call))
   else
-    local error = trouble(redis.pcall(command, ...)) or ''
+    -- A push has no invalid form, so it is not tried.
+    local error = INVALID[command] and error_of(redis.pcall(unpack(call))) or ''
     allowed = not (error:find("can't") or error:find('nknown Redis'))
   end
   return not allowed and ('this user may not run ' .. command .. ' on that key')
@@ -35,10 +41,3 @@ end
 local function optional(argument)
   return argument ~= '' and argument:sub(2)
 end
-
-local function key_at(position)
-  return KEYS[tonumber(position)]
-end
-
--- Lua's unpack fails beyond this.
-local MAX_ARGUMENTS = 7900

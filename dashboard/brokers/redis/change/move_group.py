@@ -1,62 +1,22 @@
-"""Tidying a stream's groups."""
+"""Setting where a group reads on from."""
 
 from collections.abc import Iterator
 
-from msgspec import UNSET
-
 from dashboard.actions.base import QueueOrder
 from dashboard.actions.move_group import MoveGroup
-from dashboard.actions.remove_consumers import RemoveConsumers
 from dashboard.brokers.base import Control, Operation, Step
-from dashboard.brokers.redis import scripts
-from dashboard.brokers.redis.change.selected_entries import require_consumer
+from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.ids import format_id, id_from_user, parse_id
-from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.watch.lag import StreamInfo, exact_lag
-from dashboard.brokers.selection import paced
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
 from dashboard.model.names import to_bytes
 from dashboard.model.times import as_position, spelled_out
-from dashboard.model.wording import counted, duration, listed
+from dashboard.model.wording import counted
 
 
-def prepare_removal(
-    order: QueueOrder[RemoveConsumers], stream: StreamReader, window: float
-) -> Operation:
-    request = order.request
-    group, _ = stream.group(request.group)
-    consumers = stream.consumers(group)
-    if (name := request.consumer) is not UNSET:
-        require_consumer(stream, group, name)
-        if held := consumers[name][b"pending"]:
-            raise Refused(
-                "holds-messages",
-                f"{name} holds {counted(held, 'message')}, which would be dropped. "
-                "Claim or requeue them first.",
-            )
-        names, notes = [name], list[str]()
-    else:
-        idle_ms = window * 1000 if request.min_idle_ms is None else request.min_idle_ms
-        names = [n for n, c in consumers.items() if c[b"idle"] >= idle_ms and not c[b"pending"]]
-        notes = [f"These hold nothing, and have been idle for {duration(idle_ms / 1000)}."]
-
-    def run(control: Control) -> Iterator[Step]:
-        for batch in paced(control, names, len(names), 500):
-            script = ("EVAL", scripts.REMOVE_CONSUMERS, 1, stream.key, to_bytes(group))
-            removed = stream.keyspace.write(*script, *map(to_bytes, batch))
-            why = "It has been given a message since the preview."
-            yield Step(done=removed, skipped={why: len(batch) - removed})
-
-    return Operation(
-        count=len(names),
-        summary=f"Remove {listed(names) or 'no consumer'} from {group}",
-        run=run,
-        notes=[*notes, "A consumer that is still running comes back with its next read."],
-    )
-
-
-def prepare_move(order: QueueOrder[MoveGroup], stream: StreamReader) -> Operation:
+def prepare(order: QueueOrder[MoveGroup], context: Context) -> Operation:
+    stream = context.stream(order.address)
     group, info = stream.group(order.request.group)
     extent = StreamInfo.parse(stream.keyspace.read("XINFO", "STREAM", stream.key))
     now_at = parse_id(info[b"last-delivered-id"])

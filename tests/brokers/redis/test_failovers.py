@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from dashboard.brokers.redis.change import survival
+from dashboard.brokers.redis.change import failover_guard
 from dashboard.model.clock import Clock
 from dashboard.model.trash import KeptState
 from dashboard.store.trash import Trash
@@ -49,7 +49,7 @@ def act(open_deck):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(survival, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(failover_guard, "PATIENCE_SECONDS", 2)
 
 
 def under_way(deck, plan, done=100):

@@ -1,0 +1,84 @@
+"""What the Redis half of an action is given besides its order."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dashboard.brokers.base import Broker, Control, Operation, Step
+from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.redis.change.failover_guard import FailoverGuard
+from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.evidence.observers import Observers
+from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.brokers.redis.read.tail import Subscriptions
+from dashboard.brokers.redis.watch.watcher import Watcher
+from dashboard.brokers.scans import Scans
+from dashboard.brokers.selection import Overlap
+from dashboard.model.address import Address
+from dashboard.model.details import Side
+from dashboard.model.errors import Refused
+from dashboard.model.names import to_bytes
+from dashboard.model.settings import Settings
+
+
+def not_possible(address: Address) -> Refused:
+    return Refused("not-possible", f"That cannot be done to a Redis {address.kind}.")
+
+
+class Context(Struct, frozen=True):
+    """Made for one plan, all of whose queues are in one database."""
+
+    broker: Broker
+    settings: Settings
+    watcher: Watcher
+    tails: Subscriptions
+    overlap: Overlap
+    scans: Scans
+    keyspace: Keyspace
+    guard: FailoverGuard
+    # The ends that the request says producers push to. They are remembered once its job runs.
+    push_answers: dict[Address, Side] = {}
+
+    @property
+    def observers(self) -> Observers:
+        return Observers(lambda: self.watcher.queues, self.window)
+
+    def window(self, address: Address) -> float:
+        return self.settings.window_for(self.broker.name, address.scope, address.name)
+
+    def stream(self, address: Address) -> StreamReader:
+        if address.kind != "stream":
+            raise not_possible(address)
+        return StreamReader(self.keyspace, address.name)
+
+    def require_changeable(self, address: Address) -> FrameworkQueue | None:
+        """Returns the framework's queue that this is part of, if that allows plain changes."""
+        owner = self.watcher.owner_of(self.keyspace, to_bytes(address.name), address.kind)
+        if owner and owner.refusal:
+            raise Refused(*owner.refusal)
+        return owner
+
+    def keys(self, address: Address) -> tuple[bytes, ...]:
+        """A framework's queue may have a list for each priority."""
+        owner = self.require_changeable(address) if address.kind == "list" else None
+        return owner.lists if owner else (to_bytes(address.name),)
+
+    def push_side(self, address: Address, answer: Side | None = None) -> Side | None:
+        """The end of a list that its producers push to, if that is known."""
+        if owner := self.require_changeable(address):
+            return owner.push
+        catalog = self.watcher.catalogs.get(self.keyspace.db)
+        return catalog.push_of(to_bytes(address.name), answer) if catalog else answer
+
+    def guarded(self, operation: Operation, address: Address) -> Operation:
+        """Add what every job does: have its targets listed, and see that its writes survive."""
+        keys = [key for each in {address, *operation.targets} for key in self.keys(each)]
+        notes = self.guard.plan(keys)
+
+        def run(control: Control) -> Iterator[Step]:
+            for each, push in (dict.fromkeys(operation.targets) | self.push_answers).items():
+                self.watcher.announce(each, push)
+            yield from self.guard.follow(operation.run, control)
+
+        return replace(operation, run=run, notes=[*operation.notes, *notes])

@@ -1,0 +1,22 @@
+-- Gives pending entries to another consumer, and leaves their delivery counts as they are.
+-- KEYS[1], ARGV[1..4]  as in entries.lua
+-- ARGV[5]              the new owner
+-- ARGV[6..]            id, owner, idle time and deliveries of each entry
+-- Returns their outcomes, and the deliveries of those claimed.
+local claim, position = {'XCLAIM', stream, group, ARGV[5], 0}, {}
+local error = denied('XCLAIM', stream, group) or for_each_entry(6, function(id)
+  -- From 7.0 XCLAIM leaves out an entry whose body is gone; before that it calls it claimed.
+  if redis.acl_check_cmd or fields_of(id) then
+    claim[#claim + 1], position[id] = id, #outcomes + 1
+  else
+    remove(id)
+  end
+  return LOST  -- unless XCLAIM returns it
+end)
+if next(position) then
+  claim[#claim + 1] = 'JUSTID'
+  for n, id in ipairs(redis.call(unpack(claim))) do
+    outcomes[position[id]], deliveries[n] = DONE, pending[id][4]
+  end
+end
+return finish(error)

@@ -1,0 +1,51 @@
+-- Shared by the scripts that take stream entries, each only if it still is as it was previewed.
+-- KEYS[1]  the stream
+-- ARGV[2]  the group, optional; without one, entries are deleted and not acknowledged
+-- ARGV[3]  the consumer that holds them all, or ''
+-- ARGV[4]  the idle time below which an entry was previewed as in use
+local stream, group, sole_owner = KEYS[1], optional(ARGV[2]), ARGV[3]
+local in_use_below, pending = tonumber(ARGV[4]), {}
+local NO_BODY = group and LOST or LEFT_STREAM
+
+local function cannot_remove()
+  if group then return denied('XACK', stream, group) end
+  return #redis.call('XINFO', 'GROUPS', stream) > 0
+    and 'the stream has gained a group since the preview' or denied('XDEL', stream)
+end
+
+local function remove(id)
+  if group then return error_of(redis.pcall('XACK', stream, group, id)) end
+  return error_of(redis.pcall('XDEL', stream, id))
+end
+
+local function fields_of(id)
+  local entry = redis.call('XRANGE', stream, id, id)[1]
+  return entry and entry[2]
+end
+
+-- The outcome of a pending entry that has changed since the preview. One that was previewed as in
+-- use is expected to be delivered again, to anyone, and that risk was accepted.
+local function change_of(id, owner, idle, times_delivered)
+  local now = pending[id] or redis.call('XPENDING', stream, group, id, id, 1)[1]
+  pending[id], idle = now, tonumber(idle)
+  if not now then return ACKNOWLEDGED end
+  if idle < in_use_below then return nil end
+  if now[2] ~= owner then return OTHER_OWNER end
+  if now[3] < idle or now[4] ~= tonumber(times_delivered) then return REDELIVERED end
+end
+
+-- Calls `handle` with each unchanged entry's id, for an outcome and an error. Stops at an error.
+local function for_each_entry(first, handle)
+  if group and first <= #ARGV then
+    -- One range usually covers the whole batch; an entry outside it is looked up alone.
+    local range = {'XPENDING', stream, group, ARGV[first], ARGV[#ARGV - 3], (#ARGV - first + 1) / 4}
+    if sole_owner ~= '' then range[7] = sole_owner end
+    for _, entry in ipairs(redis.call(unpack(range))) do pending[entry[1]] = entry end
+  end
+  for at = first, #ARGV, 4 do
+    local outcome, error = group and change_of(ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
+    if not outcome then outcome, error = handle(ARGV[at]) end
+    if error then return error end
+    outcomes[#outcomes + 1] = outcome
+  end
+end

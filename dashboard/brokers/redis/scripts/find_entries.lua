@@ -1,0 +1,7 @@
+-- Says which entries could be removed now, and changes nothing.
+-- KEYS[1], ARGV[1..4]  as in entries.lua
+-- ARGV[5..]            id, owner, idle time and deliveries of each entry
+-- Returns the outcomes that removing them would have.
+return finish(cannot_remove() or for_each_entry(5, function(id)
+  return fields_of(id) and DONE or NO_BODY
+end))
