@@ -5,7 +5,7 @@ limit on a publish. Its callback adapter, run in place, has neither cost.
 """
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pika
 from pika import exceptions
@@ -34,14 +34,15 @@ def amqp_name(text: str) -> str:
 
 class Session:
     def __init__(self, endpoint: Endpoint, vhost: str, *, heartbeat: bool = True) -> None:
+        """Heartbeats are sent only during a wait, so turn them off for a session that idles."""
         self._label = endpoint.label
         self._parameters = endpoint.for_vhost(vhost)
-        self._parameters.heartbeat = 60 if heartbeat else 0  # a slow job sends none while it waits
+        self._parameters.heartbeat = 60 if heartbeat else 0
         self._loop = IOLoop()
         self._loop.activate_poller()
         self._connections: dict[str, pika.SelectConnection] = {}
         self._lost: BaseException | None = None
-        self.closed = False
+        self._is_closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -49,13 +50,13 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def channel(self, connection: str = "reading") -> "Channel":
+    def channel(self, connection: Literal["reading", "publishing"] = "reading") -> "Channel":
         """Publishing has a connection of its own, as the broker may block that one."""
         if connection not in self._connections:
             self._connections[connection] = pika.SelectConnection(
                 self._parameters,
-                on_open_error_callback=self._lose,
-                on_close_callback=self._lose,
+                on_open_error_callback=self._note_lost,
+                on_close_callback=self._note_lost,
                 custom_ioloop=self._loop,
             )
         self.require(lambda: self._connections[connection].is_open)
@@ -67,7 +68,7 @@ class Session:
         alarm = self._loop.call_later(seconds, lambda: None)
         try:
             while not until():
-                if self._lost and not self.closed:
+                if self._lost and not self._is_closed:
                     raise self._unavailable(self._lost)
                 self._loop.poll()
                 self._loop.process_timeouts()
@@ -77,14 +78,17 @@ class Session:
         finally:
             self._loop.remove_timeout(alarm)
 
+    def pause(self, seconds: float) -> None:
+        self.wait(lambda: False, seconds)
+
     def require(self, until: Callable[[], object]) -> None:
         if not self.wait(until, REPLY_SECONDS):
             raise Unavailable("unreachable", f"RabbitMQ at {self._label} did not answer in time.")
 
     def close(self) -> None:
-        if self.closed:
+        if self._is_closed:
             return
-        self.closed = True
+        self._is_closed = True
         connections = self._connections.values()
         for connection in connections:
             if not (connection.is_closed or connection.is_closing):
@@ -97,10 +101,11 @@ class Session:
             self.wait(lambda: all(each.is_closed for each in connections), 2)
         self._loop.close()
 
-    def _lose(self, _: object, error: BaseException) -> None:
+    def _note_lost(self, _: object, error: BaseException) -> None:
         self._lost = self._lost or error
 
     def _unavailable(self, error: BaseException) -> Unavailable:
+        """pika wraps an error in the handshake as text, so its code cannot be read."""
         said, at = repr(error), f"RabbitMQ at {self._label}"
         if "ACCESS_REFUSED" in said or isinstance(error, exceptions.ProbableAuthenticationError):
             return Unavailable("denied", f"{at} refused the user or password. {ENCODING_HINT}")

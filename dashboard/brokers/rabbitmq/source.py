@@ -1,35 +1,40 @@
 """A queue that we are about to take messages from, and how that can be done without harm."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dashboard.brokers.rabbitmq import refusals
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
-from dashboard.brokers.rabbitmq.policy import Inspection
+from dashboard.brokers.rabbitmq.management import Management
+from dashboard.brokers.rabbitmq.policy import inspect
 from dashboard.brokers.rabbitmq.read.origin import Origins
-from dashboard.brokers.rabbitmq.read.taking import Delivery, Method, Taker
+from dashboard.brokers.rabbitmq.read.taking import Delivery, QueueReader
 from dashboard.brokers.rabbitmq.session import Channel, Session
+from dashboard.brokers.rabbitmq.watch.topology import Topology
+from dashboard.brokers.rabbitmq.watch.watcher import Watcher
 from dashboard.model.errors import Refused
 from dashboard.model.queue import Queue
 
-_WINDOW_BYTES = 16_000_000
-_NEARLY_FULL = 0.8
+IN_MEMORY_BYTES = 16_000_000  # about the most that a window of messages may take
+_NEARLY_FULL = 0.8  # of a length limit
+_HOLD_SECONDS = 30  # a queue must have room for what arrives in this time
 
 
 class Source:
     def __init__(
         self,
         queue: Queue,
-        inspect: Callable[[], Inspection | None],
         endpoint: Endpoint,
-        origins: Origins,
-        turn: threading.Lock,
-        touch: Callable[[str, int], None],
+        management: Management | None,
+        watcher: Watcher,
+        lock: threading.Lock,
     ) -> None:
-        self.queue, self.name, self.endpoint = queue, queue.name, endpoint
-        self.origins = origins
-        self._inspect, self._turn, self._touch = inspect, turn, touch
+        self.queue, self.name = queue, queue.name
+        self._endpoint, self._management = endpoint, management
+        self._watcher, self._lock = watcher, lock
+        roles = {q.name: q.role for q in watcher.queues.values() if q.scope == queue.scope}
+        self.origins = Origins(watcher.statistics.topologies.get(queue.scope) or Topology(), roles)
         self.inspect_again()
 
     @property
@@ -37,29 +42,29 @@ class Source:
         return self.policy.type == "quorum"
 
     def inspect_again(self) -> None:
-        if (inspection := self._inspect()) is None:
+        if (inspection := inspect(self._management, self.queue.scope, self.name)) is None:
             raise Refused("gone", f"{self.name} no longer exists.")
         self.inspection, self.policy = inspection, inspection.policy
         if self.policy.exclusive:
             raise Refused(*refusals.exclusive(self.name))
 
     @contextmanager
-    def opened(self, patience: float = 8) -> Iterator[Channel]:
-        """One at a time: what one of us holds, another would take to be missing."""
-        if not self._turn.acquire(timeout=patience):
-            raise Refused(
-                "busy", f"A search or a job is working on {self.name}. Try again shortly."
-            )
+    def opened(self, wait_seconds: float = 8) -> Iterator[Channel]:
+        """For one scan or job at a time, as the messages that one holds are hidden from another."""
+        if not self._lock.acquire(timeout=wait_seconds):
+            detail = f"A search or a job is working on {self.name}. Try again shortly."
+            raise Refused("busy", detail)
         try:
-            self.touch()
-            with Session(self.endpoint, self.queue.scope) as session:
+            self.note_own_use()
+            with Session(self._endpoint, self.queue.scope) as session:
                 yield session.channel()
         finally:
-            self.touch()
-            self._turn.release()
+            self.note_own_use()
+            self._lock.release()
 
-    def touch(self, acks: int = 0) -> None:
-        self._touch(self.queue.id, acks)
+    def note_own_use(self, acks: int = 0) -> None:
+        """So that the watcher does not take our deliveries and acks for a consumer's."""
+        self._watcher.touch(self.queue.id, acks)
 
     def harm_of_handing_back(self, ready: int) -> str | None:
         policy = self.policy
@@ -100,7 +105,7 @@ class Source:
         return None
 
     def _danger_of_dropping(self, ready: int) -> str | None:
-        policy, arriving = self.policy, 30 * (self.queue.figures.in_rate or 0)
+        policy, arriving = self.policy, _HOLD_SECONDS * (self.queue.figures.in_rate or 0)
         waiting = ready + self.inspection.withheld + arriving
         near = policy.max_length is not None and waiting >= _NEARLY_FULL * policy.max_length
         near = near or self._is_near_byte_limit(arriving)
@@ -112,7 +117,7 @@ class Source:
         return None
 
     def _is_near_byte_limit(self, arriving: float) -> bool:
-        """Or may be, since with statistics off nothing tells a queue's size."""
+        """Also true if its size is unknown, as it is with the statistics off."""
         most, size = self.policy.max_bytes, self.inspection.size_bytes
         if most is None or size is None:
             return most is not None
@@ -124,39 +129,16 @@ class Source:
             return f"This broker's statistics are off, and {self.name} may be at its limit in bytes"
         return f"{self.name} is at or near its length limit"
 
-    def window(self, most: int) -> int:
-        return max(1, min(most, _WINDOW_BYTES // (self.inspection.typical_bytes or 1)))
+    def prefetch(self, most: int) -> int:
+        return max(1, min(most, IN_MEMORY_BYTES // (self.inspection.typical_bytes or 1)))
 
-    def looker(self, channel: Channel, most: int) -> tuple[Taker, int]:
-        """A taker whose messages may be handed back, and how many are ready."""
-        ready, consumers = channel.depth(self.name)
-        if harm := self.harm_of_handing_back(ready):
-            raise Refused("look-would-harm", harm)
-        return self.taker(channel, min(ready, most), consumers, self.window(1000)), ready
+    def require_deliveries(self, consumers: int) -> None:
+        if self.policy.single_active_consumer and self.policy.type == "quorum" and consumers:
+            detail = f"{self.name} gives messages only to its active consumer. Stop that one first."
+            raise Refused("single-active-consumer", detail)
 
-    def taker(self, channel: Channel, depth: int, consumers: int, window: int) -> Taker:
-        """A window of 0 takes a message only when it is asked for."""
-        policy = self.policy
-        is_quorum, is_timed = policy.type == "quorum", policy.consumer_timeout_ms is not None
-        if policy.single_active_consumer and is_quorum and consumers:
-            raise Refused(
-                "single-active-consumer",
-                f"{self.name} gives messages only to its active consumer. Stop that one first.",
-            )
-        # Only a consumer can lift a timeout. Where none can, nothing is fetched ahead.
-        lifts_timeout = is_quorum and self.inspection.version >= (4, 3)
-        must_consume = is_quorum and (policy.single_active_consumer or (is_timed and lifts_timeout))
-        must_get = not must_consume and (
-            policy.auto_delete or policy.single_active_consumer or is_timed
-        )
-        single: Method = "single" if must_consume else "get"
-        method: Method = "consume" if window and not must_get else single
-        return Taker(
-            channel,
-            self.name,
-            method,
-            window,
-            depth,
-            single_method=single,
-            lifts_timeout=lifts_timeout,
-        )
+    def reader(
+        self, channel: Channel, depth: int, consumers: int, prefetch: int | None
+    ) -> QueueReader:
+        self.require_deliveries(consumers)
+        return QueueReader(channel, self.name, self.inspection, depth, prefetch)

@@ -14,6 +14,7 @@ from pika import exceptions, spec
 
 from dashboard.messages.fingerprint import fingerprint as fingerprint_of
 
+_Headers = list[tuple[bytes, bytes]]  # each one's name and encoded value
 _TYPE, _ENCODING, _HEADERS = 0x8000, 0x4000, 0x2000
 _FIXED_SIZES = {
     tag: size
@@ -21,13 +22,14 @@ _FIXED_SIZES = {
     for tag in tags
 }
 # CC and BCC route copies. An old x-death makes the broker drop the message as a cycle.
-RENAMED = {b"CC": b"x-queuedeck-cc", b"BCC": b"x-queuedeck-bcc", b"x-death": b"x-queuedeck-death"}
-_PER_DELIVERY = (b"x-delivery-count", b"x-acquired-count")
+_RENAMED = {b"CC": b"x-queuedeck-cc", b"BCC": b"x-queuedeck-bcc", b"x-death": b"x-queuedeck-death"}
+RENAMED_NOTE = "x-death and CC headers would change the route, so they travel as x-queuedeck-…."
+_PER_DELIVERY = (b"x-delivery-count", b"x-acquired-count")  # a quorum queue adds these
 _DELIVERY_MODE, _PRIORITY, _USER_ID = 0x1000, 0x0800, 0x0010
 _CORRELATION_ID, _REPLY_TO, _EXPIRATION, _MESSAGE_ID = 0x0400, 0x0200, 0x0100, 0x0080
 _BROKER_HEADERS = (b"x-death", b"x-first-death-", b"x-last-death-", *_PER_DELIVERY)
 _READABLE = frozenset((str, bool, int, type(None)))
-_MAX_BYTES = 131_000  # they must fit in one frame
+_MAX_BYTES = 131_000  # properties must fit in one frame
 
 
 class WireProperties(spec.BasicProperties):
@@ -52,8 +54,8 @@ _PLAIN = vars(spec.BasicProperties())
 spec.props[spec.BasicProperties.INDEX] = WireProperties
 
 
-def _split(wire: bytes) -> tuple[int, bytes, list[tuple[bytes, bytes]], bytes]:
-    """Flags, what precedes the headers, each header's name and raw value, and the rest."""
+def _split(wire: bytes) -> tuple[int, bytes, _Headers, bytes]:
+    """Flags, what precedes the headers, the headers, and the rest."""
     flags, at = int.from_bytes(wire[:2]), 2
     for flag in (_TYPE, _ENCODING):
         at += 1 + wire[at] if flags & flag else 0
@@ -70,38 +72,38 @@ def _split(wire: bytes) -> tuple[int, bytes, list[tuple[bytes, bytes]], bytes]:
     return flags, before, headers, wire[at:]
 
 
-def _join(flags: int, before: bytes, headers: list[tuple[bytes, bytes]], rest: bytes) -> bytes:
+def _join(flags: int, before: bytes, headers: _Headers, rest: bytes) -> bytes:
     table = b"".join([bytes([len(name)]) + name + value for name, value in headers])
     if not table:
         return (flags & ~_HEADERS).to_bytes(2) + before + rest
     return flags.to_bytes(2) + before + len(table).to_bytes(4) + table + rest
 
 
-def _travelling(headers: list[tuple[bytes, bytes]], counted: bool) -> list[tuple[bytes, bytes]]:
+def _republished(headers: _Headers, drop_delivery_count: bool) -> _Headers:
     names = {name for name, _ in headers}
-    left_out = {new for old, new in RENAMED.items() if old in names}
-    left_out.update(_PER_DELIVERY if counted else ())
-    return [(RENAMED.get(name, name), value) for name, value in headers if name not in left_out]
+    left_out = {new for old, new in _RENAMED.items() if old in names}
+    left_out.update(_PER_DELIVERY if drop_delivery_count else ())
+    return [(_RENAMED.get(name, name), value) for name, value in headers if name not in left_out]
 
 
-def for_travel(wire: bytes, *, counted: bool = False) -> bytes:
-    """`counted`: it came from a quorum queue, which adds a header to each delivery."""
+def for_republishing(wire: bytes, *, drop_delivery_count: bool) -> bytes:
+    """The same properties, with the headers renamed that would change the message's route."""
     if not wire[0] & _HEADERS >> 8:
         return wire
     flags, before, headers, rest = _split(wire)
-    travelling = _travelling(headers, counted)
-    return wire if travelling == headers else _join(flags, before, travelling, rest)
+    changed = _republished(headers, drop_delivery_count)
+    return wire if changed == headers else _join(flags, before, changed, rest)
 
 
 def fingerprint(wire: bytes, routing_key: object, body: bytes) -> str:
-    """The same after a look or a rotation."""
+    """Tells messages apart by their content. Neither a look nor a rotation changes it."""
     flags, before, headers, rest = _split(wire)
-    lasting = sorted(_travelling(headers, counted=True))
+    lasting = sorted(_republished(headers, drop_delivery_count=True))
     return fingerprint_of(_join(flags, before, lasting, rest) + ascii(routing_key).encode() + body)
 
 
 def identity(wire: bytes, body: bytes) -> tuple[int, int]:
-    """Of the body and ids, and of the headers as well. Dead-lettering changes neither."""
+    """Two hashes that dead-lettering leaves alone: of body and ids, and of those and headers."""
     flags, _, headers, rest = _split(wire)
     texts = _short_texts(flags, rest)
     alike = hash((body, texts.get(_CORRELATION_ID), texts.get(_MESSAGE_ID)))
@@ -113,7 +115,6 @@ def identity(wire: bytes, body: bytes) -> tuple[int, int]:
 
 
 def ttl_ms(wire: bytes) -> int | None:
-    """The message's own."""
     if not wire[0] & _EXPIRATION >> 8:
         return None
     flags, _, _, rest = _split(wire)
@@ -129,20 +130,23 @@ def _short_texts(flags: int, rest: bytes) -> dict[int, bytes]:
     return texts
 
 
+def _without_headers(wire: bytes) -> bytes:
+    flags, before, _, rest = _split(wire)
+    return _join(flags, before, [], rest)
+
+
 def user_id(wire: bytes) -> str | None:
     if not wire[1] & _USER_ID:
         return None
-    flags, before, _, rest = _split(wire)
-    return str(spec.BasicProperties().decode(_join(flags, before, [], rest)).user_id)
+    return str(spec.BasicProperties().decode(_without_headers(wire)).user_id)
 
 
 def user_id_as_header(wire: bytes) -> bytes:
-    flags, before, headers, rest = _split(wire)
-    plain = spec.BasicProperties().decode(_join(flags, before, [], rest))
+    plain = spec.BasicProperties().decode(_without_headers(wire))
     user, plain.user_id = str(plain.user_id).encode(), None
     flags, before, _, rest = _split(b"".join(plain.encode()))
     header = (b"x-queuedeck-user-id", b"S" + len(user).to_bytes(4) + user)
-    return _join(flags | _HEADERS, before, [*headers, header], rest)
+    return _join(flags | _HEADERS, before, [*_split(wire)[2], header], rest)
 
 
 def has_priority(wire: bytes) -> bool:
@@ -154,8 +158,7 @@ def decode(wire: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         plain = spec.BasicProperties().decode(wire)
     except (exceptions.AMQPError, ValueError, struct.error, ArithmeticError):
-        flags, before, _, rest = _split(wire)
-        plain = spec.BasicProperties().decode(_join(flags, before, [], rest))
+        plain = spec.BasicProperties().decode(_without_headers(wire))
         plain.headers = {"(headers)": "These cannot be shown. A move keeps them as they are."}
     properties = {name: value for name, value in vars(plain).items() if value is not None}
     return _readable(properties.pop("headers", {})), _readable(properties)
@@ -175,11 +178,9 @@ def validated(wire: bytes) -> bytes:
     if len(wire) > _MAX_BYTES:
         raise ValueError(f"Headers may take {_MAX_BYTES // 1000} KB at most.")
     try:
-        flags, before, headers, rest = _split(wire)
-        bare = _join(flags, before, [], rest)
-        if b"".join(spec.BasicProperties().decode(bare).encode()) == bare and all(
-            map(all, headers)
-        ):
+        bare, headers = _without_headers(wire), _split(wire)[2]
+        is_canonical = b"".join(spec.BasicProperties().decode(bare).encode()) == bare
+        if is_canonical and all(name and value for name, value in headers):
             return wire
     except (IndexError, OverflowError, struct.error):
         pass

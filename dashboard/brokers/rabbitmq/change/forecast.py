@@ -14,10 +14,7 @@ from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.brokers.rabbitmq.watch.roles import DEAD_LETTER_NAME
 from dashboard.brokers.rabbitmq.watch.topology import Reach
 from dashboard.model.address import Address
-from dashboard.model.details import (
-    AmqpDetails,
-    Details,
-)
+from dashboard.model.details import AmqpDetails
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
@@ -45,41 +42,38 @@ class _Load(Struct):
         self.priorities |= other.priorities
 
 
-class Forecast(Struct, frozen=True):
-    notes: list[str]
-    risks: list[Risk]
-
-
 def forecast(
-    around: Surroundings, to: Address, messages: Sequence[Message], target: Target | None
-) -> Forecast:
-    """`target`: the queue that is published to, or None for an exchange."""
+    host: Surroundings, to: Address, messages: Sequence[Message], target: Target | None
+) -> tuple[list[str], list[Risk]]:
+    """Notes and risks. `target`: the queue that is published to, or None for an exchange."""
     by_key = _loads_by_key(to, messages)
     if target:
-        return Forecast(_treatment(around, target, _sum(list(by_key.values()))), [])
+        total = _Load()
+        for load in by_key.values():
+            total.add(load)
+        return _delay_and_priority(host, target, total), []
     notes, losses = list[str](), list[str]()
-    routes: dict[Reach, list[_Load]] = defaultdict(list)
+    routes: dict[Reach, _Load] = defaultdict(_Load)
     for key in list(by_key)[:_MOST_KEYS]:
-        routes[around.reach(to.name, amqp_name(key))].append(by_key[key])
+        routes[host.reach(to.name, amqp_name(key))].add(by_key[key])
     by_queue: dict[str, _Load] = defaultdict(_Load)
-    for number, (reach, loads) in enumerate(routes.items()):
-        load = _sum(loads)
+    for number, (reach, load) in enumerate(routes.items()):
         if number < _MOST_ROUTES:
             notes.append(_route(to.name or "The default exchange", load, reach))
         for name in reach.queues:
             by_queue[name].add(load)
-    limited_first = sorted(by_queue, key=lambda name: not _is_limited(around, name))
+    limited_first = sorted(by_queue, key=lambda name: not _is_limited(host, name))
     for name in limited_first[:_MOST_QUEUES]:
-        if reached := _reached(around, name):
+        if reached := _reached(host, name):
             load = by_queue[name]
-            notes += _treatment(around, reached, load)
+            notes += _delay_and_priority(host, reached, load)
             if (ttl := reached.inspection.policy.ttl_ms) is not None and not load.delays:
                 notes.append(f"In {name} messages expire after {_span({ttl})}.")
             if lack := reached.lack_of_room(load.count, load.size):
                 losses.append(lack)
     if len(by_key) > _MOST_KEYS or len(routes) > _MOST_ROUTES or len(by_queue) > _MOST_QUEUES:
         notes.append("There are more routes or queues than these, and they are not described.")
-    return Forecast(notes, [Risk("permanent", " ".join(losses))] if losses else [])
+    return notes, [Risk("permanent", " ".join(losses))] if losses else []
 
 
 def _loads_by_key(to: Address, messages: Sequence[Message]) -> dict[str, _Load]:
@@ -93,28 +87,18 @@ def _loads_by_key(to: Address, messages: Sequence[Message]) -> dict[str, _Load]:
     return loads
 
 
-def _sum(loads: list[_Load]) -> _Load:
-    total = _Load()
-    for load in loads:
-        total.add(load)
-    return total
-
-
-def _is_limited(around: Surroundings, name: str) -> bool:
-    policy = queue.policy if (queue := around.polled.get(name)) else None
+def _is_limited(host: Surroundings, name: str) -> bool:
+    policy = queue.policy if (queue := host.polled.get(name)) else None
     return policy is None or policy.is_limited
 
 
-def _reached(around: Surroundings, name: str) -> Target | None:
+def _reached(host: Surroundings, name: str) -> Target | None:
     """From the management API alone, as publishing to an exchange needs no right on its queues."""
     with suppress(Refused):
-        if seen := around.inspect(name):
-            polled = around.polled.get(name)
-            ready = (
-                seen.ready
-                if polled is None or polled.figures.ready is None
-                else polled.figures.ready
-            )
+        if seen := host.inspect(name):
+            polled = host.polled.get(name)
+            ready = polled.figures.ready if polled else None
+            ready = seen.ready if ready is None else ready
             return Target(name, seen, ready, seen.consumers or 0, keeps_keys=True)
     return None
 
@@ -137,13 +121,14 @@ def _route(exchange: str, load: _Load, reach: Reach) -> str:
     return f"{exchange} routes {keys} to {queues}."
 
 
-def _treatment(around: Surroundings, target: Target, load: _Load) -> list[str]:
-    seen = target.inspection
-    priority = _priority(target.name, seen, load.priorities) if load.priorities else None
-    return [*(_delay(around, target, load) if load.delays else ()), *filter(None, [priority])]
+def _delay_and_priority(host: Surroundings, target: Target, load: _Load) -> list[str]:
+    notes = _delay(host, target, load) if load.delays else []
+    if load.priorities and (note := _priority(target.name, target.inspection, load.priorities)):
+        notes.append(note)
+    return notes
 
 
-def _delay(around: Surroundings, target: Target, load: _Load) -> list[str]:
+def _delay(host: Surroundings, target: Target, load: _Load) -> list[str]:
     """RabbitMQ has only an expiry. It is a delay where messages wait unread, and then move on."""
     name, policy = target.name, target.inspection.policy
     if policy.type == "stream":
@@ -156,8 +141,8 @@ def _delay(around: Surroundings, target: Target, load: _Load) -> list[str]:
     if len(load.keys) == 1:
         key = amqp_name(min(load.keys))
         key = key if target.keeps_keys and key else name
-    onward = around.dead_lettering(policy, key)
-    if not _is_delay_queue(around, target, onward.queues):
+    onward = host.dead_lettering(policy, key)
+    if not _is_delay_queue(host, target, onward.queues):
         return [
             *said,
             f"In {name}, {time} is an expiry, not a delay: a consumer can take the message at "
@@ -174,16 +159,14 @@ def _delay(around: Surroundings, target: Target, load: _Load) -> list[str]:
     return said
 
 
-def _was_consumed(details: Details) -> bool | None:
-    return type(details) is AmqpDetails and details.was_consumed
-
-
-def _is_delay_queue(around: Surroundings, target: Target, onward: tuple[str, ...]) -> bool:
-    polled = around.polled.get(target.name)
+def _is_delay_queue(host: Surroundings, target: Target, onward: tuple[str, ...]) -> bool:
+    polled = host.polled.get(target.name)
     if target.consumers or not onward:
         return False
-    if polled and (polled.role == "delay" or _was_consumed(polled.details)):
-        return polled.role == "delay"
+    if polled and polled.role == "delay":
+        return True
+    if polled and type(polled.details) is AmqpDetails and polled.details.was_consumed:
+        return False
     return not all(map(DEAD_LETTER_NAME.search, onward))
 
 

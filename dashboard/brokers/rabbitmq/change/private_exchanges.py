@@ -21,6 +21,18 @@ def private_name() -> str:
     return f"{OWN_EXCHANGES}{uuid.uuid4().hex}"
 
 
+def may_use_private_exchange(session: Session, queue: str) -> bool:
+    """Tested by deleting and unbinding one that does not exist, which needs the same rights."""
+    channel, exchange = session.channel(), private_name()
+    try:
+        channel.call("exchange_delete", exchange=exchange)
+        channel.call("exchange_unbind", destination=exchange, source=exchange)
+        channel.call("queue_unbind", queue=amqp_name(queue), exchange=exchange, routing_key="")
+    except ChannelClosed:
+        return False
+    return True
+
+
 class PrivateExchanges:
     """Those of one job, declared on the channel that publishes to them."""
 
@@ -60,7 +72,7 @@ def _marked_name(session: Session) -> str:
     return name
 
 
-class Leftovers:
+class LeftoverExchanges:
     """Removes the private exchanges of jobs that were killed, or that lost their connection."""
 
     def __init__(self, management: Management) -> None:

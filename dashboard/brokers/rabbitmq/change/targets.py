@@ -1,20 +1,28 @@
 """Queues as places to send to. One that would discard messages is refused."""
 
-from collections.abc import Callable
+from functools import cache
 
 from msgspec import Struct
 
-from dashboard.brokers.rabbitmq.change.sending import may_keep_routing_keys
+from dashboard.brokers.rabbitmq.change.private_exchanges import may_use_private_exchange
+from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
+from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology, text
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
+from dashboard.model.routing import QueuePolicy
 from dashboard.model.wording import counted, duration
 
 _STATISTICS_SECONDS = 10  # for a queue's size in bytes to catch up with its count
 _TICK_SECONDS = 5.5  # a quorum queue reports its counts every five
+
+
+def is_over_limit(policy: QueuePolicy, count: int, size: int) -> bool:
+    limits = ((count, policy.max_length), (size, policy.max_bytes))
+    return any(most is not None and needed > most for needed, most in limits)
 
 
 class Target(Struct):
@@ -22,12 +30,15 @@ class Target(Struct):
     inspection: Inspection
     ready: int
     consumers: int
-    keeps_keys: bool
+    keeps_keys: bool  # this user may send to it through a private exchange
     sent: int = 0
     sent_bytes: int = 0
 
     def note_sent(self, size: int) -> None:
         self.sent, self.sent_bytes = self.sent + 1, self.sent_bytes + size
+
+    def recount(self, channel: Channel) -> None:
+        self.ready, self.consumers = channel.depth(self.name)
 
     @property
     def is_capped(self) -> bool:
@@ -59,8 +70,7 @@ class Target(Struct):
         each = max(seen.typical_bytes or 0, size // max(1, count))
         if waiting or self.sent:
             size += (seen.size_bytes or 0) + self.sent_bytes + unseen * each
-        limits = ((waiting + count, policy.max_length), (size, policy.max_bytes))
-        if not any(most is not None and needed > most for needed, most in limits):
+        if not is_over_limit(policy, waiting + count, size):
             return None
         delayed = f" It holds {seen.withheld:,} for a retry." if seen.withheld else ""
         return (
@@ -69,47 +79,41 @@ class Target(Struct):
         )
 
     def notes(self) -> list[str]:
-        policy = self.inspection.policy
-        notes = {
-            f"{self.name} has no consumer at the moment.": (
-                not self.consumers and policy.ttl_ms is None and policy.type != "stream"
-            ),
-            f"In {self.name} messages expire after {duration((policy.ttl_ms or 0) / 1000)}.": (
-                policy.ttl_ms
-            ),
-            f"{self.name} has a length limit; the job stops if it fills up.": self.is_capped,
-        }
-        return [note for note, applies in notes.items() if applies]
+        policy, notes = self.inspection.policy, []
+        if not self.consumers and policy.ttl_ms is None and policy.type != "stream":
+            notes.append(f"{self.name} has no consumer at the moment.")
+        if policy.ttl_ms:
+            notes.append(f"In {self.name} messages expire after {duration(policy.ttl_ms / 1000)}.")
+        if self.is_capped:
+            notes.append(f"{self.name} has a length limit; the job stops if it fills up.")
+        return notes
 
     def risks(self, keys: set[str] | None) -> list[Risk]:
         """`keys`: those that the messages are known to have."""
         if self.keeps_keys or keys == {self.name}:
             return []
-        return [
-            Risk(
-                "routing-key",
-                f"This user may not declare an exchange, so the routing key becomes {self.name}. "
-                "A consumer that dispatches on it may not recognise these messages.",
-            )
-        ]
+        detail = (
+            f"This user may not declare an exchange, so the routing key becomes {self.name}. "
+            "A consumer that dispatches on it may not recognise these messages."
+        )
+        return [Risk("routing-key", detail)]
 
 
 class Targets:
     """The queues of one virtual host, each checked when it is first needed."""
 
     def __init__(
-        self,
-        inspect: Callable[[str], Inspection | None],
-        topology: Topology,
-        names: set[str],
-        may_send_as: Callable[[str], bool],
+        self, host: Surroundings, polled_topology: Topology, management: Management, user: str
     ) -> None:
-        self.may_send_as = may_send_as
+        self._inspect, self._names, self._topology = host.inspect, set(host.polled), polled_topology
+        self._user, self._whoami = user, cache(lambda: management.get("whoami"))
         self._checked: dict[str, Target | None] = {}
-        self._inspect, self._topology, self._names = inspect, topology, names
+
+    def may_send_as(self, user: str) -> bool:
+        return user == self._user or "impersonator" in self._whoami()["tags"]
 
     def forget(self) -> None:
-        """A plan may be ten minutes old when its job starts."""
+        """Have each checked again, as a plan may be ten minutes old when its job starts."""
         self._checked.clear()
 
     def find(self, session: Session, name: str) -> Target | None:
@@ -123,9 +127,6 @@ class Targets:
             return target
         raise Refused("no-such-target", f"There is no queue called {name} in this virtual host.")
 
-    def recount(self, channel: Channel, target: Target) -> None:
-        target.ready, target.consumers = channel.depth(target.name)
-
     def _check(self, session: Session, name: str, inspection: Inspection) -> Target:
         policy = inspection.policy
         if policy.ttl_ms == 0:
@@ -137,7 +138,7 @@ class Targets:
             if not policy.exclusive or policy.max_length is not None:
                 raise refusal from None
             ready, consumers = 0, 1
-        keeps_keys = not policy.exclusive and may_keep_routing_keys(session, name)
+        keeps_keys = not policy.exclusive and may_use_private_exchange(session, name)
         if (exchange := policy.dead_letter_exchange) is not None:
             key = policy.dead_letter_key or (None if keeps_keys else name)
             dead_end = self._topology.reach(text(exchange), key, self._names).dead_end
@@ -154,10 +155,10 @@ class Targets:
         if not target.may_drop:
             return
         if policy.delayed_retry:
-            session.wait(lambda: False, _TICK_SECONDS)
+            session.pause(_TICK_SECONDS)
             target.inspection = self._inspect(target.name) or target.inspection
         by_bytes = policy.max_bytes is not None and target.inspection.size_bytes is not None
         deadline = monotonic() + (_STATISTICS_SECONDS if by_bytes else 0)
         while target.inspection.ready < target.ready and monotonic() < deadline:
-            session.wait(lambda: False, 0.25)
+            session.pause(0.25)
             target.inspection = self._inspect(target.name) or target.inspection

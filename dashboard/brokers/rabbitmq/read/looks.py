@@ -13,7 +13,7 @@ from dashboard.model.wording import counted
 
 _LOOK_SECONDS = 120
 _BATCH_ITEMS, _BATCH_SECONDS = 200, 0.05
-_QUORUM_DEPTH = 500  # it has no second look, so the first goes further than a page
+_QUORUM_DEPTH = 500  # a quorum queue has no next page, so its first goes further
 _CHANGED = "The queue changed between two looks, so some messages may be missing or repeated."
 _REORDERED = "A quorum queue puts the messages that were looked at last."
 
@@ -32,15 +32,10 @@ def scan_by_look(
     if enough is not None:
         depth = skip + (max(enough, _QUORUM_DEPTH) if is_reordered else enough)
     with source.opened() as channel:
-        yield from _Look(source, channel, selection, depth, skip, found[2]).batches()
+        yield from Look(source, channel, selection, depth, skip, found[2]).batches()
 
 
-def look(source: Source, channel: Channel, selection: Selection, depth: int) -> Batches:
-    """The same from the head, for a plan that has the queue open already."""
-    yield from _Look(source, channel, selection, depth).batches()
-
-
-class _Look:
+class Look:
     def __init__(
         self,
         source: Source,
@@ -53,14 +48,18 @@ class _Look:
         self._source, self._depth = source, depth
         self._skip, self._last_skipped = skip, last_skipped
         self._selector = Selector(source, selection)
-        self._taker, self._ready = source.looker(channel, depth)
+        self._ready, consumers = channel.depth(source.name)
+        if harm := source.harm_of_handing_back(self._ready):
+            raise Refused("look-would-harm", harm)
+        prefetch = source.prefetch(1000)
+        self._reader = source.reader(channel, min(self._ready, depth), consumers, prefetch)
         self._matched = self._counted = 0  # `_counted`: deliveries that a batch has accounted for
-        self._is_in_step = not skip
+        self._is_in_step = not skip  # the last skipped is the last that the earlier look gave
         self._deadline = monotonic() + _LOOK_SECONDS
-        self._waited = 0.0  # for the reader to ask for the next batch
+        self._waited = 0.0  # seconds, for the caller to ask for the next batch
 
     def batches(self) -> Batches:
-        """The last comes once everything has been handed back."""
+        """The last batch comes once everything has been handed back."""
         has_more = True
         try:
             while has_more and monotonic() < self._deadline:
@@ -70,54 +69,51 @@ class _Look:
                     yield self._batch(messages)
                     self._waited, messages = self._waited + monotonic() - yielded_at, []
         except GeneratorExit:
-            self._taker.finish()
+            self._reader.finish()
             raise
-        self._taker.finish()
+        self._reader.finish()
         yield self._last_batch(messages, is_late=has_more)
 
     def _take(self) -> tuple[list[Message], bool]:
         """The matches among the next deliveries, and whether more may follow."""
         messages: list[Message] = []
         size, until = 0, min(self._deadline, monotonic() + _BATCH_SECONDS)
-        while self._selector.left and (delivery := self._taker.next()):
-            self._source.touch()
-            self._taker.hold(delivery)
+        while self._selector.remaining and (delivery := self._reader.next()):
+            self._source.note_own_use()
+            self._reader.hold(delivery)
             message = self._selector.pick(delivery)
             self._matched += message is not None
             if message and self._matched > self._skip:
                 messages.append(message)
                 size += message.size
             elif message and self._matched == self._skip:
-                self._is_in_step, self._counted = (
-                    message.id == self._last_skipped,
-                    self._taker.taken,
-                )
+                self._is_in_step = message.id == self._last_skipped
+                self._counted = self._reader.taken
             is_full = len(messages) >= _BATCH_ITEMS or size >= BATCH_BYTES
-            if (is_full or monotonic() >= until) and self._taker.taken < self._depth:
+            if (is_full or monotonic() >= until) and self._reader.taken < self._depth:
                 return messages, True
         return messages, False
 
     def _batch(self, messages: list[Message]) -> Batch:
-        taken, first = self._taker.taken, self._matched - len(messages) + 1
+        taken, first = self._reader.taken, self._matched - len(messages) + 1
         is_skipping = self._matched < self._skip
         rejected, self._counted = 0 if is_skipping else taken - self._counted - len(messages), taken
+        changes_order = self._source.is_reordered_by_looks and taken < self._ready
         return Batch(
             messages,
             messages.__getitem__,
             lambda index: f"{first + index}.{messages[index].id}",
             rejected=rejected,
             total=self._ready,
-            notes=(_REORDERED,)
-            if self._source.is_reordered_by_looks and taken < self._ready
-            else (),
+            notes=(_REORDERED,) if changes_order else (),
             incomplete=None if self._is_in_step or is_skipping else _CHANGED,
         )
 
     def _last_batch(self, messages: list[Message], is_late: bool) -> Batch:
-        batch, taken, ready = self._batch(messages), self._taker.taken, self._ready
-        # Where the reader took most of the time, a second look will skip ahead and get further.
+        batch, taken, ready = self._batch(messages), self._reader.taken, self._ready
+        # Where the caller took most of the time, a second look will skip ahead and get further.
         may_go_on = self._waited > _LOOK_SECONDS / 2 and not self._source.is_reordered_by_looks
-        wants_more = taken < ready and self._selector.left > 0
+        wants_more = taken < ready and self._selector.remaining > 0
         if taken < ready and (taken == MAX_DEPTH or (is_late and not may_go_on)):
             batch.incomplete = f"Only the first {taken:,} of {ready:,} could be read."
         elif wants_more and (is_late or taken >= self._depth):

@@ -14,7 +14,7 @@ from dashboard.model.message import Message, Selection
 MAX_DEPTH = 1_000_000
 
 
-class Wanted:
+class WantedIds:
     """Some ids, to be recognised in one pass from the head."""
 
     def __init__(self, ids: Iterable[str]) -> None:
@@ -29,11 +29,15 @@ class Wanted:
     def count(self) -> int:
         return sum(map(len, self._occurrences.values()))
 
-    def forget_places(self, gone: Counter[str], *, of_all: bool) -> None:
-        """Once equal messages have left or changed places, only how many are wanted still holds."""
-        for fingerprint in list(self._occurrences if of_all else self._occurrences.keys() & gone):
-            left = len(self._occurrences[fingerprint]) - gone[fingerprint]
-            self._occurrences[fingerprint] = set(range(1, left + 1))
+    def discount(self, removed: Counter[str], *, is_reordered: bool) -> int:
+        """Stop wanting the messages with these fingerprints, and return how many those were.
+
+        Once equal messages have left or changed places, the first that are met stand in for them.
+        """
+        before, wanted = self.count, self._occurrences
+        for fingerprint in list(wanted if is_reordered else wanted.keys() & removed):
+            wanted[fingerprint] = set(range(1, len(wanted[fingerprint]) - removed[fingerprint] + 1))
+        return before - self.count
 
     def id_of(self, delivery: Delivery) -> str | None:
         fingerprint = delivery.fingerprint()
@@ -48,21 +52,28 @@ class Selector:
     """Picks deliveries by id, by a matcher, by both, or takes all."""
 
     def __init__(self, source: Source, selection: Selection) -> None:
-        self.wanted = None if selection.ids is None else Wanted(selection.ids)
-        self.left = min(
-            selection.limit or MAX_DEPTH, self.wanted.count if self.wanted else MAX_DEPTH
+        self.ids = None if selection.ids is None else WantedIds(selection.ids)
+        self.remaining = min(
+            selection.limit or MAX_DEPTH, self.ids.count if self.ids else MAX_DEPTH
         )
         self._source, self._matcher = source, selection.matcher
         self._occurrences: Counter[str] = Counter()
 
+    def selects(self, delivery: Delivery) -> bool:
+        """For a job, which keeps its own count. A message is decoded only for a matcher."""
+        if self.ids and not self.ids.id_of(delivery):
+            return False
+        return not self._matcher or self._matcher.matches(delivery.message(self._source.origins))
+
     def pick(self, delivery: Delivery) -> Message | None:
-        known_id = self.wanted.id_of(delivery) if self.wanted else None
-        if not self.left or (self.wanted and not known_id):
+        """For a look: the message with its id, if it is selected and within the limit."""
+        known_id = self.ids.id_of(delivery) if self.ids else None
+        if not self.remaining or (self.ids and not known_id):
             return None
         message = delivery.message(self._source.origins)
         if self._matcher and not self._matcher.matches(message):
             return None
-        self.left -= 1
+        self.remaining -= 1
         fingerprint = delivery.fingerprint()
         self._occurrences[fingerprint] += 1
         return replace(message, id=known_id or f"{fingerprint}-{self._occurrences[fingerprint]}")

@@ -1,21 +1,19 @@
 """Reading a stream queue from an offset, which changes nothing."""
 
-import uuid
 from collections import deque
-from typing import Any
 
 from msgspec.structs import replace
 from pika.data import LongLong
 
-from dashboard.brokers.rabbitmq.read.taking import Delivery
-from dashboard.brokers.rabbitmq.session import Channel, amqp_name
+from dashboard.brokers.rabbitmq.read.taking import Delivery, subscribe
+from dashboard.brokers.rabbitmq.session import Channel
 from dashboard.brokers.rabbitmq.source import Source
-from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
 from dashboard.brokers.scans import BATCH_BYTES, Batch, Batches
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message, Selection
 
-_QUIET_SECONDS = 0.6  # a stream has no end mark
+_OFFSET = "x-stream-offset"
+_QUIET_SECONDS = 0.6  # a stream has no end mark, so a silence this long may be its end
 
 
 def scan_stream(source: Source, selection: Selection, cursor: str | None) -> Batches:
@@ -39,11 +37,13 @@ def scan_stream(source: Source, selection: Selection, cursor: str | None) -> Bat
             is_last=end is not None and max(read) + 1 >= end,
         )
 
+    arrived, newer = deque[Delivery](), deque[Delivery]()
     with source.opened() as channel:
         # Without an end, a stream that is being written to would be read for ever.
-        newer = _subscribe(source, channel, "next", 1) if end is None else deque()
-        position = "first" if start is None else LongLong(start)
-        arrived = _subscribe(source, channel, position, source.window(200))
+        if end is None:
+            subscribe(channel, source.name, 1, newer.append, {_OFFSET: "next"})
+        position = {_OFFSET: "first" if start is None else LongLong(start)}
+        subscribe(channel, source.name, source.prefetch(200), arrived.append, position)
         while arrived or _more_arrives(source, channel, arrived):
             read = _drain(source, channel, arrived)
             if end is None and newer:
@@ -54,7 +54,7 @@ def scan_stream(source: Source, selection: Selection, cursor: str | None) -> Bat
 
 
 def _drain(source: Source, channel: Channel, arrived: deque[Delivery]) -> dict[int, Message]:
-    """By offset. Acknowledging a stream's message only makes room for the next."""
+    """A batch of messages by offset. On a stream, an ack only makes room in the prefetch."""
     read, size = {}, 0
     while arrived and size < BATCH_BYTES:
         delivery = arrived.popleft()
@@ -65,24 +65,7 @@ def _drain(source: Source, channel: Channel, arrived: deque[Delivery]) -> dict[i
 
 
 def _offset(message: Message) -> int:
-    return int(message.headers["x-stream-offset"])
-
-
-def _subscribe(source: Source, channel: Channel, position: object, window: int) -> deque[Delivery]:
-    arrived: deque[Delivery] = deque()
-
-    def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
-        arrived.append(Delivery.of(method, properties, body))
-
-    channel.call("basic_qos", prefetch_count=window)
-    channel.call(
-        "basic_consume",
-        queue=amqp_name(source.name),
-        on_message_callback=receive,
-        consumer_tag=f"{OWN_TAG}{uuid.uuid4().hex[:12]}",
-        arguments={"x-stream-offset": position},
-    )
-    return arrived
+    return int(message.headers[_OFFSET])
 
 
 def _more_arrives(source: Source, channel: Channel, arrived: deque[Delivery]) -> bool:

@@ -2,13 +2,15 @@
 
 import uuid
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 from pika import spec
 
 from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.session import REPLY_SECONDS, Channel, amqp_name
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
@@ -18,10 +20,7 @@ from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
 
-# consume: fastest. get: one at a time, and leaves an auto-delete queue alone.
-# single: one at a time, where basic.get is refused.
-Method = Literal["consume", "get", "single"]
-_PREFETCH_SECONDS = 0.1  # after which the queue has no more to give
+_PREFETCH_SECONDS = 0.1  # a prefetch that has not filled by then is taken to be all there is
 # From 4.3 a quorum queue takes back what is held past its timeout, and then ignores the
 # acknowledgement without a word. A consumer's own timeout replaces the queue's.
 _NO_TIMEOUT = {"x-consumer-timeout": 7 * 86_400_000}
@@ -59,37 +58,55 @@ class Delivery(Struct, gc=False):
         )
 
 
-class Taker:
-    """Gives out at most `depth` messages. Each must then be held, or acknowledged."""
+def subscribe(
+    channel: Channel, queue: str, prefetch: int, receive: Callable[[Delivery], None], arguments: Any
+) -> str:
+    """Returns the consumer's tag, by which the watcher knows it for one of ours."""
+    tag = f"{OWN_TAG}{uuid.uuid4().hex[:12]}"
+    channel.call("basic_qos", prefetch_count=prefetch)
+    channel.call(
+        "basic_consume",
+        queue=amqp_name(queue),
+        on_message_callback=lambda _, *parts: receive(Delivery.of(*parts)),
+        consumer_tag=tag,
+        arguments=arguments,
+    )
+    return tag
+
+
+class QueueReader:
+    """Gives out at most `depth` messages. Each must then be held, or acknowledged.
+
+    With a prefetch it subscribes, which is fastest. Without one, or where a subscription would do
+    harm (its end deletes an auto-delete queue), it asks for each message by basic.get. Where that
+    cannot be used, it subscribes for one message and cancels.
+    """
 
     def __init__(
-        self,
-        channel: Channel,
-        queue: str,
-        method: Method,
-        window: int,
-        depth: int,
-        *,
-        single_method: Method,
-        lifts_timeout: bool,
+        self, channel: Channel, queue: str, seen: Inspection, depth: int, prefetch: int | None
     ) -> None:
-        self.channel = channel
+        policy, is_quorum = seen.policy, seen.policy.type == "quorum"
+        is_timed, is_single = policy.consumer_timeout_ms is not None, policy.single_active_consumer
+        # Only a consumer can lift a timeout. Where none can, nothing is fetched ahead.
+        lifts_timeout = is_quorum and seen.version >= (4, 3)
+        self._can_get = not ((is_quorum and is_single) or (is_timed and lifts_timeout))
+        must_get = self._can_get and (policy.auto_delete or is_single or is_timed)
+        self._prefetch = None if must_get else prefetch
         self.taken = self._handed_back = 0
-        self._queue, self._method, self._depth = queue, method, depth
-        self._window = self._full_window = max(1, min(window, depth))
-        self._single_method = single_method
+        self._channel, self._queue, self._depth = channel, queue, depth
         self._arguments = _NO_TIMEOUT if lifts_timeout else None
         self._arrived: deque[Delivery] = deque()
-        self._unsettled: dict[int, None] = {}
+        self._unsettled: dict[int, None] = {}  # delivery tags, in order
         self._consumer: str | None = None
-        self._credited: set[int] = set()  # what the present consumer has outstanding
-        self._held = 0  # of those, how many will not be acknowledged
-        self._got: bool | None = None
-        channel.raw.add_callback(self._empty, [spec.Basic.GetEmpty], one_shot=False)
+        self._credit = 1  # the present consumer's prefetch
+        self._outstanding: set[int] = set()  # the delivery tags that use up that credit
+        self._held = 0  # how many of those will not be acknowledged
+        self._was_empty = False  # at the last basic.get
+        channel.raw.add_callback(self._note_empty, [spec.Basic.GetEmpty], one_shot=False)
 
     @property
-    def received(self) -> int:
-        """And not handed back."""
+    def out_of_queue(self) -> int:
+        """How many the broker has delivered to us, less those that were handed back."""
         return self.taken + len(self._arrived) - self._handed_back
 
     def next(self, *, singly: bool = False) -> Delivery | None:
@@ -97,8 +114,13 @@ class Taker:
         if self.taken >= self._depth:
             return None
         if not self._arrived:
-            method = self._single_method if singly else self._method
-            self._get() if method == "get" else self._await_delivery(method)
+            if self._prefetch and not singly:
+                self._await_delivery(min(self._prefetch, self._depth))
+            elif self._can_get:
+                self._get()
+            else:
+                self._await_delivery(1)
+                self._cancel()
         if not self._arrived:
             self._depth = self.taken
             return None
@@ -106,70 +128,71 @@ class Taker:
         return self._arrived.popleft()
 
     def hold(self, delivery: Delivery) -> None:
-        self._held += delivery.tag in self._credited
+        """This one stays unacknowledged until `finish` hands it back."""
+        self._held += delivery.tag in self._outstanding
 
     def ack(self, tags: list[int]) -> None:
-        if not tags or not self.channel.raw.is_open:
+        if not tags or not self._channel.raw.is_open:
             return
         if tags == list(islice(self._unsettled, len(tags))):
-            self.channel.raw.basic_ack(tags[-1], multiple=True)
+            self._channel.raw.basic_ack(tags[-1], multiple=True)
         else:
             for tag in tags:
-                self.channel.raw.basic_ack(tag)
-        self._credited.difference_update(tags)
+                self._channel.raw.basic_ack(tag)
+        self._outstanding.difference_update(tags)
         for tag in tags:
             del self._unsettled[tag]
 
     def await_prefetch(self) -> None:
-        """Until no delivery is on its way, so that `received` agrees with the queue's length."""
-        self.channel.session.wait(
-            lambda: not self._consumer or len(self._credited) >= self._window, _PREFETCH_SECONDS
+        """Wait until no delivery is on its way, so that `out_of_queue` is exact."""
+        self._channel.session.wait(
+            lambda: not self._consumer or len(self._outstanding) >= self._credit, _PREFETCH_SECONDS
         )
 
     def finish(self) -> None:
         """Hand back all the rest at once, which keeps a classic queue's order."""
         self._cancel()
-        self.channel.check()
-        ready, consumers = self.channel.depth(self._queue)  # proves that our acks have arrived
+        self._channel.check()
+        ready, consumers = self._channel.depth(self._queue)  # proves that our acks have arrived
         if self._unsettled:
-            self.channel.raw.basic_nack(max(self._unsettled), multiple=True, requeue=True)
-            self._await_return(ready + len(self._unsettled), patience=0.1 if consumers else 1)
+            self._channel.raw.basic_nack(max(self._unsettled), multiple=True, requeue=True)
+            self._await_return(ready + len(self._unsettled), seconds=0.1 if consumers else 1)
             self._handed_back, self._unsettled = len(self._unsettled), {}
 
-    def _await_return(self, expected: int, patience: float) -> None:
-        """The broker counts before it requeues, and the next pass would stop short of the end."""
+    def _await_return(self, expected: int, seconds: float) -> None:
+        """The queue's count lags a requeue, so the next pass would stop short of the end."""
         highest, rose_at = 0, monotonic()
-        while (ready := self.channel.depth(self._queue)[0]) < expected:
+        while (ready := self._channel.depth(self._queue)[0]) < expected:
             if ready > highest:
                 highest, rose_at = ready, monotonic()
-            elif monotonic() - rose_at > patience:  # taken by a consumer, or expired
+            elif monotonic() - rose_at > seconds:  # taken by a consumer, or expired
                 return
-            self.channel.session.wait(lambda: False, 0.005)
+            self._channel.session.pause(0.005)
 
     def _get(self) -> None:
-        self.channel.check()
-        self._got = None
-        self.channel.raw.basic_get(amqp_name(self._queue), self._receive)
-        self.channel.require(lambda: self._got is not None)
+        self._channel.check()
+        self._was_empty = False
+        self._channel.raw.basic_get(
+            amqp_name(self._queue), lambda _, *parts: self._receive(Delivery.of(*parts))
+        )
+        self._channel.require(lambda: self._arrived or self._was_empty)
 
-    def _empty(self, _: object) -> None:
-        self._got = False
+    def _note_empty(self, _: object) -> None:
+        self._was_empty = True
 
-    def _receive(self, _: object, method: Any, properties: Any, body: bytes) -> None:
-        tag = method.delivery_tag
-        self._arrived.append(Delivery.of(method, properties, body))
-        self._unsettled[tag] = None
-        self._credited.add(tag)
-        self._got = True
+    def _receive(self, delivery: Delivery) -> None:
+        self._arrived.append(delivery)
+        self._unsettled[delivery.tag] = None
+        self._outstanding.add(delivery.tag)
 
-    def _await_delivery(self, method: Method) -> None:
-        self._window = 1 if method == "single" else self._full_window
+    def _await_delivery(self, credit: int) -> None:
+        self._credit = credit
         quiet_since, empty_since = monotonic(), None
         while not self._arrived:
             self._give_credit()
-            if self.channel.session.wait(lambda: self._arrived or self._is_starved(), 0.1):
+            if self._channel.session.wait(lambda: self._arrived or self._is_starved(), 0.1):
                 continue
-            ready, consumers = self.channel.depth(self._queue)
+            ready, consumers = self._channel.depth(self._queue)
             now = monotonic()
             empty_since = None if ready else empty_since or now
             # With no other consumer to take them, deliveries are more likely still on their way.
@@ -178,29 +201,21 @@ class Taker:
             if now - quiet_since > REPLY_SECONDS:
                 detail = f"RabbitMQ hands out no messages from {self._queue}, though it has some."
                 raise Refused("no-deliveries", detail)
-        if method == "single":
-            self._cancel()
 
     def _is_starved(self) -> bool:
-        return len(self._credited) >= self._window and 2 * self._held >= self._window
+        return len(self._outstanding) >= self._credit and 2 * self._held >= self._credit
 
     def _give_credit(self) -> None:
         """Held messages use up a consumer's prefetch. A new consumer starts with all of it."""
         if self._consumer and self._is_starved():
             self._cancel()
         if self._consumer is None:
-            self._credited, self._held = set(), 0
-            self._consumer = f"{OWN_TAG}{uuid.uuid4().hex[:12]}"
-            self.channel.call("basic_qos", prefetch_count=self._window)
-            self.channel.call(
-                "basic_consume",
-                queue=amqp_name(self._queue),
-                on_message_callback=self._receive,
-                consumer_tag=self._consumer,
-                arguments=self._arguments,
+            self._outstanding, self._held = set(), 0
+            self._consumer = subscribe(
+                self._channel, self._queue, self._credit, self._receive, self._arguments
             )
 
     def _cancel(self) -> None:
         consumer, self._consumer = self._consumer, None
-        if consumer in self.channel.raw.consumer_tags:
-            self.channel.call("basic_cancel", consumer_tag=consumer)
+        if consumer in self._channel.raw.consumer_tags:
+            self._channel.call("basic_cancel", consumer_tag=consumer)

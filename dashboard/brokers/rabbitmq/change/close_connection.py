@@ -1,11 +1,13 @@
 """Closing a stuck consumer's connection, so that the broker takes back what it held."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from dashboard.actions.base import QueueOrder
 from dashboard.actions.close_connection import CloseConnection
 from dashboard.brokers.base import Control, Operation, Step
+from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
+from dashboard.brokers.rabbitmq.change.targets import is_over_limit
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, Inspection
 from dashboard.brokers.rabbitmq.watch.topology import text
@@ -17,28 +19,23 @@ from dashboard.model.wording import counted, duration, listed
 _EXCLUSIVE_COLUMNS = ("vhost", "name", "exclusive", "messages")
 
 
-def prepare_close(
-    order: QueueOrder[CloseConnection],
-    latest: Callable[[], dict[str, Queue]],
-    management: Management,
-    active_since: float,
-) -> Operation:
-    source, name = order.source, order.request.connection
+def prepare(order: QueueOrder[CloseConnection], context: Context) -> Operation:
+    source, name, management = order.source, order.request.connection, context.management
     own = [each for each in source.subscribers if each.connection == name]
     if not own:
         raise Refused("no-such-connection", f"No consumer of {source.name} uses that connection.")
 
     def survey() -> tuple[list[Queue], list[str], list[str]]:
-        queues = latest()
-        around = Surroundings(management, source.scope, queues)
-        served = [q for q in queues.values() if any(s.connection == name for s in q.subscribers)]
+        queues = context.watcher.queues.values()
+        served = [q for q in queues if any(s.connection == name for s in q.subscribers)]
         _refuse_deletion(management, source.scope, served, name)
-        return served, *_consequences(around, served, name)
+        return served, *_consequences(context.virtual_host(), served, name)
 
     served, notes, losses = survey()
     risks = [Risk("permanent", " ".join(losses))] if losses else []
     others = [each.name for each in served if each.id != source.id and each.role != "bookkeeping"]
-    if others or any((each.acked_at or 0) > active_since for each in own):
+    window = context.settings.window_for(source.broker, source.scope, source.name)
+    if others or any((each.acked_at or 0) > context.clock.now() - window for each in own):
         doing = f"also consumes {listed(others)}" if others else "has acknowledged messages lately"
         risks.append(Risk("active-consumer", f"This connection {doing}; that work is cut short."))
 
@@ -88,24 +85,24 @@ def _is_alone(queue: Queue, connection: str) -> bool:
 
 
 def _consequences(
-    around: Surroundings, served: list[Queue], connection: str
+    host: Surroundings, served: list[Queue], connection: str
 ) -> tuple[list[str], list[str]]:
     """What becomes of the messages that it holds, and those of the sentences that mean a loss."""
     notes, losses = list[str](), list[str]()
     for queue in served:
-        if queue.role in ("bookkeeping", "log") or not (seen := around.inspect(queue.name)):
+        if queue.role in ("bookkeeping", "log") or not (seen := host.inspect(queue.name)):
             continue
         policy = seen.policy
         held = sum(s.pending or 0 for s in queue.subscribers if s.connection == connection)
         held = held or (_is_alone(queue, connection) and queue.figures.in_flight) or 0
-        given_up = _ways_to_be_given_up(queue, seen, held or seen.in_flight)
-        onward = around.dead_lettering(policy) if given_up else None
-        said = [f"{way} is {onward.phrase}." for way in given_up if onward]
-        losses += said if onward and not onward.is_safe else []
-        notes += said
+        if given_up := _ways_to_be_given_up(queue, seen, held or seen.in_flight):
+            onward = host.dead_lettering(policy)
+            said = [f"{way} is {onward.phrase}." for way in given_up]
+            notes += said
+            losses += [] if onward.is_safe else said
         if policy.delivery_limit != 0:
             what = counted(held, "message") if held else "What it holds"
-            subject = "The rest" if said else f"{what} of {queue.name}"
+            subject = "The rest" if given_up else f"{what} of {queue.name}"
             waits = policy.delayed_retry in ("all", "failed")
             when = ", after the queue's retry delay" if waits else ""
             notes.append(f"{subject} will be ready for other consumers again{when}.")
@@ -122,10 +119,7 @@ def _ways_to_be_given_up(queue: Queue, seen: Inspection, held: int) -> list[str]
     if policy.delivery_limit == 0:
         return [f"{name} allows one delivery, so every message that this connection holds"]
     waiting = (queue.figures.ready or 0) + seen.withheld + held
-    overfull = policy.max_length is not None and waiting > policy.max_length
-    if policy.max_bytes is not None:
-        size = (seen.size_bytes or 0) + seen.in_flight_bytes
-        overfull = overfull or size > policy.max_bytes
+    overfull = is_over_limit(policy, waiting, (seen.size_bytes or 0) + seen.in_flight_bytes)
     ways = {
         f"Closing uses up a delivery, and {name} has a delivery limit of {policy.delivery_limit}. "
         "A message on its last delivery, which may be every one,": policy.delivery_limit,

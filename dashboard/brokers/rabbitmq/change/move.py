@@ -1,0 +1,190 @@
+"""What both kinds of move share: take, publish, and acknowledge only what was confirmed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from dashboard.brokers.base import Control, Step
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.choice import Choice
+from dashboard.brokers.rabbitmq.change.ledger import Decision, Ledger, Taken
+from dashboard.brokers.rabbitmq.change.sending import WINDOW, Outgoing, Sender
+from dashboard.brokers.rabbitmq.change.targets import Target
+from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
+from dashboard.brokers.rabbitmq.read.taking import Delivery
+from dashboard.brokers.rabbitmq.session import Channel, Session
+from dashboard.model.errors import OutcomeUnknown, Problem, Refused, Unavailable
+
+Decide = Callable[[Session, Delivery], Decision]  # is asked about each chosen message
+
+
+class Move(ABC):
+    """One run of a requeue, discard or rotation, on a channel that has the source to itself."""
+
+    def __init__(
+        self,
+        choice: Choice,
+        decide: Decide,
+        observer: QueueObserver | None,
+        channel: Channel,
+        control: Control,
+    ) -> None:
+        self._choice, self._source, self._decide = choice, choice.source, decide
+        self._observer, self._channel, self._control = observer, channel, control
+        self._source.inspect_again()  # the plan may be ten minutes old
+        choice.context.targets.forget()
+        choice.begin()
+        ready, consumers = channel.depth(self._source.name)
+        if harm := choice.harm_now(ready):
+            raise Refused("changed", f"Since the preview: {harm}")
+        prefetch = self._prefetch()
+        self._step_size = max(1, prefetch // 4) if prefetch else 1
+        self._reader = self._source.reader(channel, min(choice.depth, ready), consumers, prefetch)
+        self._sender = Sender(channel.session, self._on_confirm, choice.context.targets)
+        self._ledger = Ledger(choice, control, observer)
+        self._refused: list[Outgoing[Taken]] = []
+        self._has_ended = False
+
+    @abstractmethod
+    def _prefetch(self) -> int | None:
+        """How many messages the broker may deliver before they are asked for, if any."""
+
+    @abstractmethod
+    def _step(self, room: int, on_trial: bool) -> bool:
+        """Take and deal with up to `room` messages. Returns whether the queue had no more."""
+
+    @abstractmethod
+    def _put_back(self, message: Taken) -> None:
+        """Return a message that its target will not take. The move ends next."""
+
+    def _has_work(self) -> bool:
+        return self._choice.remaining > 0
+
+    def _flush(self) -> None:
+        """Wait until all that is to be published has been confirmed."""
+        self._sender.drain()
+
+    def _unsafe_to_hand_back(self) -> list[Taken]:
+        """The unsettled messages to leave in the trash if the move breaks off."""
+        return []
+
+    def _advice_on_trash(self) -> list[str]:
+        return []
+
+    def run(self) -> Iterator[Step]:
+        try:
+            yield from self._steps()
+        except Problem as problem:
+            yield from self._break_off(problem)
+        finally:
+            self._sender.remove_exchanges()
+            self._has_ended = True
+
+    def taken_from_source(self) -> int:
+        """By how many the move has shortened the source. Asking keeps its connections alive."""
+        if not self._has_ended:
+            self._channel.session.pause(0)
+            self._source.note_own_use()
+            self._sender.drain()
+            self._reader.await_prefetch()
+        return self._reader.out_of_queue - self._ledger.back_in_source
+
+    def _steps(self) -> Iterator[Step]:
+        choice, control, at_end = self._choice, self._control, False
+        while not at_end and self._has_work() and (room := control.allowance(self._step_size)):
+            self._source.note_own_use()
+            on_trial = control.on_trial
+            at_end = self._step(room, on_trial)
+            if on_trial:
+                self._sender.remove_exchanges()
+            yield self._ledger.report(self._channel)
+            self._stop_if_refused()
+        self._flush()
+        self._stop_if_refused()
+        self._reader.finish()
+        yield self._ledger.report(self._channel)
+        if at_end or not choice.remaining:
+            missing = max(0, choice.count - self._ledger.reported)
+            yield Step(skipped=choice.reasons_for_missing(missing))
+
+    def _decided(self, delivery: Delivery) -> Taken:
+        try:
+            return Taken(delivery, self._decide(self._channel.session, delivery))
+        except Unavailable:
+            raise
+        except Refused as refusal:
+            return Taken(delivery, Decision("skip", refusal.detail))
+
+    def _require_room(self, batch: list[Taken]) -> None:
+        targets = {t.name: t for each in batch if (t := each.decision.target)}
+        for target in (each for each in targets.values() if each.is_capped):
+            own = [each for each in batch if each.decision.target is target]
+            self._sender.drain()
+            target.recount(self._channel)
+            try:
+                target.require_room(len(own), sum(len(each.delivery.body) for each in own))
+            except Refused:
+                self._put_back(own[0])
+                raise
+
+    def _send_or_discard(self, message: Taken) -> None:
+        delivery, decision = message.delivery, message.decision
+        if decision.target:
+            key = decision.new_routing_key
+            key = delivery.routing_key if key is None else key
+            body = delivery.body if decision.new_body is None else decision.new_body
+            self._send(message, decision.target, key, body)
+        else:
+            self._acknowledge([message])
+
+    def _send(self, message: Taken, target: Target, key: object, body: bytes) -> None:
+        is_quorum = self._source.policy.type == "quorum"
+        properties = wire.for_republishing(message.delivery.wire, drop_delivery_count=is_quorum)
+        observer = None if message.is_rotated else self._observer
+        self._sender.send_to(target, message, key, properties, body, observer)
+
+    def _on_confirm(self, confirmed: list[Outgoing[Taken]]) -> None:
+        if self._has_ended:  # the connections are closing, and no report would count these
+            return
+        self._acknowledge([each.item for each in confirmed if not each.failure])
+        for each in confirmed:
+            if each.failure:
+                self._refused.append(each)
+                self._reader.hold(each.item.delivery)
+
+    def _acknowledge(self, batch: list[Taken]) -> None:
+        self._reader.ack([each.delivery.tag for each in batch])
+        self._source.note_own_use(acks=len(batch))
+        self._ledger.note_settled(batch)
+
+    def _stop_if_refused(self) -> None:
+        if not self._refused:
+            return
+        message, failure = self._refused[0].item, self._refused[0].failure
+        if target := None if message.is_rotated else message.decision.target:
+            self._put_back(message)
+        why = "is gone" if failure == "unroutable" else "is full or refused a message"
+        raise Refused("target-refused", f"{(target or self._source).name} {why}.")
+
+    def _break_off(self, problem: Problem) -> Iterator[Step]:
+        """Settle what can still be settled, and say what is certain."""
+        is_clean = False
+        if not isinstance(problem, Unavailable):
+            with suppress(Refused):
+                self._flush()
+            with suppress(Refused):
+                left_in_trash = self._unsafe_to_hand_back()
+                self._reader.ack([each.delivery.tag for each in left_in_trash])
+                self._reader.finish()
+                is_clean = True
+        yield self._ledger.report(self._channel if is_clean else None)
+        if is_clean:
+            self._ledger.note_handed_back(except_for=left_in_trash)
+        said = [problem.detail, f"The rest stay in {self._source.name}, if it still exists."]
+        said += self._advice_on_trash()
+        if doubtful := len(self._sender.unconfirmed) if is_clean else WINDOW:
+            said.append(f"None is lost, but up to {doubtful} may be in both places.")
+        if is_clean:
+            raise Refused(problem.code, " ".join(said))
+        crash = "If RabbitMQ itself crashed, it may also bring back some that were already done."
+        raise OutcomeUnknown(" ".join(("Outcome unknown.", *said, crash)))

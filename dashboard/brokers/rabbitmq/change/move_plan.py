@@ -1,0 +1,74 @@
+"""Planning a requeue, discard or rotation, in whichever way its source can bear."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dashboard.actions.base import Action
+from dashboard.actions.selecting import SelectionOrder
+from dashboard.brokers.base import Control, Operation, Step
+from dashboard.brokers.rabbitmq import refusals
+from dashboard.brokers.rabbitmq.change.choice import Choice
+from dashboard.brokers.rabbitmq.change.context import Context
+from dashboard.brokers.rabbitmq.change.move import Decide, Move
+from dashboard.brokers.rabbitmq.change.one_at_a_time import OneAtATimeChoice, OneAtATimeMove
+from dashboard.brokers.rabbitmq.change.windowed import WindowedChoice, WindowedMove
+from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
+from dashboard.brokers.rabbitmq.session import Session
+from dashboard.model.errors import Refused
+
+_WAIT_FOR_SOURCE_SECONDS = 130  # a search in progress ends within this
+
+
+@contextmanager
+def choose(
+    order: SelectionOrder[Action],
+    context: Context,
+    *,
+    publishes: bool,
+    to_origin: bool = False,
+    to_tail: bool = False,
+) -> Iterator[tuple[Choice, Session]]:
+    """Choose the messages, and keep the session open for the rest of the preview.
+
+    `publishes`: the chosen messages are published, and not just removed.
+    """
+    source = context.source(order.source)
+    if publishes or source.policy.delivery_limit is not None:
+        context.refuse_under_alarm()
+    if source.policy.type == "stream":
+        raise Refused(*refusals.STREAM_QUEUE)
+    with source.opened() as channel:
+        ready, consumers = channel.depth(source.name)
+        choice: Choice
+        if source.harm_of_handing_back(ready):
+            choice = OneAtATimeChoice(source, order.selection, ready, context)
+            choice.preview(channel.session, consumers, to_tail=to_tail, publishes=publishes)
+        else:
+            choice = WindowedChoice(source, order.selection, ready, context)
+            choice.preview(channel, to_origin=to_origin)
+        yield choice, channel.session
+
+
+def move_operation(
+    choice: Choice, summary: str, decide: Decide, observer: QueueObserver | None = None
+) -> Operation:
+    move: Move | None = None
+
+    def run(control: Control) -> Iterator[Step]:
+        nonlocal move
+        kind = OneAtATimeMove if choice.rotates else WindowedMove
+        with choice.source.opened(_WAIT_FOR_SOURCE_SECONDS) as channel:
+            move = kind(choice, decide, observer, channel, control)
+            yield from move.run()
+
+    if observer:
+        observer.watch_source(choice.source.queue, lambda: move.taken_from_source() if move else 0)
+    return Operation(
+        count=choice.count,
+        summary=summary,
+        run=run,
+        sample=choice.sample,
+        notes=choice.notes,
+        risks=choice.risks,
+        observer=observer,
+    )

@@ -1,0 +1,105 @@
+"""The move for a queue that handing a message back would harm. Those that stay go to its tail.
+
+    taken ─► copied ─┬─ to discard ───────────────────────────► acknowledged
+             to the  ├─ to send ─► published ─┬─ confirmed ───► acknowledged
+             trash   │                        └─ refused ─┐ (and the move ends)
+                     └─ to stay ──────────────────────────┴─► published to the source's tail
+                                                                └─ confirmed ─► acknowledged
+
+If even the tail refuses one, it is handed back where that is sure to be harmless, and otherwise
+acknowledged and left in the trash.
+"""
+
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.choice import Choice
+from dashboard.brokers.rabbitmq.change.ledger import Decision, Taken
+from dashboard.brokers.rabbitmq.change.move import Move
+from dashboard.brokers.rabbitmq.change.sending import require_right_to_publish
+from dashboard.brokers.rabbitmq.session import Session
+from dashboard.model.errors import Refused
+from dashboard.model.jobs import Risk
+
+
+class OneAtATimeChoice(Choice):
+    """The preview cannot look, so its count is an upper bound, and the job selects as it goes."""
+
+    rotates = True
+
+    def preview(self, session: Session, consumers: int, *, to_tail: bool, publishes: bool) -> None:
+        source = self.source
+        self._needs_room_at_tail = self.is_selective or to_tail
+        if harm := self.harm_now(self.depth):
+            raise Refused("look-would-harm", harm)
+        source.require_deliveries(consumers)
+        text = (
+            f"{source.name} cannot be looked into without harm, so there is no sample. "
+            "Messages are taken one at a time, and any that stay go to its tail."
+        )
+        self.risks.append(Risk("reorders", text))
+        if self.is_selective or publishes:
+            require_right_to_publish(session)
+            self.notes.append(wire.RENAMED_NOTE)
+        if self.is_selective:
+            self.count = min(self.count, self._selector.remaining)
+            self.risks += self.context.targets.require(session, source.name).risks(None)
+        self.counts_whole_queue = self.count == self.depth
+
+    def phrase(self) -> str:
+        return f"up to {super().phrase()}" if self.is_selective else super().phrase()
+
+    def harm_now(self, ready: int) -> str | None:
+        return self.source.harm_of_rotating(ready) if self._needs_room_at_tail else None
+
+    def reasons_for_missing(self, count: int) -> dict[str, int]:
+        if self.is_selective and self._selector.ids is None and not self.counts_whole_queue:
+            return {"Fewer messages match than the limit.": count}
+        return super().reasons_for_missing(count)
+
+
+class OneAtATimeMove(Move):
+    _choice: OneAtATimeChoice
+
+    def _prefetch(self) -> None:
+        return None
+
+    def _has_work(self) -> bool:
+        """Once begun it goes all the way round, even after its last match, to keep the order."""
+        return super()._has_work() or self._reader.taken > 0
+
+    def _step(self, room: int, on_trial: bool) -> bool:
+        if (delivery := self._reader.next()) is None:
+            return True
+        if self._choice.wants(delivery):
+            message = self._decided(delivery)
+        elif self._choice.counts_whole_queue:
+            message = Taken(delivery, Decision("skip", "It does not match."))
+        else:
+            message = Taken(delivery, Decision("ignore"))
+        self._ledger.copy_to_trash([message], even_briefly=True)
+        self._require_room([message])
+        if message.decision.leaves:
+            self._send_or_discard(message)
+        elif not wire.has_priority(delivery.wire):  # or it would be the next delivered again
+            self._put_back(message)
+        self._sender.drain()
+        return False
+
+    def _put_back(self, message: Taken) -> None:
+        message.is_rotated = True
+        source = self._choice.context.targets.require(self._channel.session, self._source.name)
+        self._send(message, source, message.delivery.routing_key, message.delivery.body)
+
+    def _flush(self) -> None:
+        """Those that stay and have a priority were held until now."""
+        for message in list(self._ledger.copied.values()):
+            if not (message.decision.leaves or message.is_rotated):
+                self._put_back(message)
+        super()._flush()
+
+    def _unsafe_to_hand_back(self) -> list[Taken]:
+        unsettled = self._ledger.copied.values()
+        return [each for each in unsettled if not self._source.survives_return(each.delivery)]
+
+    def _advice_on_trash(self) -> list[str]:
+        held = len(self._ledger.copied)
+        return [f"The trash holds the {held:,} in hand: restore from this job."] if held else []
