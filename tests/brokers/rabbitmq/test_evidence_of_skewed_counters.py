@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Target
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.evidence.counters import Counters
 from dashboard.brokers.rabbitmq.evidence.paths import Paths
 from dashboard.brokers.rabbitmq.evidence.target import TargetEvidence
@@ -48,7 +48,7 @@ class ScriptedQueue:
         """What is observed of a job that sends this many at once, by seconds since it did."""
         inspection = Inspection(QueuePolicy(type="classic"), 0, 0, None)
         target = Target("work", inspection, ready=0, consumers=1, keeps_keys=True)
-        paths, counters = Paths(Surroundings(self, "/", {})), Counters(self, "/", "work")
+        paths, counters = Paths(VirtualHost(self, "/", {})), Counters(self, "/", "work")
         evidence = TargetEvidence(target, paths, counters, lengths=self)
         for _ in range(sent):
             evidence.expect("work", wire.encode({}, {}), b"")

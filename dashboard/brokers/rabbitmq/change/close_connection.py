@@ -6,8 +6,8 @@ from dashboard.actions.base import QueueOrder
 from dashboard.actions.close_connection import CloseConnection
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.rabbitmq.change.context import Context
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import is_over_limit
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, Inspection
 from dashboard.brokers.rabbitmq.watch.topology import text
@@ -85,7 +85,7 @@ def _is_alone(queue: Queue, connection: str) -> bool:
 
 
 def _consequences(
-    host: Surroundings, served: list[Queue], connection: str
+    host: VirtualHost, served: list[Queue], connection: str
 ) -> tuple[list[str], list[str]]:
     """What becomes of the messages that it holds, and those of the sentences that mean a loss."""
     notes, losses = list[str](), list[str]()

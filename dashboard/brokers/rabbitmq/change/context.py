@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dashboard.brokers.base import Broker
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Targets
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.management import Management
@@ -38,14 +38,14 @@ class Context:
     overlap: Overlap
     source: Callable[[Queue], Source]
 
-    def virtual_host(self) -> Surroundings:
+    def virtual_host(self) -> VirtualHost:
         """Each call reads the bindings anew."""
-        return Surroundings(self.management, self.vhost, self.watcher.queues)
+        return VirtualHost(self.management, self.vhost, self.watcher.queues)
 
     @cached_property
     def targets(self) -> Targets:
         topology = self.watcher.statistics.topologies.get(self.vhost) or Topology()
-        return Targets(self.virtual_host(), topology, self.management, self.endpoint.user)
+        return Targets(self.virtual_host(), topology, self.endpoint.user)
 
     @cached_property
     def observer(self) -> QueueObserver:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Target
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.brokers.rabbitmq.watch.roles import DEAD_LETTER_NAME
@@ -43,7 +43,7 @@ class _Load(Struct):
 
 
 def forecast(
-    host: Surroundings, to: Address, messages: Sequence[Message], target: Target | None
+    host: VirtualHost, to: Address, messages: Sequence[Message], target: Target | None
 ) -> tuple[list[str], list[Risk]]:
     """Notes and risks. `target`: the queue that is published to, or None for an exchange."""
     by_key = _loads_by_key(to, messages)
@@ -87,12 +87,12 @@ def _loads_by_key(to: Address, messages: Sequence[Message]) -> dict[str, _Load]:
     return loads
 
 
-def _is_limited(host: Surroundings, name: str) -> bool:
+def _is_limited(host: VirtualHost, name: str) -> bool:
     policy = queue.policy if (queue := host.polled.get(name)) else None
     return policy is None or policy.is_limited
 
 
-def _reached(host: Surroundings, name: str) -> Target | None:
+def _reached(host: VirtualHost, name: str) -> Target | None:
     """From the management API alone, as publishing to an exchange needs no right on its queues."""
     with suppress(Refused):
         if seen := host.inspect(name):
@@ -121,14 +121,14 @@ def _route(exchange: str, load: _Load, reach: Reach) -> str:
     return f"{exchange} routes {keys} to {queues}."
 
 
-def _delay_and_priority(host: Surroundings, target: Target, load: _Load) -> list[str]:
+def _delay_and_priority(host: VirtualHost, target: Target, load: _Load) -> list[str]:
     notes = _delay(host, target, load) if load.delays else []
     if load.priorities and (note := _priority(target.name, target.inspection, load.priorities)):
         notes.append(note)
     return notes
 
 
-def _delay(host: Surroundings, target: Target, load: _Load) -> list[str]:
+def _delay(host: VirtualHost, target: Target, load: _Load) -> list[str]:
     """RabbitMQ has only an expiry. It is a delay where messages wait unread, and then move on."""
     name, policy = target.name, target.inspection.policy
     if policy.type == "stream":
@@ -159,7 +159,7 @@ def _delay(host: Surroundings, target: Target, load: _Load) -> list[str]:
     return said
 
 
-def _is_delay_queue(host: Surroundings, target: Target, onward: tuple[str, ...]) -> bool:
+def _is_delay_queue(host: VirtualHost, target: Target, onward: tuple[str, ...]) -> bool:
     polled = host.polled.get(target.name)
     if target.consumers or not onward:
         return False

@@ -5,8 +5,7 @@ from functools import cache
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.change.private_exchanges import may_use_private_exchange
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
-from dashboard.brokers.rabbitmq.management import Management
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology, text
@@ -102,11 +101,9 @@ class Target(Struct):
 class Targets:
     """The queues of one virtual host, each checked when it is first needed."""
 
-    def __init__(
-        self, host: Surroundings, polled_topology: Topology, management: Management, user: str
-    ) -> None:
+    def __init__(self, host: VirtualHost, polled_topology: Topology, user: str) -> None:
         self._inspect, self._names, self._topology = host.inspect, set(host.polled), polled_topology
-        self._user, self._whoami = user, cache(lambda: management.get("whoami"))
+        self._user, self._whoami = user, cache(lambda: host.management.get("whoami"))
         self._checked: dict[str, Target | None] = {}
 
     def may_send_as(self, user: str) -> bool:

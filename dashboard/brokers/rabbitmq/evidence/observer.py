@@ -6,8 +6,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from dashboard.brokers.base import ConsumerSign
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Target
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
 from dashboard.brokers.rabbitmq.evidence.lengths import Growth, Lengths
@@ -35,13 +35,13 @@ class QueueObserver:
         endpoint: Endpoint,
         management: Management,
         vhost: str,
-        surroundings: Callable[[], Surroundings],
+        read_host: Callable[[], VirtualHost],
         untouched_for: Callable[[str], float],
     ) -> None:
         """`untouched_for`: seconds since Queuedeck itself last took messages from a queue."""
-        self.paths = Paths(surroundings())
+        self.paths = Paths(read_host())
         self._endpoint, self._management, self._vhost = endpoint, management, vhost
-        self._surroundings, self._untouched_for = surroundings, untouched_for
+        self._read_host, self._untouched_for = read_host, untouched_for
         self._lengths: Lengths | None = None  # a job that is not followed never starts us
         self._listener: Listener | None = None
         self._targets: dict[str, TargetEvidence | None] = {}  # None: it cannot be followed
@@ -51,7 +51,7 @@ class QueueObserver:
         self._source_growth: Growth | None = None
 
     def consumer_sign(self, targets: list[Target]) -> ConsumerSign:
-        polled = (self.paths.around.polled.get(target.name) for target in targets)
+        polled = (self.paths.host.polled.get(target.name) for target in targets)
         if any(target.consumers for target in targets):
             return "seen"
         is_active = any(queue and queue.figures.out_rate for queue in polled)
@@ -62,7 +62,7 @@ class QueueObserver:
         self._source, self._taken_from_source = source, taken
 
     def start(self) -> None:
-        self.paths = Paths(self._surroundings())  # the plan's may be ten minutes old
+        self.paths = Paths(self._read_host())  # the plan's may be ten minutes old
         session, source = Session(self._endpoint, self._vhost), self._source
         name = source.name if source else None
         self._lengths = Lengths(session, self.paths, name, self._taken_from_source)
@@ -96,7 +96,7 @@ class QueueObserver:
         return self._suspect_returns(seen + Observation(doubt=self._doubt), followed)
 
     def follows(self, queue_id: str) -> bool:
-        polled = self.paths.around.polled
+        polled = self.paths.host.polled
         return any(name in polled and polled[name].id == queue_id for name in list(self._targets))
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ class QueueObserver:
         self.paths.note_inspected(target)
         if self.paths.is_read(target):
             # Our own looks and acknowledgements, counted late, would pass for the consumer's.
-            session.wait(lambda: False, max(0, LAG_SECONDS - self._untouched_for(target.name)))
+            session.pause(max(0, LAG_SECONDS - self._untouched_for(target.name)))
         advice = self._listen(target, session)
         if source and target.consumers and not self._source_growth:
             self._source_growth = lengths.watch(source.name)
@@ -123,10 +123,12 @@ class QueueObserver:
 
     def _listen(self, target: Target, session: Session) -> str:
         """Listens where the target's failures may go. Returns advice on how to see more, if any."""
-        around, policy, source = self.paths.around, target.inspection.policy, self._source
+        host, policy, source = self.paths.host, target.inspection.policy, self._source
         exchange = text(policy.dead_letter_exchange or "")
-        to_source = around.bindings_to(source.name) if source and target.consumers else []
-        dead_letters = around.bindings_from(exchange, policy.dead_letter_key) if exchange else []
+        to_source = host.topology.bindings_to(source.name) if source and target.consumers else []
+        dead_letters = (
+            host.topology.bindings_from(exchange, policy.dead_letter_key) if exchange else []
+        )
         # Keeping routing keys takes the same rights as the listener does.
         if target.keeps_keys and not self._listener and (exchange or to_source):
             with suppress(ChannelClosed):
@@ -152,7 +154,7 @@ class QueueObserver:
         with_ours = any(each.may_hold_ours for each in followed)
         if (grown := growth.read()) is not None:
             for route, count in listener.explained.items() if listener else ():
-                grown -= count if source.name in self.paths.around.reach(*route).queues else 0
+                grown -= count if source.name in self.paths.host.reach(*route).queues else 0
             growth.failures.note(grown, monotonic(), with_ours=with_ours)
         explained = 0 if listener else seen.failed + seen.expired + seen.suspected
         unexplained = growth.failures.above_usual(source.figures.in_rate or 0) - explained

@@ -1,8 +1,8 @@
 """Where a queue's failures go, and so whether a message that is sent there can be destroyed."""
 
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change.surroundings import Surroundings
 from dashboard.brokers.rabbitmq.change.targets import Target
+from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.model.routing import QueuePolicy
 
@@ -11,8 +11,8 @@ _MAX_KEYS = 1000
 
 
 class Paths:
-    def __init__(self, around: Surroundings) -> None:
-        self.around = around
+    def __init__(self, host: VirtualHost) -> None:
+        self.host = host
         self._safe: dict[tuple[str, str | None], bool] = {}
         self._policies: dict[str, QueuePolicy | None] = {}
 
@@ -25,7 +25,7 @@ class Paths:
         return not self._is_safe(target, key)
 
     def is_read(self, target: Target) -> bool:
-        polled = self.around.polled.get(target.name)
+        polled = self.host.polled.get(target.name)
         is_draining = target.ready and polled and polled.figures.out_rate
         return bool(target.consumers or target.inspection.is_polled or is_draining)
 
@@ -44,7 +44,7 @@ class Paths:
         risky = [key for key in keys or [None] if not self._is_safe(target, key)]
         if not (risky and (has_ttl or self.can_destroy(target, risky[0]))):
             return None
-        path = self.around.dead_lettering(target.inspection.policy, self.key_in(target, risky[0]))
+        path = self.host.dead_lettering(target.inspection.policy, self.key_in(target, risky[0]))
         onward = ", where it may be dropped" if path.is_safe else ""
         return (
             f"A message that fails or expires in {target.name} is {path.phrase}{onward}. So the "
@@ -56,7 +56,7 @@ class Paths:
 
     def policy_of(self, name: str) -> QueuePolicy | None:
         if name not in self._policies:
-            inspection = self.around.inspect(name)
+            inspection = self.host.inspect(name)
             self._policies[name] = inspection.policy if inspection else None
         return self._policies[name]
 
@@ -69,7 +69,7 @@ class Paths:
     def _comes_to_rest(
         self, policy: QueuePolicy, key: str | None, passed: dict[str, QueuePolicy]
     ) -> bool:
-        path, key = self.around.dead_lettering(policy, key), policy.dead_letter_key or key
+        path, key = self.host.dead_lettering(policy, key), policy.dead_letter_key or key
         if not path.is_safe or len(passed) > _MAX_HOPS:
             return False
         return any(self._is_kept_in(name, key, passed) for name in path.queues)

@@ -58,7 +58,7 @@ class TargetEvidence:
         if leaves_with in self._dead_letter_keys:
             return
         self._dead_letter_keys.add(leaves_with if len(self._dead_letter_keys) < _MAX_KEYS else None)
-        path = self._paths.around.dead_lettering(self._policy, leaves_with)
+        path = self._paths.host.dead_lettering(self._policy, leaves_with)
         self._is_routed &= path.is_safe
         if not (self._dead_letter_queues or self._is_listened_to) and path.is_safe:
             self._watch_growth(path.queues[0])
@@ -96,8 +96,8 @@ class TargetEvidence:
                 progress.note_totals(totals, asked_at, consumers)
 
     def _with_destination(self, seen: Observation, recognised: Recognised) -> Observation:
-        around = self._paths.around
-        reached = (around.dead_lettering(self._policy, key).queues for key in recognised.keys)
+        host = self._paths.host
+        reached = (host.dead_lettering(self._policy, key).queues for key in recognised.keys)
         went_to = tuple(name for each in reached for name in each)
         if seen.failed + seen.expired <= recognised.total:
             return replace(seen, went_to=went_to)
@@ -108,7 +108,7 @@ class TargetEvidence:
 
     def _watch_growth(self, name: str) -> None:
         """Only a dead-letter queue that loses nothing shows how many came by its length."""
-        found = self._paths.around.inspect(name)
+        found = self._paths.host.inspect(name)
         if found and not (found.consumers or found.policy.is_limited):
             self._growth = self._lengths.watch(name) if found.policy.ttl_ms is None else None
 

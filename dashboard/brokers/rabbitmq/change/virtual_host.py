@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import Inspection, inspect
-from dashboard.brokers.rabbitmq.watch.topology import Binding, Reach, Topology, read_topology, text
+from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, read_topology, text
 from dashboard.model.queue import Queue
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.wording import listed
@@ -21,22 +21,16 @@ class DeadLettering(Struct, frozen=True):
     phrase: str  # completes "The message is …"
 
 
-class Surroundings:
+class VirtualHost:
     def __init__(self, management: Management, vhost: str, polled: Mapping[str, Queue]) -> None:
         self.polled = {each.name: each for each in polled.values() if each.scope == vhost}
-        self._management, self._vhost = management, vhost
+        self.management, self._vhost = management, vhost
 
     def inspect(self, name: str) -> Inspection | None:
-        return inspect(self._management, self._vhost, name)
+        return inspect(self.management, self._vhost, name)
 
     def reach(self, exchange: str, key: str | None) -> Reach:
-        return self._topology.reach(exchange, key, set() if exchange else self._names)
-
-    def bindings_from(self, exchange: str, key: str | None) -> list[Binding]:
-        return self._topology.bindings_from(exchange, key)
-
-    def bindings_to(self, queue: str) -> list[Binding]:
-        return self._topology.bindings_to(queue)
+        return self.topology.reach(exchange, key, set() if exchange else self._names)
 
     def dead_lettering(self, policy: QueuePolicy, key: str | None = None) -> DeadLettering:
         """`key`: the message's own routing key, where that is known."""
@@ -53,12 +47,12 @@ class Surroundings:
         return DeadLettering(reach.queues, False, phrase)
 
     @cached_property
-    def _topology(self) -> Topology:
-        return read_topology(self._management, self._vhost)
+    def topology(self) -> Topology:
+        return read_topology(self.management, self._vhost)
 
     @cached_property
     def _names(self) -> set[str]:
-        rows = self._management.listing(
+        rows = self.management.listing(
             "queues", self._vhost, ("vhost", "name"), disable_stats="true"
         )
         return {text(row["name"]) for row in rows}
