@@ -29,6 +29,7 @@ def test_what_needs_its_tail_is_refused_beforehand(vhost, rabbit_deck):
     queue = filled(vhost, rabbit_deck, 11)
     for action, fields in (
         ("rotate", {"match": "m3"}),
+        ("rotate", {}),
         ("discard", {"match": "m3"}),
         ("requeue", {}),
     ):

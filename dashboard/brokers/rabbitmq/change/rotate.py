@@ -12,7 +12,7 @@ from dashboard.model.wording import counted
 
 
 def prepare(order: SelectionOrder[Rotate], context: Context) -> Operation:
-    with choose(order, context, publishes=True) as (choice, _):
+    with choose(order, context, publishes=True, to_tail=True) as (choice, _):
         if not choice.rotates:
             raise Refused(*refusals.needless_rotation(order.source.name))
     summary = f"Search {order.source.name} by rotating {counted(choice.depth, 'message')}"
