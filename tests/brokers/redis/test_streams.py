@@ -1,7 +1,12 @@
 import json
+from contextlib import closing
 
 import pytest
 
+from dashboard.brokers.redis.deployment import Deployment, Keyspace
+from dashboard.brokers.redis.endpoint import parse_endpoint
+from dashboard.brokers.redis.read.streams import StreamReader
+from dashboard.model.clock import Clock
 from tests.support.deck import address, counts, risks
 from tests.support.proxy import Proxy
 from tests.support.streams import add, owners, read, strand
@@ -184,3 +189,21 @@ def test_the_follow_up_offers_a_requeue_when_nothing_is_acknowledged(
     job = deck.run(deck.ok("POST", "/plans", news["remedy"]["request"]))
     client.xack("orders", "billing", *read(client, 3, "peer"))
     assert deck.followed_up(job)["text"] == "3 requeued; 3 acknowledged."
+
+
+def test_an_entry_deleted_since_the_preview_leaves_the_others_copies_in_the_trash(client, deck):
+    ids = add(client, 3)
+    plan = deck.plan("discard", deck.queue("orders", length=3))
+    client.xdel("orders", ids[0])
+    job = deck.run(plan)
+    assert (counts(job), job["kept"]) == ({"done": 2, "skipped": 1}, 2)
+    deck.do("restore", job=job["id"])
+    assert [fields[b"n"] for _, fields in client.xrange("orders")] == [b"1", b"2"]
+
+
+def test_reading_bodies_without_a_group_leaves_out_deleted_entries(client, redis_server):
+    ids = add(client, 2)
+    client.xdel("orders", ids[0])
+    with closing(Deployment(parse_endpoint(redis_server.url, "test"), Clock())) as deployment:
+        batches = StreamReader(Keyspace(deployment, 0), "orders").with_bodies([[i] for i in ids])
+        assert [entry[0].decode() for batch in batches for entry in batch.items] == ids[1:]

@@ -50,7 +50,7 @@ class Entries(Selected[Pending]):
         self._explain()
 
     def messages(self, batch: list[Pending]) -> list[Message]:
-        read = self.stream.with_bodies(batch, self.group)
+        read = self.stream.with_bodies(batch, self.group, keep_gone=True)
         return [each.message(index) for each in read for index in range(len(each.items))]
 
     def _run(self, handle: Handler[Pending], control: Control) -> Iterator[Step]:

@@ -93,7 +93,7 @@ class StreamReader:
             start = b"(" + entries[-1][0]
 
     def by_id(self, ids: Sequence[str]) -> Batches:
-        return self.with_bodies([[each] for each in _sorted(ids)], only_present=True)
+        return self.with_bodies([[each] for each in _sorted(ids)])
 
     def pending(
         self,
@@ -115,16 +115,17 @@ class StreamReader:
             start = b"(" + page[-1][0]
 
     def with_bodies(
-        self, pending: list[Pending], group: str | None = None, *, only_present: bool = False
+        self, pending: list[Pending], group: str | None = None, *, keep_gone: bool = False
     ) -> Batches:
-        """Without a group, only the ids are read from `pending`."""
+        """Without a group only ids are needed, and missing ones are left out unless `keep_gone`."""
         whole_page, done = len(pending) >= _PENDING_PAGE, 0
+        keep_gone |= group is not None
         while done < len(pending):
             part = pending[done : done + self._batch_size.count]
             done += len(part)
             replies = self.keyspace.ask([("XRANGE", self.key, p[0], p[0]) for p in part])
             pairs = zip(part, map(checked, replies), strict=True)
-            entries = [r[0] if r else [p[0], None] for p, r in pairs if r or not only_present]
+            entries = [r[0] if r else [p[0], None] for p, r in pairs if r or keep_gone]
             last = done == len(pending) and not whole_page
             yield self._batch(entries, last, None if group is None else part, group)
 
