@@ -43,12 +43,14 @@ class Session:
         self._connections: dict[str, pika.SelectConnection] = {}
         self._lost: BaseException | None = None
         self._is_closed = False
+        self.outlives_block = False  # whoever sets this closes the session later
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        if not self.outlives_block:
+            self.close()
 
     def channel(self, connection: Literal["reading", "publishing"] = "reading") -> "Channel":
         """Publishing has a connection of its own, as the broker may block that one."""

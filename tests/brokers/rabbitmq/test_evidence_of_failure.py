@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
+from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer
 from tests.support.deck import risks
+from tests.support.rabbit import Vhost
 from tests.support.replays import Replay, rejecting
 from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
@@ -123,3 +125,27 @@ def test_a_failure_that_is_republished_in_another_form_is_not_success(replay, vh
     replay.declare("source", lambda body: not vhost.publish("dead", body + b"!", exchange="dlx"))
     job = rabbit_deck.run(replay.plan())
     assert (job["done"], rabbit_deck.followed_up(job)["state"]) == (5, "unconfirmed")
+
+
+def test_what_a_job_published_is_counted_before_its_channel_and_exchange_go(tmp_path, open_deck):
+    """Uncounted, it would hide a purge. RabbitMQ discards such counts, usually every 2 minutes."""
+    server = RabbitServer(tmp_path / "rabbit", QUICK_STATISTICS)
+    server.env["RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"] += " -rabbit core_metrics_gc_interval 20"
+    with (
+        server,
+        Vhost(server) as vhost,
+        open_deck(vhost.url) as deck,
+        Replay(vhost, deck) as replay,
+    ):
+        replay.declare("none", lambda _: None, count=0)
+        for key in ("work", "another"):  # by the default exchange, and by a private one
+            died = {"x-death": [{"queue": "work", "reason": "rejected", "routing-keys": [key]}]}
+            vhost.publish("dead", b"a", b"b", headers=died)
+            wait_for(lambda: vhost.depth("dead") == 2)
+            deck.run(replay.plan())
+        wait_for(lambda: published_to_work(vhost) == 4)
+        wait_for(lambda: "queuedeck.move" not in str(vhost.api("GET", f"exchanges/{vhost.path}")))
+
+
+def published_to_work(vhost):
+    return vhost.api("GET", f"queues/{vhost.path}/work").get("message_stats", {}).get("publish")

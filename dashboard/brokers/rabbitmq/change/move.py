@@ -30,7 +30,7 @@ class Move(ABC):
         control: Control,
     ) -> None:
         self._choice, self._source, self._decide = choice, choice.source, decide
-        self._observer, self._channel, self._control = observer, channel, control
+        self._channel, self._control = channel, control
         self._source.inspect_again()  # the plan may be ten minutes old
         choice.context.targets.forget()
         choice.begin()
@@ -40,7 +40,7 @@ class Move(ABC):
         prefetch = self._prefetch()
         self._step_size = max(1, prefetch // 4) if prefetch else 1
         self._reader = self._source.reader(channel, min(choice.depth, ready), consumers, prefetch)
-        self._sender = Sender(channel.session, self._on_confirm, choice.context.targets)
+        self._sender = Sender(channel.session, self._on_confirm, choice.context.targets, observer)
         self._ledger = Ledger(choice, control, observer)
         self._refused: list[Outgoing[Taken]] = []
         self._has_ended = False
@@ -72,12 +72,14 @@ class Move(ABC):
         return []
 
     def run(self) -> Iterator[Step]:
+        is_settled = False
         try:
             yield from self._steps()
+            is_settled = True
         except Problem as problem:
             yield from self._break_off(problem)
         finally:
-            self._sender.remove_exchanges()
+            self._sender.finish(is_settled=is_settled)
             self._has_ended = True
 
     def taken_from_source(self) -> int:
@@ -140,8 +142,7 @@ class Move(ABC):
     def _send(self, message: Taken, target: Target, key: object, body: bytes) -> None:
         is_quorum = self._source.policy.type == "quorum"
         properties = wire.for_republishing(message.delivery.wire, drop_delivery_count=is_quorum)
-        observer = None if message.is_rotated else self._observer
-        self._sender.send_to(target, message, key, properties, body, observer)
+        self._sender.send_to(target, message, key, properties, body, not message.is_rotated)
 
     def _on_confirm(self, confirmed: list[Outgoing[Taken]]) -> None:
         if self._has_ended:  # the connections are closing, and no report would count these

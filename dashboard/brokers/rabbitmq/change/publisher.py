@@ -82,7 +82,7 @@ class Publisher(Generic[T]):
                 context.targets.forget()
                 self.target = context.targets.require(session, self._to.name)
             targets = context.targets if context.is_managed else None
-            sender = Sender(session, confirmed.extend, targets)
+            sender, is_settled = Sender(session, confirmed.extend, targets, context.observer), False
             try:
                 for batch in batches:
                     problem = self._send(channel, sender, batch)
@@ -96,8 +96,9 @@ class Publisher(Generic[T]):
                     yield Step(done=len(arrived), failed=len(refused), detail=detail)
                     if problem or refused:
                         raise problem or self._refusal(refused[0])
+                is_settled = True
             finally:
-                sender.remove_exchanges()
+                sender.finish(is_settled=is_settled)
 
     def _send(self, channel: Channel, sender: Sender[T], batch: list[T]) -> Refused | None:
         """Returns what stopped it, to be raised once the part that was sent has been counted."""
@@ -111,8 +112,7 @@ class Publisher(Generic[T]):
                 key, body = amqp_name(to.routing_key or message.routing_key), message.body
                 properties = wire.for_republishing(message.wire, drop_delivery_count=True)
                 if target:
-                    observer = self._context.observer
-                    sender.send_to(target, item, key or name, properties, body, observer)
+                    sender.send_to(target, item, key or name, properties, body)
                 else:
                     route = (name, key) if to.kind == "exchange" else ("", name)
                     sender.send(Outgoing(item, *route, body), properties)

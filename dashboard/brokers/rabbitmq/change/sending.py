@@ -31,14 +31,14 @@ class Sender(Generic[T]):
         session: Session,
         on_confirm: Callable[[list[Outgoing[T]]], None],
         targets: Targets | None,
+        observer: QueueObserver | None = None,
     ) -> None:
         """`on_confirm` is also given those that failed. It runs during any wait on the session."""
         self.unconfirmed: dict[int, Outgoing[T]] = {}  # by the number that the confirm will have
-        self._on_confirm, self._targets = on_confirm, targets
+        self._on_confirm, self._targets, self._observer = on_confirm, targets, observer
         self._published = 0
         self._channel = session.channel("publishing")
         self._exchanges = PrivateExchanges(self._channel)
-        self.remove_exchanges = self._exchanges.remove
         self._channel.raw.add_on_return_callback(self._returned)
         self._channel.call("confirm_delivery", ack_nack_callback=self._confirmed)
 
@@ -49,11 +49,11 @@ class Sender(Generic[T]):
         key: object,
         properties: bytes,
         body: bytes,
-        observer: QueueObserver | None,
+        is_followed: bool = True,
     ) -> None:
         """Publish to this queue and no other, with this routing key if the user's rights allow."""
-        if observer:
-            observer.expect(target, key, properties, body)
+        if self._observer and is_followed:
+            self._observer.expect(target, key, properties, body)
         exchange, name = "", amqp_name(target.name)
         if key != name and target.keeps_keys:
             exchange = self._exchanges.to(target.name)
@@ -77,6 +77,22 @@ class Sender(Generic[T]):
     def drain(self, leave: int = 0) -> None:
         """Wait until no more than `leave` are unconfirmed."""
         self._channel.require(lambda: len(self.unconfirmed) <= leave)
+
+    def remove_exchanges(self) -> None:
+        """For a job that may now wait for minutes."""
+        if self._observer:
+            self._observer.once_counted(self._exchanges.remove)
+        else:
+            self._exchanges.remove()
+
+    def finish(self, *, is_settled: bool) -> None:
+        """`is_settled`: the session holds no message, so it can stay open for the observer."""
+        if self._observer and is_settled:
+            self._channel.session.outlives_block = True
+            self.remove_exchanges()
+            self._observer.once_counted(self._channel.session.close)
+        else:
+            self._exchanges.remove()
 
     def _returned(self, _: object, method: Any, __: object, body: bytes) -> None:
         """A return has no number, but precedes its confirm, so it is matched by its content."""

@@ -76,7 +76,7 @@ class Balance:
     def _missing(self, reading: _Reading) -> int:
         """The balance since we began, of that reading's deliveries and the latest publishes."""
         counts, published = reading.counts, self._counters.since.published
-        # Every two minutes RabbitMQ discards what closed channels counted, gathered or not. That
+        # RabbitMQ may discard what a closed channel counted, as that of a job that broke off. That
         # shows only if fewer publishes are counted in all than we alone have made.
         if published + self._uncounted < (sent := self._progress.sent.at(reading.as_of)):
             self._uncounted = sent

@@ -49,6 +49,8 @@ class QueueObserver:
         self._source: Queue | None = None
         self._taken_from_source: Callable[[], int] = lambda: 0
         self._source_growth: Growth | None = None
+        self._last_sent_at = 0.0
+        self._clean_ups: list[Callable[[], None]] = []
 
     def consumer_sign(self, targets: list[Target]) -> ConsumerSign:
         polled = (self.paths.host.polled.get(target.name) for target in targets)
@@ -75,6 +77,7 @@ class QueueObserver:
                 self._targets[target.name] = self._follow(target, self._lengths)
             if evidence := self._targets.get(target.name):
                 evidence.expect(key, properties, body)
+                self._last_sent_at = monotonic()
         except Problem as problem:
             self._targets[target.name], self._doubt = None, problem.detail
 
@@ -83,10 +86,23 @@ class QueueObserver:
         if evidence := self._targets.get(name):
             evidence.sent += count
 
+    def once_counted(self, clean_up: Callable[[], None]) -> None:
+        """Put off closing what the job published through, until the statistics have its counts.
+
+        RabbitMQ may discard those of a closed channel or a deleted exchange, and with our messages
+        uncounted a purge of them would pass for their delivery.
+        """
+        if any(each and each.had_consumer for each in self._targets.values()):
+            self._clean_ups.append(clean_up)
+        else:
+            clean_up()
+
     def observe(self) -> Observation:
         source, listener = self._source, self._listener
         if self._lengths:
             self._lengths.recount_taken()
+        if monotonic() > self._last_sent_at + LAG_SECONDS:
+            self._clean_up()
         if listener:
             listener.read()
         followed = [each for each in self._targets.values() if each]
@@ -100,8 +116,13 @@ class QueueObserver:
         return any(name in polled and polled[name].id == queue_id for name in list(self._targets))
 
     def close(self) -> None:
+        self._clean_up()
         if self._lengths:
             self._lengths.session.close()
+
+    def _clean_up(self) -> None:
+        while self._clean_ups:
+            self._clean_ups.pop(0)()
 
     def _follow(self, target: Target, lengths: Lengths) -> TargetEvidence | None:
         source, session = self._source, lengths.session

@@ -32,7 +32,7 @@ class TargetEvidence:
         self.sent = 0
         self._target, self._paths, self._counters, self._lengths = target, paths, counters, lengths
         self._listener, self._advice = listener, advice
-        self._policy, self._had_consumer = target.inspection.policy, target.consumers > 0
+        self._policy, self.had_consumer = target.inspection.policy, target.consumers > 0
         before, (ready, _) = counters.totals() or Totals(0, 0, 0), lengths.depth(target.name)
         if ready is not None:
             before = Totals(ready, before.held, max(before.messages, ready + before.held))
@@ -71,13 +71,13 @@ class TargetEvidence:
         if self._counters.exist:
             self._counters.update()
         self._update_progress(ready, consumers)
-        self._had_consumer |= consumers > 0
+        self.had_consumer |= consumers > 0
         # The job reads this, and keeps copies from the moment that a consumer has subscribed.
         self._target.consumers = max(self._target.consumers, consumers)
         dead_letters = self._dead_letters()
-        seen = self.outcomes.observe(dead_letters, self._had_consumer)
+        seen = self.outcomes.observe(dead_letters, self.had_consumer)
         waiting = seen.waiting + self.sent - self._progress.sent.now
-        seen = replace(seen, waiting=waiting, unattended=0 if self._had_consumer else waiting)
+        seen = replace(seen, waiting=waiting, unattended=0 if self.had_consumer else waiting)
         return self._with_destination(seen, dead_letters.recognised)
 
     @property
