@@ -28,21 +28,21 @@ class Spool:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._chunk_sizes: list[int] = []
+        self._part_sizes: list[int] = []
         self.count = 0
 
     def extend(self, items: Sequence[Any]) -> None:
-        self._chunk_sizes.append(self._file.write(msgspec.msgpack.encode(items)))
+        self._part_sizes.append(self._file.write(msgspec.msgpack.encode(items)))
         self.count += len(items)
 
     def __iter__(self) -> Iterator[Any]:
         self._file.seek(0)
-        for size in self._chunk_sizes:
+        for size in self._part_sizes:
             yield from msgspec.msgpack.decode(self._file.read(size))
 
     def __reversed__(self) -> Iterator[Any]:
-        end = sum(self._chunk_sizes)
-        for size in reversed(self._chunk_sizes):
+        end = sum(self._part_sizes)
+        for size in reversed(self._part_sizes):
             end = self._file.seek(end - size)
             yield from reversed(msgspec.msgpack.decode(self._file.read(size)))
 
@@ -102,18 +102,20 @@ class Overlap:
             self._open[removed] = queue_id
         return removed
 
-    def tell(self, teller: "Removed", fingerprints: Iterable[str]) -> None:
+    def note_removed(self, remover: "Removed", fingerprints: Iterable[str]) -> None:
         with self._lock:
-            own = self._open[teller]
+            own = self._open[remover]
             others = [
-                each for each, queue in self._open.items() if queue == own and each is not teller
+                each for each, queue in self._open.items() if queue == own and each is not remover
             ]
-            told = Counter(fingerprints) if others else None
+            counts = Counter(fingerprints) if others else None
             for other in others:
-                other.fingerprints.update(told)
+                other.fingerprints.update(counts)
 
 
 class Removed:
+    """What other jobs have removed from one plan's queue, by fingerprint."""
+
     def __init__(self) -> None:
         self.fingerprints: Counter[str] = Counter()
 

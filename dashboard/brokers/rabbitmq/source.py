@@ -64,7 +64,7 @@ class Source:
 
     def note_own_use(self, acks: int = 0) -> None:
         """So that the watcher does not take our deliveries and acks for a consumer's."""
-        self._watcher.touch(self.queue.id, acks)
+        self._watcher.note_own_use(self.queue.id, acks)
 
     def harm_of_handing_back(self, ready: int) -> str | None:
         policy = self.policy

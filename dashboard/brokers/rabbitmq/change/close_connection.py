@@ -10,7 +10,7 @@ from dashboard.brokers.rabbitmq.change.targets import is_over_limit
 from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, Inspection
-from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.brokers.rabbitmq.watch.topology import display_name
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
 from dashboard.model.queue import Queue
@@ -73,7 +73,7 @@ def _refuse_deletion(
             # A listing does not name the owner.
             own = management.get("queues", vhost, row["name"], columns=["owner_pid_details"]) or {}
             if (own.get("owner_pid_details") or {}).get("name") == connection:
-                doomed[text(row["name"])] = row["messages"]
+                doomed[display_name(row["name"])] = row["messages"]
     for name, length in doomed.items():
         if length:
             held = counted(length, "message")

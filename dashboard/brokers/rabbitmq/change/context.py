@@ -51,7 +51,7 @@ class Context:
     def observer(self) -> QueueObserver:
         def unused_for(name: str) -> float:
             own_id = queue_id(self.broker.name, self.vhost, "rabbitmq", name)
-            return self.watcher.seconds_since_touch(own_id)
+            return self.watcher.seconds_since_own_use(own_id)
 
         return QueueObserver(
             self.endpoint, self.management, self.vhost, self.virtual_host, unused_for

@@ -94,7 +94,7 @@ class Ledger:
         self._control.keep_until_proven(list(unproven - originals))
         self._control.forget_kept(list(_keys(settled) - originals - unproven))
         fingerprints = (each.delivery.fingerprint() for each in left)
-        self._choice.context.overlap.tell(self._choice.removed_by_others, fingerprints)
+        self._choice.context.overlap.note_removed(self._choice.removed_by_others, fingerprints)
         sent = Counter(each.decision.target.name for each in left if each.decision.target)
         self._back_in_source += sent[source.name]
         if self._observer:

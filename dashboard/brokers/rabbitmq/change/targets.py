@@ -8,7 +8,7 @@ from dashboard.brokers.rabbitmq.change.private_exchanges import may_use_private_
 from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
-from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
@@ -138,7 +138,7 @@ class Targets:
         keeps_keys = not policy.exclusive and may_use_private_exchange(session, name)
         if (exchange := policy.dead_letter_exchange) is not None:
             key = policy.dead_letter_key or (None if keeps_keys else name)
-            dead_end = self._topology.reach(text(exchange), key, self._names).dead_end
+            dead_end = self._topology.reach(display_name(exchange), key, self._names).dead_end
             if dead_end and not keeps_keys and policy.dead_letter_key is None:
                 detail = f"With the routing key {name}, its dead letters would be lost: {dead_end}."
                 raise Refused("target-would-drop", detail)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import Inspection, inspect
-from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, read_topology, text
+from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, display_name, read_topology
 from dashboard.model.queue import Queue
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.wording import listed
@@ -36,7 +36,7 @@ class VirtualHost:
         """`key`: the message's own routing key, where that is known."""
         if policy.dead_letter_exchange is None:
             return DeadLettering((), False, "dropped, as there is no dead-letter exchange")
-        exchange = text(policy.dead_letter_exchange)
+        exchange = display_name(policy.dead_letter_exchange)
         reach = self.reach(exchange, policy.dead_letter_key or key)
         if reach.dead_end:
             return DeadLettering((), False, f"dropped, as {reach.dead_end}")
@@ -55,4 +55,4 @@ class VirtualHost:
         rows = self.management.listing(
             "queues", self._vhost, ("vhost", "name"), disable_stats="true"
         )
-        return {text(row["name"]) for row in rows}
+        return {display_name(row["name"]) for row in rows}

@@ -15,7 +15,12 @@ from msgspec import Struct
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.session import ChannelClosed, Session, amqp_name
-from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Binding, text
+from dashboard.brokers.rabbitmq.watch.topology import (
+    OWN_EXCHANGES,
+    OWN_QUEUES,
+    Binding,
+    display_name,
+)
 from dashboard.model.clock import monotonic
 
 _MAX_LENGTH, _MAX_BYTES = 20_000, 64_000_000
@@ -124,7 +129,7 @@ class Listener:
     def _receive(self, channel: Any, method: Any, properties: Any, body: bytes) -> None:
         channel.basic_ack(method.delivery_tag)
         self._received, self._received_bytes = self._received + 1, self._received_bytes + len(body)
-        route = text(str(method.exchange)), method.routing_key
+        route = display_name(str(method.exchange)), method.routing_key
         if _X_DEATH in properties.wire and len(self.explained) < _MAX_LENGTH:
             self.explained[route] += 1
         alike, exact = wire.identity(properties.wire, body)
@@ -133,8 +138,8 @@ class Listener:
             return
         match wire.decode(properties.wire)[0].get("x-death"):
             case [{"queue": str(queue), "reason": reason}, *_]:
-                is_alike = (target, count) == (text(queue), 1)
-                self._note_death(text(queue), reason, exact, is_alike, method.routing_key)
+                is_alike = (target, count) == (display_name(queue), 1)
+                self._note_death(display_name(queue), reason, exact, is_alike, method.routing_key)
             case _ if count == 1:  # where we sent equal ones, a producer may well send more
                 self._alike[alike] = target, 0
                 self.explained[route] += 1

@@ -16,7 +16,7 @@ from dashboard.brokers.rabbitmq.evidence.paths import Paths
 from dashboard.brokers.rabbitmq.evidence.target import TargetEvidence
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.session import ChannelClosed, Session
-from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.brokers.rabbitmq.watch.topology import display_name
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Problem
 from dashboard.model.evidence import Observation
@@ -36,12 +36,12 @@ class QueueObserver:
         management: Management,
         vhost: str,
         read_host: Callable[[], VirtualHost],
-        untouched_for: Callable[[str], float],
+        seconds_since_own_use: Callable[[str], float],
     ) -> None:
-        """`untouched_for`: seconds since Queuedeck itself last took messages from a queue."""
+        """`seconds_since_own_use`: seconds since Queuedeck itself last took messages from a queue."""
         self.paths = Paths(read_host())
         self._endpoint, self._management, self._vhost = endpoint, management, vhost
-        self._read_host, self._untouched_for = read_host, untouched_for
+        self._read_host, self._seconds_since_own_use = read_host, seconds_since_own_use
         self._lengths: Lengths | None = None  # a job that is not followed never starts us
         self._listener: Listener | None = None
         self._targets: dict[str, TargetEvidence | None] = {}  # None: it cannot be followed
@@ -135,7 +135,7 @@ class QueueObserver:
         self.paths.note_inspected(target)
         if self.paths.is_read(target):
             # Our own looks and acknowledgements, counted late, would pass for the consumer's.
-            session.pause(max(0, LAG_SECONDS - self._untouched_for(target.name)))
+            session.pause(max(0, LAG_SECONDS - self._seconds_since_own_use(target.name)))
         advice = self._listen(target, session)
         if source and target.consumers and not self._source_growth:
             self._source_growth = lengths.watch(source.name)
@@ -145,7 +145,7 @@ class QueueObserver:
     def _listen(self, target: Target, session: Session) -> str:
         """Listens where the target's failures may go. Returns advice on how to see more, if any."""
         host, policy, source = self.paths.host, target.inspection.policy, self._source
-        exchange = text(policy.dead_letter_exchange or "")
+        exchange = display_name(policy.dead_letter_exchange or "")
         to_source = host.topology.bindings_to(source.name) if source and target.consumers else []
         dead_letters = (
             host.topology.bindings_from(exchange, policy.dead_letter_key) if exchange else []

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
-from dashboard.brokers.rabbitmq.watch.topology import Topology, text
+from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name
 from dashboard.model.message import Origin
 from dashboard.model.queue import Role
 
@@ -29,18 +29,20 @@ class Origins:
         exception = next((each.partition("\n")[0][:200] for each in said), None)
         queue, key = self._from_framework(headers)
         if queue:
-            return Origin(text(queue), "failed", exception), key
+            return Origin(display_name(queue), "failed", exception), key
         if death := self._death(headers.get("x-death") or headers.get("x-queuedeck-death")):
             keys = death.get("routing-keys")
             key = str(keys[0]) if isinstance(keys, list) and keys else None
-            return Origin(text(str(death["queue"])), str(death.get("reason")), exception), key
+            return Origin(
+                display_name(str(death["queue"])), str(death.get("reason")), exception
+            ), key
         return (Origin(exception=exception) if exception else None), None
 
     def _from_framework(self, headers: dict[str, Any]) -> tuple[str | None, str | None]:
         match headers:
             case {"x-original-exchange": str(exchange), "x-original-routingKey": str(key)}:
                 # Spring names no queue. If several are bound, we cannot tell which one failed.
-                queues = self._topology.reach(text(exchange), key, self._names).queues
+                queues = self._topology.reach(display_name(exchange), key, self._names).queues
                 return (queues[0] if len(queues) == 1 else None), key
             case {"MT-Fault-InputAddress": str(address)}:
                 return unquote(address.partition("?")[0].rpartition("/")[2]), None
@@ -54,7 +56,7 @@ class Origins:
         deaths = [each for each in listed if isinstance(each, dict) and "queue" in each]
         failed_elsewhere = any(each.get("reason") != "expired" for each in deaths)
         for death in deaths:
-            role = self._roles.get(text(str(death["queue"])))
+            role = self._roles.get(display_name(str(death["queue"])))
             is_delay = (role == "delay" and len(deaths) > 1) or (
                 failed_elsewhere and role != "work"
             )

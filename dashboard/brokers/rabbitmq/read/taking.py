@@ -14,7 +14,7 @@ from dashboard.brokers.rabbitmq.policy import Inspection
 from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.session import REPLY_SECONDS, Channel, amqp_name
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
-from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.brokers.rabbitmq.watch.topology import display_name
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message
@@ -50,8 +50,8 @@ class Delivery(Struct, gc=False):
             headers=headers,
             properties=properties,
             wire=self.wire,
-            exchange=text(str(self.exchange)),
-            routing_key=text(key) if isinstance(key, str) else to_text(key),
+            exchange=display_name(str(self.exchange)),
+            routing_key=display_name(key) if isinstance(key, str) else to_text(key),
             at=stamp if 1e9 < stamp < 4e9 else None,
             deliveries=count if isinstance(count, int) else None,
             origin=origins.of(headers)[0],

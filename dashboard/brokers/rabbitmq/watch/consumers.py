@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.rabbitmq.management import Row
-from dashboard.brokers.rabbitmq.watch.topology import text
+from dashboard.brokers.rabbitmq.watch.topology import display_name
 from dashboard.model.details import Consumer
 from dashboard.model.queue import Framework
 
@@ -63,7 +63,7 @@ class ConsumerWatch:
         by_queue = defaultdict(list)
         self.own, self.frameworks = Counter(), {}
         for row in consumers:
-            key = (text(row["queue"]["vhost"]), text(row["queue"]["name"]))
+            key = (display_name(row["queue"]["vhost"]), display_name(row["queue"]["name"]))
             details, tag = _details(row), row["consumer_tag"]
             if tag.startswith(OWN_TAG):
                 self.own[key] += 1
@@ -77,7 +77,7 @@ class ConsumerWatch:
             pending = held.get(channel) if per_channel[channel] == 1 else None
             by_queue[key].append(
                 Consumer(
-                    name=text(tag),
+                    name=display_name(tag),
                     pending=pending if row["ack_required"] else 0,
                     held_since=progress.held_since if pending and row["ack_required"] else None,
                     acked_at=progress.moved_at,

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dashboard.brokers.frameworks import FRAMEWORKS
-from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, text
+from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, display_name
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Role
 from dashboard.model.routing import QueuePolicy
@@ -40,7 +40,7 @@ def assign_roles(
         reach = None
         if exchange is not None:
             if (exchange, key) not in reaches:
-                reaches[exchange, key] = topology.reach(text(exchange), key, names)
+                reaches[exchange, key] = topology.reach(display_name(exchange), key, names)
             reach = reaches[exchange, key]
             ids = tuple(queue_id(broker, vhost, "rabbitmq", each) for each in reach.queues[:20])
             queue.policy = replace(queue.policy, dead_letter_queues=ids, dead_end=reach.dead_end)

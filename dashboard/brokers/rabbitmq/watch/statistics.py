@@ -6,7 +6,7 @@ from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS, has_dead_letter_exchange
 from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
-from dashboard.brokers.rabbitmq.watch.topology import Topology, read_topologies, text
+from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name, read_topologies
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.reading import BrokerFacts
 
@@ -51,7 +51,10 @@ class Statistics:
         if monotonic() < self.due:
             return False
         listing, vhost = self._management.listing, self._vhost
-        rows = {(text(r["vhost"]), text(r["name"])): r for r in listing("queues", vhost, _COLUMNS)}
+        rows = {
+            (display_name(r["vhost"]), display_name(r["name"])): r
+            for r in listing("queues", vhost, _COLUMNS)
+        }
         busy = any(row.get("consumers") for row in rows.values())
         holding = any(row.get("messages_unacknowledged") for row in rows.values())
         self.consumers.update(

@@ -19,7 +19,7 @@ _BY_KEY = {"direct", "topic", "fanout"}  # exchanges that route on nothing but t
 Binding = tuple[str, str]  # an exchange and a key
 
 
-def text(name: str) -> str:
+def display_name(name: str) -> str:
     """A name from the broker as we show it, with unprintable characters escaped."""
     return name if name.isprintable() and "\\" not in name else to_text(name.encode())
 
@@ -54,12 +54,12 @@ class Topology:
         return self._types.keys()
 
     def add_exchange(self, row: Row, policies: dict[str, Row]) -> None:
-        name = text(row["name"])
+        name = display_name(row["name"])
         self._types[name] = row["type"]
         policy = policies.get(row.get("policy") or "", {})
         alternate = (policy | (row.get("arguments") or {})).get("alternate-exchange")
         if alternate:
-            self._alternates[name] = text(alternate)
+            self._alternates[name] = display_name(alternate)
         elif alternate is None and row.get("policy") and not policy:
             self._unknown_alternates.add(name)
 
@@ -67,15 +67,15 @@ class Topology:
         own = row["source"].startswith(OWN_EXCHANGES) or row["destination"].startswith(OWN_QUEUES)
         if row["source"] and not own:
             is_queue = row["destination_type"] == "queue"
-            link = _Link(row["routing_key"], text(row["destination"]), is_queue)
-            self._bindings[text(row["source"])].append(link)
+            link = _Link(row["routing_key"], display_name(row["destination"]), is_queue)
+            self._bindings[display_name(row["source"])].append(link)
 
     def reach(self, exchange: str, key: str | None, queues: set[str]) -> Reach:
         """With no key the message's own is used, so any binding may match."""
         if exchange == "":
-            if key is None or text(key) in queues:
-                return Reach(() if key is None else (text(key),), True)
-            return Reach((), True, f"there is no queue {text(key)}")
+            if key is None or display_name(key) in queues:
+                return Reach(() if key is None else (display_name(key),), True)
+            return Reach((), True, f"there is no queue {display_name(key)}")
         if not self._types:  # not read yet, or not ours to read
             return Reach((), False)
         if exchange not in self._types:
@@ -91,7 +91,7 @@ class Topology:
             alternates = (self._alternate_for(each, key) for each in sorted(visited))
             return Reach(tuple(found), certain, alternates=tuple(filter(None, alternates)))
         unmatched = key is not None and self._bindings.get(exchange)
-        why = f"no binding of {exchange} matches {text(key or '')!r}" if unmatched else None
+        why = f"no binding of {exchange} matches {display_name(key or '')!r}" if unmatched else None
         return Reach((), True, why or f"no queue is bound to {exchange}")
 
     def bindings_from(self, exchange: str, key: str | None) -> list[Binding]:
@@ -138,7 +138,9 @@ class Topology:
             for key, name, is_queue in bindings:
                 if not is_queue or name in queues:
                     start, end = self._exchange(source), self._stop(name, is_queue)
-                    yield Route(scope=scope, source=start, target=end, via="binding", key=text(key))
+                    yield Route(
+                        scope=scope, source=start, target=end, via="binding", key=display_name(key)
+                    )
         for source, alternate in self._alternates.items():
             start, end = self._exchange(source), self._exchange(alternate)
             yield Route(scope=scope, source=start, target=end, via="alternate")
@@ -149,7 +151,7 @@ class Topology:
                     source=Stop(queue.id, queue.name),
                     target=self._dead_letter_stop(queue, policy),
                     via="dead-letter",
-                    key=text(policy.dead_letter_key or ""),
+                    key=display_name(policy.dead_letter_key or ""),
                     ttl_ms=policy.ttl_ms,
                 )
 
@@ -157,8 +159,8 @@ class Topology:
         if policy.dead_end:
             return Stop(stable_id(queue.id, "nowhere"), "nowhere", "nowhere", policy.dead_end)
         if policy.dead_letter_exchange or not policy.dead_letter_key:
-            return self._exchange(text(policy.dead_letter_exchange or "(default)"))
-        return self._stop(text(policy.dead_letter_key), is_queue=True)
+            return self._exchange(display_name(policy.dead_letter_exchange or "(default)"))
+        return self._stop(display_name(policy.dead_letter_key), is_queue=True)
 
     def _stop(self, name: str, is_queue: bool) -> Stop:
         if is_queue:
@@ -177,13 +179,15 @@ def read_topologies(management: Management, broker: str, vhost: str | None) -> d
     if any(each.get("policy") for each in exchanges):
         for row in management.optional("policies", vhost, ()) or ():
             policies[row["vhost"]][row["name"]] = row["definition"]
-    found = {name: Topology(broker, text(name)) for name in {each["vhost"] for each in exchanges}}
+    found = {
+        name: Topology(broker, display_name(name)) for name in {each["vhost"] for each in exchanges}
+    }
     for row in exchanges:
         found[row["vhost"]].add_exchange(row, policies[row["vhost"]])
     for row in management.listing("bindings", vhost, BINDING_COLUMNS):
         if row["vhost"] in found:
             found[row["vhost"]].add_binding(row)
-    return {text(name): each for name, each in found.items()}
+    return {display_name(name): each for name, each in found.items()}
 
 
 def read_topology(management: Management, vhost: str) -> Topology:

@@ -11,7 +11,12 @@ from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withhe
 from dashboard.brokers.rabbitmq.watch.consumers import AckProgress, QueueKey
 from dashboard.brokers.rabbitmq.watch.roles import QueueProfile, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
-from dashboard.brokers.rabbitmq.watch.topology import OWN_EXCHANGES, OWN_QUEUES, Topology, text
+from dashboard.brokers.rabbitmq.watch.topology import (
+    OWN_EXCHANGES,
+    OWN_QUEUES,
+    Topology,
+    display_name,
+)
 from dashboard.model.clock import Clock
 from dashboard.model.details import AmqpDetails
 from dashboard.model.names import queue_id
@@ -48,16 +53,16 @@ class Watcher:
         self._first_seen: dict[QueueKey, float] = {}
         self._routes: tuple[Route, ...] = ()
         self._consumed = memory.load("consumed")  # by queue id
-        self._touched: dict[str, float] = {}
+        self._own_use_at: dict[str, float] = {}
         self._own_acks: Counter[str] = Counter()
 
-    def touch(self, touched_id: str, acks: int) -> None:
+    def note_own_use(self, used_id: str, acks: int) -> None:
         """We are consuming from this queue, which does not make it a work queue."""
-        self._touched[touched_id] = self._clock.now()
-        self._own_acks[touched_id] += acks
+        self._own_use_at[used_id] = self._clock.now()
+        self._own_acks[used_id] += acks
 
-    def seconds_since_touch(self, touched_id: str) -> float:
-        return self._clock.now() - self._touched.get(touched_id, 0)
+    def seconds_since_own_use(self, used_id: str) -> float:
+        return self._clock.now() - self._own_use_at.get(used_id, 0)
 
     def poll(self) -> Reading:
         # Statistics first: a quorum queue's totals are a false 0 until it has some.
@@ -68,7 +73,7 @@ class Watcher:
         watches = self._watches
         queues: dict[str, Queue] = {}
         for row in rows:
-            key = (text(row["vhost"]), text(row["name"]))
+            key = (display_name(row["vhost"]), display_name(row["name"]))
             described = self._described.get(key)
             if described is None and watches(key[1]):
                 described = self._template(key)
@@ -76,7 +81,10 @@ class Watcher:
                 queues[described.id] = self._with_counts(key, described, row, asked_at)
         self.queues = queues
         facts = self.statistics.facts
-        if len(queues) == MAX_QUEUES and sum(watches(text(r["name"])) for r in rows) > MAX_QUEUES:
+        if (
+            len(queues) == MAX_QUEUES
+            and sum(watches(display_name(r["name"])) for r in rows) > MAX_QUEUES
+        ):
             facts = replace(facts, gaps=(*facts.gaps, TOO_MANY_QUEUES))
         return Reading(facts=facts, queues=queues, routes=self._routes)
 
@@ -97,7 +105,7 @@ class Watcher:
                 described, error="RabbitMQ has no counts for it yet, or its node is down."
             )
         else:
-            is_ours = now - self._touched.get(described.id, 0) < _OWN_HOLD_SECONDS
+            is_ours = now - self._own_use_at.get(described.id, 0) < _OWN_HOLD_SECONDS
             if is_ours and not described.subscribers:  # what a search holds is still waiting
                 ready, held = ready + held, 0
             progress = self._progress.get(key) or self._progress.setdefault(key, AckProgress())
@@ -176,10 +184,10 @@ class Watcher:
         noted = self._consumed.get(own_id)
         if noted == _BY_OTHERS:
             return True
-        if own_id in self._touched and not noted:
+        if own_id in self._own_use_at and not noted:
             noted = to_save[own_id] = _BY_US_ONLY
         by_anyone = row.get("consumers") or (noted is None and _taken(row))
-        ours = self.seconds_since_touch(own_id) < _OWN_TRACES_SECONDS
+        ours = self.seconds_since_own_use(own_id) < _OWN_TRACES_SECONDS
         if key in self.statistics.consumers.by_queue or (by_anyone and not ours):
             if not (row.get("exclusive") or row.get("auto_delete")):
                 to_save[own_id] = _BY_OTHERS

@@ -87,7 +87,9 @@ class Elements(Selected[Element]):
                 left, most = list(group), len(fresh)
                 while left:
                     result = handle(control, left[:most])
-                    self._overlap.tell(self._removed_by_others, map(fingerprint, result.done(left)))
+                    self._overlap.note_removed(
+                        self._removed_by_others, map(fingerprint, result.done(left))
+                    )
                     missing.update(map(fingerprint, result.having(left, Outcome.NOT_NEAR)))
                     yield from result.steps()
                     left, most = left[len(result.outcomes) :], 2 * len(result.outcomes)

@@ -143,8 +143,8 @@ class StreamObserver(KeyObserver):
         ]
         if arrived and delivered > self._bodies_known:
             start = max(self._bodies_known, delivered - _READ_LATER)
-            for chunk in stream.with_bodies([[each] for each in self._ids[start:delivered]]):
-                search.sent.add(map(chunk.message, range(len(chunk.items))))
+            for batch in stream.with_bodies([[each] for each in self._ids[start:delivered]]):
+                search.sent.add(map(batch.message, range(len(batch.items))))
             self._bodies_known = delivered
         for name, purpose, message in arrived:
             names_ours = any(self._is_ours(value) for _, value in message.fields)
