@@ -38,7 +38,7 @@ class QueueObserver:
         read_host: Callable[[], VirtualHost],
         seconds_since_own_use: Callable[[str], float],
     ) -> None:
-        """`seconds_since_own_use`: seconds since Queuedeck itself last took messages from a queue."""
+        """`seconds_since_own_use`: since Queuedeck itself last took messages from a queue."""
         self.paths = Paths(read_host())
         self._endpoint, self._management, self._vhost = endpoint, management, vhost
         self._read_host, self._seconds_since_own_use = read_host, seconds_since_own_use
