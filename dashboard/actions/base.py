@@ -53,10 +53,11 @@ class Action(Request, frozen=True, kw_only=True, tag_field="action"):
     rate: Annotated[float, Meta(ge=0.1, le=1e9)] | None = None
 
     past_tense: ClassVar[str] = "sent"  # "512 requeued; 510 acknowledged"
-    removes: ClassVar[bool] = False  # an earlier job's observer would take it for a consumer
-    sends: ClassVar[bool] = False  # so being done does not show that it worked
+    removes: ClassVar[bool] = False  # an earlier job's follow-up would count those as consumed
+    sends: ClassVar[bool] = False  # so its success depends on the follow-up
     only_adds: ClassVar[bool] = False  # so it need not wait for other jobs on its queue
     only_searches: ClassVar[bool] = False  # what it skips is only what does not match
+    is_in_toolbar: ClassVar[bool] = False  # has a button above a queue's table of messages
     if_trash_is_full: ClassVar[str] = "Select fewer, raise `trash_mb`."
 
     @classmethod

@@ -5,7 +5,7 @@ from typing import Any
 
 from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Input, Option, Submitted
-from dashboard.actions.selecting import Selecting, limits
+from dashboard.actions.message_action import MessageAction, limits
 from dashboard.model.jobs import Job
 from dashboard.model.requests import Text
 from dashboard.model.snapshot import Remedy
@@ -14,7 +14,7 @@ from dashboard.model.wording import duration
 _MAX_IDS = 10_000  # in one plan
 
 
-class Claim(Selecting, frozen=True, kw_only=True, tag="claim"):
+class Claim(MessageAction, frozen=True, kw_only=True, tag="claim"):
     to_consumer: Text
 
     past_tense = "claimed"

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from dashboard.actions.base import P
 from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Input, Submitted
-from dashboard.actions.selecting import Selecting, SelectionOrder, limits
+from dashboard.actions.message_action import MessageAction, SelectionOrder, limits
 from dashboard.model.jobs import Plan, Risk
 
 
-class Discard(Selecting, frozen=True, kw_only=True, tag="discard"):
+class Discard(MessageAction, frozen=True, kw_only=True, tag="discard"):
     permanent: bool = False
 
     removes = True

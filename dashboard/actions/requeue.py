@@ -9,7 +9,7 @@ from dashboard.actions.assignments import parse_assignments
 from dashboard.actions.base import P
 from dashboard.actions.context import Context
 from dashboard.actions.form import MAX_OPTIONS, Fieldset, Form, Input, Option, Submitted, push_side
-from dashboard.actions.selecting import Selecting, SelectionOrder, limits
+from dashboard.actions.message_action import MessageAction, SelectionOrder, limits
 from dashboard.messages import edit
 from dashboard.model.address import Address
 from dashboard.model.details import Side
@@ -27,7 +27,7 @@ class RequeueOrder(SelectionOrder["Requeue"], frozen=True, kw_only=True):
     rewrite: Rewrite | None  # with one, the originals are kept in the trash
 
 
-class Requeue(Selecting, frozen=True, kw_only=True, tag="requeue"):
+class Requeue(MessageAction, frozen=True, kw_only=True, tag="requeue"):
     to: Text | Address | None = None
     push: Side | None = None
     source_push: Side | None = None  # the same for the list that they are taken from
@@ -39,7 +39,7 @@ class Requeue(Selecting, frozen=True, kw_only=True, tag="requeue"):
     removes = sends = True
 
     def order(self, context: Context) -> RequeueOrder:
-        order = replace(Selecting.order(self, context), has_trial=self.trial)
+        order = replace(MessageAction.order(self, context), has_trial=self.trial)
         to = None if self.to is None or self.to == "origin" else context.address(self.to)
         if to and to.broker != order.source.broker:
             raise Refused("other-broker", "A move stays within one broker.")

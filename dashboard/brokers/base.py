@@ -139,11 +139,11 @@ class Broker(Protocol):
         """Have the next poll read this queue's details, whether or not its counts changed."""
 
     def scan(
-        self, queue: Queue, selection: Selection, cursor: str | None, enough: int | None
+        self, queue: Queue, selection: Selection, cursor: str | None, max_messages: int | None
     ) -> Batches:
         """The selected messages, for `Scans.run`. Raises `Refused` if reading could do harm.
 
-        `enough`: how many the reader wants, if no more need be read than that.
+        `max_messages`: how many the reader wants, if no more need be read than that.
         """
 
     def prepare(self, order: Order[Action], scans: Scans) -> Operation:

@@ -23,10 +23,10 @@ class Batch(Struct):
     cursor: Callable[[int], str]  # to go on after this index
     matcher: Matcher | None = None  # still to be applied
     raw: Callable[[Sequence[Any]], bytes] | None = None  # the payloads of some items, joined
-    rejected: int = 0  # read as well, and already known not to match
+    filtered_out: int = 0  # read as well, and already known not to match
     total: int | None = None  # how many a whole scan would read
     is_last: bool = False  # the queue is known to have no more
-    is_pause: bool = False  # the scan ends here, and one from its cursor would find more
+    stopped_early: bool = False  # the scan ends here, and one from its cursor would find more
     notes: tuple[str, ...] = ()  # replace those of earlier batches
     incomplete: str | None = None  # why some messages were passed over, or will not be reached
 
@@ -70,9 +70,9 @@ class Scan:
                 raise Refused("cancelled", "The reading of messages was cancelled.")
             self.has_begun, self.total, self.notes = True, batch.total, batch.notes
             self.incomplete = batch.incomplete or self.incomplete
-            self.scanned += batch.rejected + len(batch.items)
+            self.scanned += batch.filtered_out + len(batch.items)
             yield batch
-        self.is_ended = not (batch and batch.is_pause)
+        self.is_ended = not (batch and batch.stopped_early)
 
     def messages(self, goes_on: Callable[[], bool] = lambda: True) -> Iterator[Message]:
         """Those that match. `goes_on` is asked after each one that had to be decoded."""

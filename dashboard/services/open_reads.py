@@ -99,15 +99,15 @@ C = TypeVar("C", bound=Collector)
 
 
 class OpenRead(Generic[C]):
-    """A scan in a thread of its own, which stops once nobody has asked for `patience` seconds."""
+    """A scan in a thread of its own, which stops once nobody has asked for `idle_seconds`."""
 
     def __init__(
-        self, queue_id: str, collector: C, patience: float, cursor: str | None = None
+        self, queue_id: str, collector: C, idle_seconds: float, cursor: str | None = None
     ) -> None:
         self.token, self.queue_id, self.collector = uuid.uuid4().hex, queue_id, collector
         self.scan: Scan | None = None
         self.asked_at = monotonic()
-        self._patience, self._cursor = patience, cursor
+        self._idle_seconds, self._cursor = idle_seconds, cursor
         self._thread = threading.Thread()
         self._lock = threading.Lock()
         self._error: Exception | None = None
@@ -153,7 +153,7 @@ class OpenRead(Generic[C]):
         waits_until = monotonic() + (_WAITS_FOR_ROOM_SECONDS if waits_for_room else 0)
 
         def is_wanted() -> bool:
-            return monotonic() - self.asked_at <= self._patience and not scan.is_cancelled
+            return monotonic() - self.asked_at <= self._idle_seconds and not scan.is_cancelled
 
         def goes_on() -> bool:
             while self.collector.is_full() and is_wanted() and monotonic() < waits_until:

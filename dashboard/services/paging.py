@@ -25,7 +25,7 @@ from dashboard.services.open_reads import (
 
 _ANSWER_SECONDS = 0.7
 # How long a scan goes on with nobody asking. One that can be resumed at no cost stops at once.
-_LOOK_PATIENCE, _TAIL_PATIENCE, _RESUMABLE_PATIENCE = 5, 10, 0.1
+_LOOK_IDLE_SECONDS, _TAIL_IDLE_SECONDS, _RESUMABLE_IDLE_SECONDS = 5, 10, 0.1
 # The open read, the number of its next row, and the broker's own cursor for when it is forgotten.
 _CURSOR = re.compile(r"([0-9a-f]{32})\.([0-9]{1,15})\.(.*)")
 Page = tuple[list[Message], Progress]
@@ -53,14 +53,22 @@ class Paging:
         self._starting_tail = threading.Lock()
 
     def page(
-        self, queue: Queue, selection: Selection, cursor: str | None, limit: int, *, reads_on: bool
+        self,
+        queue: Queue,
+        selection: Selection,
+        cursor: str | None,
+        limit: int,
+        *,
+        scans_past_page: bool,
     ) -> Page:
-        """`reads_on`: more than this page may have to be read, as for a search or an export."""
+        """`scans_past_page`: more than this page may have to be read, as in a search or export."""
         if queue.read_by == "tail":
             return self._tail(queue, selection, cursor, limit)
-        open_scan = self._opener(queue, selection, None if reads_on or selection.ids else limit)
+        open_scan = self._opener(
+            queue, selection, None if scans_past_page or selection.ids else limit
+        )
         if _holds_messages(queue):
-            return self._look(queue, open_scan, cursor, limit, reads_on)
+            return self._look(queue, open_scan, cursor, limit, scans_past_page)
         messages: list[Message] = []
         size, deadline = 0, monotonic() + _ANSWER_SECONDS
 
@@ -80,8 +88,8 @@ class Paging:
     ) -> tuple[Tally, Progress]:
         """Adds to `tally`, or with a cursor to the one that its count began with."""
         if not cursor:
-            patience = _LOOK_PATIENCE if _holds_messages(queue) else _RESUMABLE_PATIENCE
-            read = OpenRead(queue.id, Counting(tally), patience)
+            idle_seconds = _LOOK_IDLE_SECONDS if _holds_messages(queue) else _RESUMABLE_IDLE_SECONDS
+            read = OpenRead(queue.id, Counting(tally), idle_seconds)
         elif found := self._open.find(cursor, queue.id, Counting):
             read = found
         else:
@@ -91,25 +99,33 @@ class Paging:
         more = None if read.is_ended else self._open.keep(read.token, read).token
         return read.collector.tally, read.progress(more)
 
-    def _opener(self, queue: Queue, selection: Selection, enough: int | None) -> OpenScan:
+    def _opener(self, queue: Queue, selection: Selection, max_messages: int | None) -> OpenScan:
         broker = self._broker_of(queue.broker)
-        return lambda cursor: self._scans.run(broker.scan(queue, selection, cursor, enough))
+        return lambda cursor: self._scans.run(broker.scan(queue, selection, cursor, max_messages))
 
     def _look(
-        self, queue: Queue, open_scan: OpenScan, cursor: str | None, limit: int, reads_on: bool
+        self,
+        queue: Queue,
+        open_scan: OpenScan,
+        cursor: str | None,
+        limit: int,
+        scans_past_page: bool,
     ) -> Page:
         token, number, position = _parsed(cursor)
         read = self._open.find(token, queue.id, Rows)
         if not (read and read.collector.first <= number <= read.collector.end):
-            read, number = OpenRead(queue.id, Rows(), _LOOK_PATIENCE, position), 0
+            read, number = OpenRead(queue.id, Rows(), _LOOK_IDLE_SECONDS, position), 0
         rows = read.collector
         rows.drop_before(number)
+        # Waiting for the reader keeps messages from consumers. It is worth that only where the
+        # rows make so few pages that the look would have to be repeated for nearly every one.
+        waits = scans_past_page and 2 * limit >= rows.most
         if rows.end == number:
-            read.resume(open_scan, waits_for_room=reads_on)
+            read.resume(open_scan, waits_for_room=waits)
         self._open.keep(read.token, read)
-        if reads_on:  # the first answer waits for the end, which a short queue soon reaches
+        if scans_past_page:
             read.wait(
-                _ANSWER_SECONDS, lambda: rows.is_full() or (cursor and rows.end >= number + limit)
+                _ANSWER_SECONDS, lambda: waits and (rows.is_full() or rows.end >= number + limit)
             )
         else:  # a plain look answers only when its messages are back in the queue
             read.wait(float("inf"))
@@ -126,7 +142,7 @@ class Paging:
         with self._starting_tail:
             read = self._open.find(queue.id, queue.id, LatestRows)
             if not (read and read.is_running):
-                read = OpenRead(queue.id, LatestRows(), _TAIL_PATIENCE)
+                read = OpenRead(queue.id, LatestRows(), _TAIL_IDLE_SECONDS)
                 read.resume(self._opener(queue, Selection(), None))
                 self._open.keep(queue.id, read)
         rows, is_same = read.collector, token == read.token

@@ -47,7 +47,7 @@ class Reader:
         queue, selection, masks = self._select(user, queue_id, request)
         is_search = selection.matcher is not None
         messages, progress = self._paging.page(
-            queue, selection, request.cursor, request.limit, reads_on=is_search
+            queue, selection, request.cursor, request.limit, scans_past_page=is_search
         )
         return Messages(messages=[show(each, masks) for each in messages], **asdict(progress))
 
@@ -74,7 +74,9 @@ class Reader:
             raise Refused("not-possible", "A channel keeps no messages to export.")
         if request.unmasked:
             user.require("operator")
-        read = partial(self._paging.page, queue, selection, limit=_EXPORT_PAGE, reads_on=True)
+        read = partial(
+            self._paging.page, queue, selection, limit=_EXPORT_PAGE, scans_past_page=True
+        )
         first = read(request.cursor)
         kind, applied = ("unmasked", None) if request.unmasked else ("masked", masks)
         self._resources.record(
@@ -105,7 +107,7 @@ class Reader:
         if len(request.ids or ()) != 1:
             raise BadRequest("one-id", "Name exactly one message in `ids`.")
         queue, selection, _ = self._select(user, queue_id, request)
-        messages, _ = self._paging.page(queue, selection, None, 1, reads_on=False)
+        messages, _ = self._paging.page(queue, selection, None, 1, scans_past_page=False)
         message = messages[0] if messages else None
         if message is None or message.gone:
             raise NotFound("no-such-message", "That message is no longer there.")

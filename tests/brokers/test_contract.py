@@ -108,9 +108,14 @@ def test_searching_and_planning_change_nothing_and_show_no_secret(kind):
 
 
 def test_paging_gives_each_message_once(kind):
-    assert (
-        len({each["text"] for each in kind.deck.browse(kind.source, limit=5, **kind.browse)}) == 12
-    )
+    found = kind.deck.browse(kind.source, limit=5, **kind.browse)
+    assert len({each["text"] for each in found}) == 12
+    ids, paged, cursor = [each["id"] for each in found[:5]], [], None
+    for _ in range(3):
+        asked = {"ids": ids, "limit": 2, "cursor": cursor, **kind.browse}
+        page = kind.deck.ok("POST", f"/queues/{kind.source['id']}/browse", asked)
+        paged, cursor = paged + page["messages"], page["next"]
+    assert (sorted(each["id"] for each in paged), cursor) == (sorted(ids), None)
 
 
 def test_a_limit_takes_the_messages_at_the_head(kind):

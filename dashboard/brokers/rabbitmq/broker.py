@@ -99,14 +99,14 @@ class RabbitBroker:
         self._management.close()
 
     def scan(
-        self, queue: Queue, selection: Selection, cursor: str | None, enough: int | None
+        self, queue: Queue, selection: Selection, cursor: str | None, max_messages: int | None
     ) -> Batches:
         if selection.state == "pending":
             raise Refused("not-possible", "RabbitMQ does not show messages that a consumer holds.")
         source = self._source(queue)
         if source.policy.type == "stream":
             return scan_stream(source, selection, cursor)
-        return scan_by_look(source, selection, cursor, enough)
+        return scan_by_look(source, selection, cursor, max_messages)
 
     def prepare(self, order: Order[Action], scans: Scans) -> Operation:
         if (prepare := _PREPARE.get(type(order.request))) is None:

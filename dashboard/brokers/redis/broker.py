@@ -75,7 +75,7 @@ class RedisBroker:
         self._deployment.close()
 
     def scan(
-        self, queue: Queue, selection: Selection, cursor: str | None, enough: int | None
+        self, queue: Queue, selection: Selection, cursor: str | None, max_messages: int | None
     ) -> Batches:
         address, length = Address.of(queue), queue.figures.length
         keyspace, key = self._keyspace(address), to_bytes(address.name)

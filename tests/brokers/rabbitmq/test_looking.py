@@ -29,6 +29,19 @@ def test_paging_and_searching_keep_a_classic_queues_order(vhost, rabbit_deck):
     assert bodies(vhost, "work") == NUMBERS
 
 
+def test_a_search_with_many_matches_does_not_hold_them_for_its_next_page(
+    vhost, rabbit_deck, monkeypatch
+):
+    vhost.declare("work")
+    vhost.publish("work", *NUMBERS)
+    queue = rabbit_deck.queue("work", ready=2500)
+    monkeypatch.setattr(paging, "_LOOK_IDLE_SECONDS", 600)
+    page = rabbit_deck.ok("POST", f"/queues/{queue['id']}/browse", {"match": "n"})
+    assert (len(page["messages"]), bool(page["next"])) == (50, True)
+    wait_for(lambda: vhost.depth("work") == 2500, 10)
+    assert len(rabbit_deck.browse(queue, match="n", cursor=page["next"])) == 2450
+
+
 def test_a_pass_right_after_another_sees_the_whole_queue(vhost, rabbit_deck):
     vhost.declare("work")
     vhost.publish("work", *NUMBERS * 8, delivery_mode=1)
@@ -98,7 +111,7 @@ def test_an_export_that_is_cut_short_says_so(vhost, rabbit_deck, monkeypatch, li
     assert not any(each["selectable"] for each in shares["groups"])
 
 
-@pytest.mark.parametrize("limit", [(looks, "_LOOK_SECONDS"), (paging, "_LOOK_PATIENCE")])
+@pytest.mark.parametrize("limit", [(looks, "_LOOK_SECONDS"), (paging, "_LOOK_IDLE_SECONDS")])
 @pytest.mark.parametrize("consumed", [0, 10])
 def test_an_export_to_a_reader_who_stalls(vhost, rabbit_deck, monkeypatch, limit, consumed):
     vhost.declare("work")

@@ -157,3 +157,14 @@ def test_a_full_server_still_lets_messages_be_discarded(client, deck):
     client.config_set("maxmemory", 1)
     assert deck.do("publish", queue, body="x")["state"] == "failed"
     assert counts(deck.do("discard", queue)) == {"done": 10}
+
+
+def test_paging_through_ids_follows_a_list_that_is_being_consumed(client, deck):
+    client.rpush("jobs", "first", "a", "same", "same", "same", "b")
+    queue = deck.queue("jobs", length=6)
+    ids = [each["id"] for each in deck.browse(queue)[1:]]
+    page = deck.ok("POST", f"/queues/{queue['id']}/browse", {"ids": ids, "limit": 3})
+    client.lpop("jobs", 2)
+    rest = deck.ok("POST", f"/queues/{queue['id']}/browse", {"ids": ids, "cursor": page["next"]})
+    texts = [each["text"] for each in page["messages"] + rest["messages"]]
+    assert (texts, rest["next"]) == (["a", "same", "same", "same", "b"], None)

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from dashboard.brokers.base import Control, Step
-from dashboard.brokers.rabbitmq.change.choice import Choice
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.read.taking import Delivery
@@ -44,10 +44,10 @@ class Taken(Struct, gc=False):
 
 
 class Ledger:
-    def __init__(self, choice: Choice, control: Control, observer: QueueObserver | None) -> None:
+    def __init__(self, scope: MoveScope, control: Control, observer: QueueObserver | None) -> None:
         self.copied: dict[int, Taken] = {}  # by delivery tag: in the trash, and not acknowledged
         self.reported = 0  # as done or skipped
-        self._choice, self._source = choice, choice.source
+        self._scope, self._source = scope, scope.source
         self._control, self._observer = control, observer
         self._settled: list[Taken] = []  # since the last report
         self._back_in_source = 0  # up to the last report
@@ -57,15 +57,15 @@ class Ledger:
         """How many were taken and then published to the source again."""
         return self._back_in_source + sum(each.is_rotated for each in self._settled)
 
-    def copy_to_trash(self, batch: list[Taken], *, even_briefly: bool) -> None:
-        """Copy those that the trash is to keep. `even_briefly`: the rest too, until settled."""
+    def copy_to_trash(self, batch: list[Taken], *, copy_all: bool) -> None:
+        """Copy those that the trash is to keep. `copy_all`: the rest too, until settled."""
         at_risk = [each for each in batch if each.decision.is_at_risk]
         size = sum(len(each.delivery.body) + len(each.delivery.wire) for each in at_risk)
         if at_risk and not self._control.wants_copies(size):
             for each in at_risk:
                 each.decision.is_at_risk = False
         lasting = [m for m in batch if m.decision.keeps_original or m.decision.is_at_risk]
-        if copied := batch if even_briefly else lasting:
+        if copied := batch if copy_all else lasting:
             messages = [each.delivery.message(self._source.origins) for each in copied]
             keys = self._control.keep(messages, briefly=not lasting)
             for each, key in zip(copied, keys, strict=True):
@@ -94,7 +94,7 @@ class Ledger:
         self._control.keep_until_proven(list(unproven - originals))
         self._control.forget_kept(list(_keys(settled) - originals - unproven))
         fingerprints = (each.delivery.fingerprint() for each in left)
-        self._choice.context.overlap.note_removed(self._choice.removed_by_others, fingerprints)
+        self._scope.context.overlap.note_removed(self._scope.removed_by_others, fingerprints)
         sent = Counter(each.decision.target.name for each in left if each.decision.target)
         self._back_in_source += sent[source.name]
         if self._observer:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from dashboard.brokers.base import Control, Step
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change.choice import Choice
 from dashboard.brokers.rabbitmq.change.ledger import Decision, Ledger, Taken
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.sending import WINDOW, Outgoing, Sender
 from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
@@ -23,25 +23,25 @@ class Move(ABC):
 
     def __init__(
         self,
-        choice: Choice,
+        scope: MoveScope,
         decide: Decide,
         observer: QueueObserver | None,
         channel: Channel,
         control: Control,
     ) -> None:
-        self._choice, self._source, self._decide = choice, choice.source, decide
+        self._scope, self._source, self._decide = scope, scope.source, decide
         self._channel, self._control = channel, control
         self._source.inspect_again()  # the plan may be ten minutes old
-        choice.context.targets.forget()
-        choice.begin()
+        scope.context.targets.forget()
+        scope.begin()
         ready, consumers = channel.depth(self._source.name)
-        if harm := choice.harm_now(ready):
+        if harm := scope.harm_now(ready):
             raise Refused("changed", f"Since the preview: {harm}")
         prefetch = self._prefetch()
         self._step_size = max(1, prefetch // 4) if prefetch else 1
-        self._reader = self._source.reader(channel, min(choice.depth, ready), consumers, prefetch)
-        self._sender = Sender(channel.session, self._on_confirm, choice.context.targets, observer)
-        self._ledger = Ledger(choice, control, observer)
+        self._reader = self._source.reader(channel, min(scope.depth, ready), consumers, prefetch)
+        self._sender = Sender(channel.session, self._on_confirm, scope.context.targets, observer)
+        self._ledger = Ledger(scope, control, observer)
         self._refused: list[Outgoing[Taken]] = []
         self._has_ended = False
 
@@ -58,7 +58,7 @@ class Move(ABC):
         """Return a message that its target will not take. The move ends next."""
 
     def _has_work(self) -> bool:
-        return self._choice.remaining > 0
+        return self._scope.remaining > 0
 
     def _flush(self) -> None:
         """Wait until all that is to be published has been confirmed."""
@@ -92,7 +92,7 @@ class Move(ABC):
         return self._reader.out_of_queue - self._ledger.back_in_source
 
     def _steps(self) -> Iterator[Step]:
-        choice, control, at_end = self._choice, self._control, False
+        scope, control, at_end = self._scope, self._control, False
         while not at_end and self._has_work() and (room := control.allowance(self._step_size)):
             self._source.note_own_use()
             on_trial = control.on_trial
@@ -105,9 +105,9 @@ class Move(ABC):
         self._stop_if_refused()
         self._reader.finish()
         yield self._ledger.report(self._channel)
-        if at_end or not choice.remaining:
-            missing = max(0, choice.count - self._ledger.reported)
-            yield Step(skipped=choice.reasons_for_missing(missing))
+        if at_end or not scope.remaining:
+            missing = max(0, scope.count - self._ledger.reported)
+            yield Step(skipped=scope.reasons_for_missing(missing))
 
     def _decided(self, delivery: Delivery) -> Taken:
         try:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dashboard.actions.base import Action
-from dashboard.actions.selecting import SelectionOrder
+from dashboard.actions.message_action import SelectionOrder
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.rabbitmq import refusals
-from dashboard.brokers.rabbitmq.change.choice import Choice
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.move import Decide, Move
-from dashboard.brokers.rabbitmq.change.one_at_a_time import OneAtATimeChoice, OneAtATimeMove
-from dashboard.brokers.rabbitmq.change.windowed import WindowedChoice, WindowedMove
+from dashboard.brokers.rabbitmq.change.one_at_a_time import OneAtATimeMove, OneAtATimeScope
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
+from dashboard.brokers.rabbitmq.change.windowed import WindowedMove, WindowedScope
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.session import Session
 from dashboard.model.errors import Refused
@@ -27,7 +27,7 @@ def choose(
     publishes: bool,
     to_origin: bool = False,
     to_tail: bool = False,
-) -> Iterator[tuple[Choice, Session]]:
+) -> Iterator[tuple[MoveScope, Session]]:
     """Choose the messages, and keep the session open for the rest of the preview.
 
     `publishes`: the chosen messages are published, and not just removed.
@@ -39,36 +39,36 @@ def choose(
         raise Refused(*refusals.STREAM_QUEUE)
     with source.opened() as channel:
         ready, consumers = channel.depth(source.name)
-        choice: Choice
+        scope: MoveScope
         if source.harm_of_handing_back(ready):
-            choice = OneAtATimeChoice(source, order.selection, ready, context)
-            choice.preview(channel.session, consumers, to_tail=to_tail, publishes=publishes)
+            scope = OneAtATimeScope(source, order.selection, ready, context)
+            scope.preview(channel.session, consumers, to_tail=to_tail, publishes=publishes)
         else:
-            choice = WindowedChoice(source, order.selection, ready, context)
-            choice.preview(channel, to_origin=to_origin)
-        yield choice, channel.session
+            scope = WindowedScope(source, order.selection, ready, context)
+            scope.preview(channel, to_origin=to_origin)
+        yield scope, channel.session
 
 
 def move_operation(
-    choice: Choice, summary: str, decide: Decide, observer: QueueObserver | None = None
+    scope: MoveScope, summary: str, decide: Decide, observer: QueueObserver | None = None
 ) -> Operation:
     move: Move | None = None
 
     def run(control: Control) -> Iterator[Step]:
         nonlocal move
-        kind = OneAtATimeMove if choice.rotates else WindowedMove
-        with choice.source.opened(_WAIT_FOR_SOURCE_SECONDS) as channel:
-            move = kind(choice, decide, observer, channel, control)
+        kind = OneAtATimeMove if scope.rotates else WindowedMove
+        with scope.source.opened(_WAIT_FOR_SOURCE_SECONDS) as channel:
+            move = kind(scope, decide, observer, channel, control)
             yield from move.run()
 
     if observer:
-        observer.watch_source(choice.source.queue, lambda: move.taken_from_source() if move else 0)
+        observer.watch_source(scope.source.queue, lambda: move.taken_from_source() if move else 0)
     return Operation(
-        count=choice.count,
+        count=scope.count,
         summary=summary,
         run=run,
-        sample=choice.sample,
-        notes=choice.notes,
-        risks=choice.risks,
+        sample=scope.sample,
+        notes=scope.notes,
+        risks=scope.risks,
         observer=observer,
     )

@@ -11,16 +11,16 @@ acknowledged and left in the trash.
 """
 
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change.choice import Choice
 from dashboard.brokers.rabbitmq.change.ledger import Decision, Taken
 from dashboard.brokers.rabbitmq.change.move import Move
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.sending import require_right_to_publish
 from dashboard.brokers.rabbitmq.session import Session
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
 
 
-class OneAtATimeChoice(Choice):
+class OneAtATimeScope(MoveScope):
     """The preview cannot look, so its count is an upper bound, and the job selects as it goes."""
 
     rotates = True
@@ -57,7 +57,7 @@ class OneAtATimeChoice(Choice):
 
 
 class OneAtATimeMove(Move):
-    _choice: OneAtATimeChoice
+    _scope: OneAtATimeScope
 
     def _prefetch(self) -> None:
         return None
@@ -69,13 +69,13 @@ class OneAtATimeMove(Move):
     def _step(self, room: int, on_trial: bool) -> bool:
         if (delivery := self._reader.next()) is None:
             return True
-        if self._choice.wants(delivery):
+        if self._scope.wants(delivery):
             message = self._decided(delivery)
-        elif self._choice.counts_whole_queue:
+        elif self._scope.counts_whole_queue:
             message = Taken(delivery, Decision("skip", "It does not match."))
         else:
             message = Taken(delivery, Decision("ignore"))
-        self._ledger.copy_to_trash([message], even_briefly=True)
+        self._ledger.copy_to_trash([message], copy_all=True)
         self._require_room([message])
         if message.decision.leaves:
             self._send_or_discard(message)
@@ -86,7 +86,7 @@ class OneAtATimeMove(Move):
 
     def _put_back(self, message: Taken) -> None:
         message.is_rotated = True
-        source = self._choice.context.targets.require(self._channel.session, self._source.name)
+        source = self._scope.context.targets.require(self._channel.session, self._source.name)
         self._send(message, source, message.delivery.routing_key, message.delivery.body)
 
     def _flush(self) -> None:

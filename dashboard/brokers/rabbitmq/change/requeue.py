@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from dashboard.actions.requeue import RequeueOrder
 from dashboard.brokers.base import Operation
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change.choice import Choice
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.ledger import Decision
 from dashboard.brokers.rabbitmq.change.move_plan import choose, move_operation
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Session
@@ -32,83 +32,85 @@ def prepare(order: RequeueOrder, context: Context) -> Operation:
     name = None if to == "origin" else (to or order.source).name
     with choose(
         order, context, publishes=True, to_origin=name is None, to_tail=name == order.source.name
-    ) as (choice, session):
-        operation = _preview(order, name, choice, session)
+    ) as (scope, session):
+        operation = _preview(order, name, scope, session)
     require_field_to_reset(order, operation, context.broker, context.scans)
     return operation
 
 
-def _preview(order: RequeueOrder, name: str | None, choice: Choice, session: Session) -> Operation:
+def _preview(
+    order: RequeueOrder, name: str | None, scope: MoveScope, session: Session
+) -> Operation:
     """`name`: that of the one target, unless each message goes to its origin."""
-    source, context = choice.source, choice.context
+    source, context = scope.source, scope.context
     if name is None:
-        targets, where, notes = _origins(choice, session)
+        targets, where, notes = _origins(scope, session)
     else:
         targets, notes = [context.targets.require(session, name)], []
         where = "its tail" if name == source.name else name
-        if name == source.name and source.policy.max_priority and choice.count > 1:
+        if name == source.name and source.policy.max_priority and scope.count > 1:
             detail = f"{name} orders by priority, so has no one tail. Choose another queue."
             raise Refused("bad-target", detail)
     others = [target for target in targets if target.name != source.name]
     for target in others:
-        count = choice.origins[target.name] if name is None else choice.count
-        target.require_room(count, count * (choice.size_bytes // max(1, choice.count)))
+        count = scope.origins[target.name] if name is None else scope.count
+        target.require_room(count, count * (scope.size_bytes // max(1, scope.count)))
     # Our own acknowledgements would spoil the source's counts, and a stream has none.
     followed = [target for target in others if target.inspection.policy.type != "stream"]
     observer = context.observer if followed or not targets else None
-    knows_keys = len(choice.sample) == choice.count and name is not None
-    keys = {message.routing_key for message in choice.sample} if knows_keys else None
+    knows_keys = len(scope.sample) == scope.count and name is not None
+    keys = {message.routing_key for message in scope.sample} if knows_keys else None
     # With no target known yet, the source shows what this user may do.
     examples = targets or [context.targets.require(session, source.name)]
-    risks = {r.code: r for each in examples for r in (*choice.risks, *each.risks(keys))}
-    if any("x-death" in each.headers or "CC" in each.headers for each in choice.sample):
+    risks = {r.code: r for each in examples for r in (*scope.risks, *each.risks(keys))}
+    if any("x-death" in each.headers or "CC" in each.headers for each in scope.sample):
         notes.append(wire.RENAMED_NOTE)
-    warnings = _warnings_of_loss(choice, followed, to_origin=name is None) if observer else []
-    summary = f"Requeue {choice.phrase()} to {where}"
+    warnings = _warnings_of_loss(scope, followed, to_origin=name is None) if observer else []
+    summary = f"Requeue {scope.phrase()} to {where}"
     return replace(
-        move_operation(choice, summary, partial(_decide, order, name, choice), observer),
-        notes=[*choice.notes, *notes, *warnings, *(n for each in targets for n in each.notes())],
+        move_operation(scope, summary, partial(_decide, order, name, scope), observer),
+        notes=[*scope.notes, *notes, *warnings, *(n for each in targets for n in each.notes())],
         risks=list(risks.values()),
-        trash_bytes=choice.size_bytes if order.rewrite else None,
+        trash_bytes=scope.size_bytes if order.rewrite else None,
         targets=[replace(order.address, name=target.name) for target in targets],
-        copy_bytes=choice.size_bytes if warnings and not order.rewrite else None,
+        copy_bytes=scope.size_bytes if warnings and not order.rewrite else None,
         consumer_sign=context.observer.consumer_sign(followed) if targets else "possible",
     )
 
 
-def _origins(choice: Choice, session: Session) -> tuple[list[Target], str, list[str]]:
+def _origins(scope: MoveScope, session: Session) -> tuple[list[Target], str, list[str]]:
     """The queues that the preview's look found as origins, a phrase for them, and notes."""
-    names, seen = [name for name in choice.origins if name], choice.origins.total()
-    targets = [each for name in names if (each := choice.context.targets.find(session, name))]
-    saw_all = seen == choice.count
+    names, seen = [name for name in scope.origins if name], scope.origins.total()
+    targets = [each for name in names if (each := scope.context.targets.find(session, name))]
+    saw_all = seen == scope.count
     if seen and not targets:
-        first = f"the first {seen:,} messages in {choice.source.name}"
+        first = f"the first {seen:,} messages in {scope.source.name}"
         which = "these messages" if saw_all else first
         why = f"None of {which} says where it came from."
         if names:
             why = f"There is no longer a queue called {listed(names)}, where {which} came from."
         raise Refused("no-origin", f"{why} Choose a queue to send them to.")
     notes = ["Each goes to the queue where it failed. One with no such queue stays here."]
-    if staying := seen - sum(choice.origins[target.name] for target in targets):
+    if staying := seen - sum(scope.origins[target.name] for target in targets):
         among = "" if saw_all else f" among the first {seen:,}"
         notes.append(f"That is so for {counted(staying, 'message')}{among}.")
     where = listed([t.name for t in targets]) if saw_all and targets else "where they came from"
     return targets, where, notes
 
 
-def _warnings_of_loss(choice: Choice, targets: list[Target], *, to_origin: bool) -> list[str]:
+def _warnings_of_loss(scope: MoveScope, targets: list[Target], *, to_origin: bool) -> list[str]:
     if not targets:
         return [_UNKNOWN_TARGETS]
-    origins, paths = choice.source.origins, choice.context.observer.paths
-    keys = {(to_origin and origins.of(m.headers)[1]) or m.routing_key for m in choice.sample}
-    has_ttl = any("expiration" in message.properties for message in choice.sample)
+    origins, paths = scope.source.origins, scope.context.observer.paths
+    keys = {(to_origin and origins.of(m.headers)[1]) or m.routing_key for m in scope.sample}
+    has_ttl = any("expiration" in message.properties for message in scope.sample)
     return [warning for each in targets if (warning := paths.warning(each, keys, has_ttl))]
 
 
 def _decide(
-    order: RequeueOrder, name: str | None, choice: Choice, session: Session, delivery: Delivery
+    order: RequeueOrder, name: str | None, scope: MoveScope, session: Session, delivery: Delivery
 ) -> Decision:
-    source, context, key = choice.source, choice.context, None
+    source, context, key = scope.source, scope.context, None
     if (user := wire.user_id(delivery.wire)) and not context.targets.may_send_as(user):
         return Decision("skip", f"Only {user}, or an impersonator, may publish with its user_id.")
     if name is None:

@@ -1,7 +1,7 @@
 """Rotate: send every message to its own queue's tail, and show those that match."""
 
+from dashboard.actions.message_action import SelectionOrder
 from dashboard.actions.rotate import Rotate
-from dashboard.actions.selecting import SelectionOrder
 from dashboard.brokers.base import Operation
 from dashboard.brokers.rabbitmq import refusals
 from dashboard.brokers.rabbitmq.change.context import Context
@@ -12,8 +12,8 @@ from dashboard.model.wording import counted
 
 
 def prepare(order: SelectionOrder[Rotate], context: Context) -> Operation:
-    with choose(order, context, publishes=True, to_tail=True) as (choice, _):
-        if not choice.rotates:
+    with choose(order, context, publishes=True, to_tail=True) as (scope, _):
+        if not scope.rotates:
             raise Refused(*refusals.needless_rotation(order.source.name))
-    summary = f"Search {order.source.name} by rotating {counted(choice.depth, 'message')}"
-    return move_operation(choice, summary, lambda *_: Decision("show"))
+    summary = f"Search {order.source.name} by rotating {counted(scope.depth, 'message')}"
+    return move_operation(scope, summary, lambda *_: Decision("show"))

@@ -11,9 +11,9 @@
 from collections import Counter
 
 from dashboard.brokers.base import SAMPLE_SIZE
-from dashboard.brokers.rabbitmq.change.choice import Choice
 from dashboard.brokers.rabbitmq.change.ledger import Taken
 from dashboard.brokers.rabbitmq.change.move import Move
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.sending import WINDOW
 from dashboard.brokers.rabbitmq.read.looks import Look
 from dashboard.brokers.rabbitmq.read.selector import MAX_DEPTH, Selector
@@ -25,7 +25,7 @@ _ORIGIN_DEPTH = 1000  # how far to look for a message that says where it came fr
 _MOST_READ_IN_A_STEP = 1000  # so that a job that meets few matches can still be stopped
 
 
-class WindowedChoice(Choice):
+class WindowedScope(MoveScope):
     """The preview looks into the queue, and the job takes the messages that the look found."""
 
     rotates = False
@@ -75,7 +75,7 @@ class WindowedMove(Move):
 
     def _step(self, room: int, on_trial: bool) -> bool:
         batch, at_end = self._take(room, on_trial)
-        self._ledger.copy_to_trash(batch, even_briefly=False)
+        self._ledger.copy_to_trash(batch, copy_all=False)
         self._require_room(batch)
         for message in batch:
             if message.decision.leaves:
@@ -90,19 +90,17 @@ class WindowedMove(Move):
         return at_end
 
     def _take(self, room: int, on_trial: bool) -> tuple[list[Taken], bool]:
-        choice, batch = self._choice, list[Taken]()
+        scope, batch = self._scope, list[Taken]()
         # A trial that fails must leave the rest untouched, so nothing is taken ahead.
-        singly = on_trial and not (
-            choice.is_selective or self._source.policy.single_active_consumer
-        )
+        singly = on_trial and not (scope.is_selective or self._source.policy.single_active_consumer)
         for _ in range(_MOST_READ_IN_A_STEP):
             if (delivery := self._reader.next(singly=singly)) is None:
                 return batch, True
-            if choice.wants(delivery):
+            if scope.wants(delivery):
                 batch.append(self._decided(delivery))
             else:
                 self._reader.hold(delivery)
-            if len(batch) >= room or not choice.remaining:
+            if len(batch) >= room or not scope.remaining:
                 break
         return batch, False
 

@@ -19,7 +19,7 @@ _REORDERED = "A quorum queue puts the messages that were looked at last."
 
 
 def scan_by_look(
-    source: Source, selection: Selection, cursor: str | None, enough: int | None
+    source: Source, selection: Selection, cursor: str | None, max_messages: int | None
 ) -> Batches:
     """A cursor says how many matches an earlier look gave, to be skipped, and the last one's id."""
     if not (found := re.fullmatch(r"([0-9]{1,7})\.([0-9a-f-]*)", cursor or "0.")):
@@ -29,8 +29,8 @@ def scan_by_look(
         detail = "A quorum queue changes order when looked into, so there is no next page. Search."
         raise Refused("order-changed", detail)
     depth = MAX_DEPTH
-    if enough is not None:
-        depth = skip + (max(enough, _QUORUM_DEPTH) if is_reordered else enough)
+    if max_messages is not None:
+        depth = skip + (max(max_messages, _QUORUM_DEPTH) if is_reordered else max_messages)
     with source.opened() as channel:
         yield from Look(source, channel, selection, depth, skip, found[2]).batches()
 
@@ -54,7 +54,7 @@ class Look:
         prefetch = source.prefetch(1000)
         self._reader = source.reader(channel, min(self._ready, depth), consumers, prefetch)
         self._matched = self._counted = 0  # `_counted`: deliveries that a batch has accounted for
-        self._is_in_step = not skip  # the last skipped is the last that the earlier look gave
+        self._is_in_step = not skip  # the queue still matches the earlier pages
         self._deadline = monotonic() + _LOOK_SECONDS
         self._waited = 0.0  # seconds, for the caller to ask for the next batch
 
@@ -97,13 +97,16 @@ class Look:
     def _batch(self, messages: list[Message]) -> Batch:
         taken, first = self._reader.taken, self._matched - len(messages) + 1
         is_skipping = self._matched < self._skip
-        rejected, self._counted = 0 if is_skipping else taken - self._counted - len(messages), taken
+        filtered_out, self._counted = (
+            0 if is_skipping else taken - self._counted - len(messages),
+            taken,
+        )
         changes_order = self._source.is_reordered_by_looks and taken < self._ready
         return Batch(
             messages,
             messages.__getitem__,
             lambda index: f"{first + index}.{messages[index].id}",
-            rejected=rejected,
+            filtered_out=filtered_out,
             total=self._ready,
             notes=(_REORDERED,) if changes_order else (),
             incomplete=None if self._is_in_step or is_skipping else _CHANGED,
@@ -117,14 +120,14 @@ class Look:
         if taken < ready and (taken == MAX_DEPTH or (is_late and not may_go_on)):
             batch.incomplete = f"Only the first {taken:,} of {ready:,} could be read."
         elif wants_more and (is_late or taken >= self._depth):
-            batch.is_pause = True
+            batch.stopped_early = True
         elif wants_more:
             note = (
                 f"{counted(ready - taken, 'message')} left during the look: consumed, or past "
                 "their TTL and released when the head was taken."
             )
             batch.notes = (note, *batch.notes)
-        if not (self._is_in_step or batch.is_pause):
+        if not (self._is_in_step or batch.stopped_early):
             batch.incomplete = batch.incomplete or _CHANGED
-        batch.is_last = not batch.is_pause
+        batch.is_last = not batch.stopped_early
         return batch

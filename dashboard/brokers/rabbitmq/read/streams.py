@@ -27,14 +27,16 @@ def scan_stream(source: Source, selection: Selection, cursor: str | None) -> Bat
     end = max(offsets) + 1 if offsets else int(known_end) if known_end else None
 
     def batch_of(read: dict[int, Message]) -> Batch:
-        kept = [n for n in read if (end is None or n < end) and (not offsets or n in offsets)]
+        in_range = [offset for offset in read if end is None or offset < end]
+        kept = [offset for offset in in_range if not offsets or offset in offsets]
         return Batch(
             kept,
             lambda index: replace(read[kept[index]], id=str(kept[index])),
             lambda index: f"{kept[index] + 1}.{end or ''}",
             matcher=selection.matcher,
+            filtered_out=len(in_range) - len(kept),
             total=source.queue.figures.length,
-            is_last=end is not None and max(read) + 1 >= end,
+            is_last=not read or (end is not None and max(read) + 1 >= end),
         )
 
     arrived, newer = deque[Delivery](), deque[Delivery]()
@@ -51,6 +53,7 @@ def scan_stream(source: Source, selection: Selection, cursor: str | None) -> Bat
             yield (batch := batch_of(read))
             if batch.is_last:
                 return
+        yield batch_of({})
 
 
 def _drain(source: Source, channel: Channel, arrived: deque[Delivery]) -> dict[int, Message]:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from dashboard.actions.claim import Claim
-from dashboard.actions.selecting import SelectionOrder
+from dashboard.actions.message_action import SelectionOrder
 from dashboard.brokers.base import Control, Operation
 from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.entries import Entries

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dashboard.actions.discard import Discard
-from dashboard.actions.selecting import SelectionOrder
+from dashboard.actions.message_action import SelectionOrder
 from dashboard.brokers.base import Control, Operation
 from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.elements import Elements

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from dashboard.actions.base import Action
-from dashboard.actions.selecting import SelectionOrder
+from dashboard.actions.message_action import SelectionOrder
 from dashboard.brokers.base import Control, Step
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.context import Context
@@ -30,7 +30,7 @@ _IN_USE = "A consumer that reads first and removes later may be working on an el
 class Elements(Selected[Element]):
     """A script may deal with only the first few of a batch. The rest are then sent again."""
 
-    verbs = scripts.ELEMENTS
+    queue_scripts = scripts.ELEMENTS
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Elements(Selected[Element]):
     def remove_found(self, batch: list[Element]) -> Result:
         outcomes = b""
         while left := batch[len(outcomes) :]:
-            result = self._call(self.verbs.remove, left, self._arguments(left, far=True))
+            result = self._call(self.queue_scripts.remove, left, self._arguments(left, far=True))
             outcomes += result.checked().outcomes
         return Result(outcomes)
 

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from dashboard.actions.base import Action
-from dashboard.actions.selecting import SelectionOrder
+from dashboard.actions.message_action import SelectionOrder
 from dashboard.brokers.base import Control, Step
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.context import Context
@@ -27,7 +27,7 @@ _SIZES_A_PAGE = 32
 class Entries(Selected[Pending]):
     """Only ids are spooled, and only the bodies that are needed are read."""
 
-    verbs = scripts.ENTRIES
+    queue_scripts = scripts.ENTRIES
 
     def __init__(
         self, order: SelectionOrder[Action], context: Context, claimant: str | None = None

@@ -154,7 +154,9 @@ class _Move(Generic[T]):
         found = selected.find(batch).checked()
         messages = selected.messages(found.done(batch))
         read = Result(bytes(Outcome.LEFT_STREAM if m.gone else Outcome.DONE for m in messages))
-        added = found.then(read).then(self._target.add(read.done(messages), selected.part))
+        added = found.merged_with(read).merged_with(
+            self._target.add(read.done(messages), selected.part)
+        )
         if not (to_remove := added.having(batch, *cleared)):
             return added
         self._guard.confirm()

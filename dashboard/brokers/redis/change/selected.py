@@ -29,7 +29,7 @@ def batch_size(largest_bytes: int, most: int = 500) -> int:
 class Selected(ABC, Generic[T]):
     """Given an empty batch, `remove` and `move` only check this user's rights."""
 
-    verbs: ClassVar[scripts.Verbs]
+    queue_scripts: ClassVar[scripts.QueueScripts]
     keys: tuple[bytes, ...]  # of the queue
     part = 0  # the index in `keys` of the one that the current batch is from
     _shift = 0  # how far the places in that list have moved since they were read
@@ -70,10 +70,10 @@ class Selected(ABC, Generic[T]):
 
     def find(self, batch: list[T]) -> Result:
         """Those count as done that could be removed now."""
-        return self._call(self.verbs.find, batch, self._arguments(batch))
+        return self._call(self.queue_scripts.find, batch, self._arguments(batch))
 
     def remove(self, batch: list[T], receipt: Receipt | None = None) -> Result:
-        return self._call(self.verbs.remove, batch, self._arguments(batch), receipt)
+        return self._call(self.queue_scripts.remove, batch, self._arguments(batch), receipt)
 
     def remove_found(self, batch: list[T]) -> Result:
         """Remove all that `find` has just seen."""
@@ -84,7 +84,7 @@ class Selected(ABC, Generic[T]):
     ) -> Result:
         """Within one cluster slot. Any `edited` messages are added in place of the originals."""
         arguments = self._arguments(batch, to, edited)
-        return self._call(self.verbs.move, batch, arguments, receipt, to.key_for(self.part))
+        return self._call(self.queue_scripts.move, batch, arguments, receipt, to.key_for(self.part))
 
     def _call(
         self,
@@ -117,4 +117,4 @@ class Selected(ABC, Generic[T]):
     def _arguments(
         self, batch: list[T], to: Target | None = None, edited: Sequence[Message] = ()
     ) -> Iterable[Any]:
-        """For one of the `verbs`: with a target, for the one that moves."""
+        """For one of the `queue_scripts`: with a target, for the one that moves."""

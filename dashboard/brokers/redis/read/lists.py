@@ -1,8 +1,9 @@
 """Reading lists, oldest first where we know which end that is."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Generator, Iterable, Iterator
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from dashboard.brokers.scans import Batch
 from dashboard.messages.fingerprint import fingerprint
 from dashboard.model.details import Side
 from dashboard.model.element_ids import ElementId, format_element_id
+from dashboard.model.errors import BadRequest
 from dashboard.model.message import Matcher, Message, Selection
 
 _Stretch = tuple[int, list[bytes], bool]  # the place before them, elements, whether the last
@@ -72,7 +74,7 @@ class ListReader:
         self, selection: Selection, cursor: str | None = None, total: int | None = None
     ) -> ListBatches:
         if selection.ids is not None:
-            yield from self._find(selection.ids, selection.matcher)
+            yield from self._find(selection.ids, selection.matcher, cursor or "0")
             return
         for batch in self.batches(cursor):
             batch.matcher, batch.total = selection.matcher, total
@@ -115,20 +117,30 @@ class ListReader:
             if not (left := left - len(found)):
                 return
 
-    def _find(self, ids: tuple[str, ...], matcher: Matcher | None) -> ListBatches:
-        """The elements where they are now, in order. Of equal ones, the nearest is taken."""
-        found: dict[tuple[int, int], bytes] = {}
-        moved: Counter[str] = Counter()
-        for wanted, part, place, _ in map(ElementId.parse, dict.fromkeys(ids)):
+    def _find(self, ids: tuple[str, ...], matcher: Matcher | None, cursor: str) -> ListBatches:
+        """The elements where they are now, in order. Of equal ones, the nearest is taken.
+
+        Places change between pages, so a cursor has a bit for each id that has been answered.
+        """
+        if not re.fullmatch("[0-9a-f]+", cursor):
+            raise BadRequest("bad-cursor", "That is not a cursor for these ids.")
+        answered = int(cursor, 16)
+        found: dict[tuple[int, int], tuple[bytes, int]] = {}  # with the number of its id
+        moved: dict[str, list[int]] = defaultdict(list)
+        for number, (wanted, part, place, _) in enumerate(map(ElementId.parse, dict.fromkeys(ids))):
+            if answered >> number & 1:
+                continue
             there = self._range(part, place, 1) if part < len(self.lists) else []
             if there and fingerprint(there[0]) == wanted:
-                found[part, place] = there[0]
+                found[part, place] = there[0], number
             else:
-                moved[wanted] += 1
-        for page in self.search(moved, found):
-            found.update({(each.part, each.place): each.body for each in page})
-        for at, element in sorted(found.items()):
-            yield replace(self._batch(*at, [element], False), matcher=matcher)
+                moved[wanted].append(number)
+        for page in self.search(Counter({key: len(each) for key, each in moved.items()}), found):
+            found.update({(e.part, e.place): (e.body, moved[e.fingerprint].pop()) for e in page})
+        for count, (at, (element, number)) in enumerate(sorted(found.items()), 1):
+            answered |= 1 << number
+            batch = self._batch(*at, [element], last=count == len(found))
+            yield replace(batch, matcher=matcher, cursor=partial(_as_cursor, answered))
 
     def _llen(self, part: int) -> int:
         return int(self._keyspace.read("LLEN", self.lists[part]))
@@ -186,3 +198,7 @@ class ListReader:
             return replace(element(index), body=body, task=task)
 
         return replace(batch, message=stored_task)
+
+
+def _as_cursor(answered: int, index: int) -> str:
+    return f"{answered:x}"

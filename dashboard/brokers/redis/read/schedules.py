@@ -42,7 +42,7 @@ def _schedule_batch(ranked: list[tuple[int, bytes, bytes]], ids: tuple[str, ...]
     def raw(some: Sequence[tuple[int, bytes, bytes]]) -> bytes:
         return b"\n".join([member for _, member, _ in some])
 
-    return Batch(items, message, cursor, raw=raw, rejected=len(ranked) - len(items))
+    return Batch(items, message, cursor, raw=raw, filtered_out=len(ranked) - len(items))
 
 
 def _member_id(member: bytes, rank: int = 0) -> str:

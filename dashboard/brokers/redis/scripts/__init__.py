@@ -9,7 +9,7 @@ from dashboard.brokers.redis.scripts.results import Outcome, Receipt
 from dashboard.model.names import to_bytes
 
 
-class Verbs(NamedTuple):
+class QueueScripts(NamedTuple):
     """The scripts that take messages from one kind of queue."""
 
     find: bytes
@@ -47,5 +47,9 @@ REMOVE_CONSUMERS = _load("remove_consumers")
 CLAIM_ENTRIES = _SHARED + _load("entries", "claim_entries")
 RESTORE_ENTRIES = _SHARED + _load("restore_entries")
 RESTORE_ELEMENTS = _SHARED + _load("restore_elements")
-ENTRIES = Verbs(*(_SHARED + _load("entries", f"{verb}_entries") for verb in Verbs._fields))
-ELEMENTS = Verbs(*(_SHARED + _load("elements", f"{verb}_elements") for verb in Verbs._fields))
+ENTRIES = QueueScripts(
+    *(_SHARED + _load("entries", f"{verb}_entries") for verb in QueueScripts._fields)
+)
+ELEMENTS = QueueScripts(
+    *(_SHARED + _load("elements", f"{verb}_elements") for verb in QueueScripts._fields)
+)

@@ -79,7 +79,7 @@ class Result(Struct, frozen=True):
     def done(self, batch: Iterable[T]) -> list[T]:
         return self.having(batch, Outcome.DONE)
 
-    def then(self, later: "Result") -> "Result":
+    def merged_with(self, later: "Result") -> "Result":
         """The result for the whole batch, where `later` is for only those that were done here."""
         rest = iter(later.outcomes)
         outcomes = bytes(next(rest) if each == Outcome.DONE else each for each in self.outcomes)

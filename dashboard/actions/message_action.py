@@ -20,7 +20,7 @@ class SelectionOrder(QueueOrder[A], frozen=True, kw_only=True):
     selection: Selection
 
 
-class Selecting(QueueAction, frozen=True, kw_only=True):
+class MessageAction(QueueAction, frozen=True, kw_only=True):
     """A selector may be left out but not be null, which a script's bug would turn into "all"."""
 
     group: Text | None = None
@@ -30,6 +30,8 @@ class Selecting(QueueAction, frozen=True, kw_only=True):
     match: Match | UnsetType = UNSET
     where: Where | UnsetType = UNSET
     limit: Count | UnsetType = UNSET
+
+    is_in_toolbar = True
 
     def order(self, context: Context) -> SelectionOrder[Self]:
         order = QueueAction.order(self, context)

@@ -12,7 +12,7 @@ from dashboard.model.message import Message, Selection
 from dashboard.model.wording import counted
 
 
-class Choice(ABC):
+class MoveScope(ABC):
     """A number of messages from the head or, if `is_selective`, those picked by id or content."""
 
     rotates: bool  # messages that stay go to the tail, and are never handed back
