@@ -2,27 +2,12 @@
 
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 
 from dashboard.actions.base import Action, Order
-from dashboard.actions.close_connection import CloseConnection
-from dashboard.actions.discard import Discard
-from dashboard.actions.publish import Publish
-from dashboard.actions.requeue import Requeue
-from dashboard.actions.restore import Restore
-from dashboard.actions.rotate import Rotate
 from dashboard.brokers.base import Memory, Operation
-from dashboard.brokers.rabbitmq.change import (
-    close_connection,
-    discard,
-    publish,
-    requeue,
-    restore,
-    rotate,
-)
+from dashboard.brokers.halves import halves_in
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.private_exchanges import LeftoverExchanges
 from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
@@ -41,14 +26,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
 
-_PREPARE: dict[type[Action], Callable[[Any, Context], Operation]] = {
-    CloseConnection: close_connection.prepare,
-    Discard: discard.prepare,
-    Publish: publish.prepare,
-    Requeue: requeue.prepare,
-    Restore: restore.prepare,
-    Rotate: rotate.prepare,
-}
+_HALVES = halves_in("dashboard.brokers.rabbitmq.change")
 
 
 class RabbitBroker:
@@ -109,7 +87,7 @@ class RabbitBroker:
         return scan_by_look(source, selection, cursor, max_messages)
 
     def prepare(self, order: Order[Action], scans: Scans) -> Operation:
-        if (prepare := _PREPARE.get(type(order.request))) is None:
+        if (prepare := _HALVES.get(order.request.name())) is None:
             raise Refused("not-possible", "That cannot be done to a RabbitMQ queue.")
         context = Context(
             broker=self,

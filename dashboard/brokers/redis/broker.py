@@ -1,26 +1,8 @@
 """The Broker protocol for Redis."""
 
-from collections.abc import Callable
-from typing import Any
-
 from dashboard.actions.base import Action, Order
-from dashboard.actions.claim import Claim
-from dashboard.actions.discard import Discard
-from dashboard.actions.move_group import MoveGroup
-from dashboard.actions.publish import Publish
-from dashboard.actions.remove_consumers import RemoveConsumers
-from dashboard.actions.requeue import Requeue
-from dashboard.actions.restore import Restore
 from dashboard.brokers.base import Memory, Operation
-from dashboard.brokers.redis.change import (
-    claim,
-    discard,
-    move_group,
-    publish,
-    remove_consumers,
-    requeue,
-    restore,
-)
+from dashboard.brokers.halves import halves_in
 from dashboard.brokers.redis.change.context import Context, not_possible
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
@@ -41,16 +23,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
 
-# Each takes the kind of order that its action makes.
-_PREPARE: dict[type[Action], Callable[[Any, Context], Operation]] = {
-    Claim: claim.prepare,
-    Discard: discard.prepare,
-    MoveGroup: move_group.prepare,
-    Publish: publish.prepare,
-    RemoveConsumers: remove_consumers.prepare,
-    Requeue: requeue.prepare,
-    Restore: restore.prepare,
-}
+_HALVES = halves_in("dashboard.brokers.redis.change")
 
 
 class RedisBroker:
@@ -92,7 +65,7 @@ class RedisBroker:
 
     def prepare(self, order: Order[Action], scans: Scans) -> Operation:
         keyspace = self._keyspace(order.address)
-        if not (prepare := _PREPARE.get(type(order.request))):
+        if not (prepare := _HALVES.get(order.request.name())):
             raise not_possible(order.address)
         shared = self, self._settings, self._watcher, self._tails, self._overlap
         context = Context(*shared, scans, keyspace, FailoverGuard(keyspace))

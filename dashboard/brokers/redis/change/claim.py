@@ -17,7 +17,7 @@ def prepare(order: SelectionOrder[Claim], context: Context) -> Operation:
     stream.consumer(group, new_owner)  # XCLAIM would create a misspelt one
     entries = Entries(order, context, claimant=new_owner)
     entries.claim([]).checked()
-    observer = context.observers.of_stream(order.address, stream, [group])
+    observer = context.stream_observer(order.address, [group])
 
     def claim(_: Control, batch: list[Pending]) -> Result:
         result = entries.claim(batch)

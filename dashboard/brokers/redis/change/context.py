@@ -1,6 +1,6 @@
 """What the Redis half of an action is given besides its order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +9,9 @@ from dashboard.brokers.base import Broker, Control, Operation, Step
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.evidence.observers import Observers
+from dashboard.brokers.redis.evidence.lists import ListObserver
+from dashboard.brokers.redis.evidence.related_keys import RelatedKeys
+from dashboard.brokers.redis.evidence.streams import StreamObserver
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.read.tail import Subscriptions
 from dashboard.brokers.redis.watch.watcher import Watcher
@@ -19,6 +21,7 @@ from dashboard.model.address import Address
 from dashboard.model.details import Side
 from dashboard.model.errors import Refused
 from dashboard.model.names import to_bytes
+from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
 
 
@@ -40,9 +43,16 @@ class Context(Struct, frozen=True):
     # The ends that the request says producers push to. They are remembered once its job runs.
     push_answers: dict[Address, Side] = {}
 
-    @property
-    def observers(self) -> Observers:
-        return Observers(lambda: self.watcher.queues, self.window)
+    def stream_observer(
+        self, to: Address, groups: Iterable[str], source: Queue | None = None
+    ) -> StreamObserver:
+        related = RelatedKeys(to, source, lambda: self.watcher.queues)
+        return StreamObserver(self.stream(to), groups, related, self.window(to))
+
+    def list_observer(self, to: Address, push: Side, source: Queue | None = None) -> ListObserver:
+        return ListObserver(
+            self.keyspace, push, RelatedKeys(to, source, lambda: self.watcher.queues)
+        )
 
     def window(self, address: Address) -> float:
         return self.settings.window_for(self.broker.name, address.scope, address.name)

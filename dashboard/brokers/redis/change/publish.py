@@ -34,7 +34,7 @@ def _to_stream(order: PublishOrder, context: Context) -> Operation:
     elif len(order.messages) > 1:
         raise BadRequest("bad-id", "An entry id can be given only for one message.")
     entry_id = id_from_user(order.request.entry_id) if order.request.entry_id else b"*"
-    observer = context.observers.of_stream(target.address, target.stream, target.groups)
+    observer = context.stream_observer(target.address, target.groups)
 
     def send(batch: list[Message]) -> Iterator[Step]:
         batch = [each if each.fields else Message(fields=((b"body", each.body),)) for each in batch]
@@ -53,7 +53,7 @@ def _to_stream(order: PublishOrder, context: Context) -> Operation:
 def _to_list(order: PublishOrder, context: Context) -> Operation:
     target = ListTarget(order.address, context, order.request.push)
     target.require_fit(order.messages)
-    observer = context.observers.of_list(target.address, context.keyspace, target.push)
+    observer = context.list_observer(target.address, target.push)
 
     def send(batch: list[Message]) -> Iterator[Step]:
         length = context.keyspace.write(target.command, target.keys[0], *(m.body for m in batch))

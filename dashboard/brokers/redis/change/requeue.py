@@ -59,7 +59,7 @@ def _of_entries(order: RequeueOrder, context: Context, to: Address) -> Operation
     entries = Entries(order, context)
     move = _Move(order, context, entries, target)
     groups = [entries.group or ""] if own_tail else target.groups
-    observer = context.observers.of_stream(to, target.stream, groups, order.source)
+    observer = context.stream_observer(to, groups, order.source)
 
     def requeue(control: Control, batch: list[Pending]) -> Result:
         originals = entries.messages(batch) if order.rewrite or observer.wants_bodies else []
@@ -87,7 +87,7 @@ def _of_elements(order: RequeueOrder, context: Context, to: Address) -> Operatio
     elements = Elements(order, context, push, guess=target.push)
     target.require_fit(elements.sample)
     move = _Move(order, context, elements, target)
-    observer = context.observers.of_list(to, context.keyspace, target.push, order.source)
+    observer = context.list_observer(to, target.push, order.source)
 
     def requeue(control: Control, batch: list[Element]) -> Result:
         originals = elements.messages(batch)
