@@ -82,6 +82,8 @@ class Look:
             self._source.note_own_use()
             self._reader.hold(delivery)
             message = self._selector.pick(delivery)
+            if message is None and monotonic() < until:
+                continue
             self._matched += message is not None
             if message and self._matched > self._skip:
                 messages.append(message)
