@@ -84,13 +84,15 @@ _HEADERS = {
     b"array": b"A" + _long(b"b\x01S" + _long(b"two")),
     b"table": b"F" + _long(_short(b"inner") + b"s\x00\x01"),
 }
+_TABLE = b"".join(_short(name) + value for name, value in _HEADERS.items())
+_SORTED_TABLE = b"".join(_short(name) + value for name, value in sorted(_HEADERS.items()))
 # AMQP properties as they go on the wire, since pika would change the headers' types.
 PROPERTIES = b"".join(
     (
         b"\xfe\xe8",  # which of the properties follow
         _short(b"application/octet-stream"),
         _short(b"identity"),
-        _long(b"".join(_short(name) + value for name, value in _HEADERS.items())),
+        _long(_TABLE),
         b"\x02\x04",  # persistent, priority 4
         *map(_short, (b"correlation-1", b"replies", b"message-1")),
         struct.pack(">Q", 1_700_000_000),
@@ -115,10 +117,18 @@ def publish(vhost, queue, bodies):
     wait_for(lambda: vhost.depth(queue) == len(bodies))
 
 
+def in_published_order(properties):
+    """RabbitMQ 4 sorts the headers of every message by name."""
+    return properties.replace(_SORTED_TABLE, _TABLE)
+
+
 def take_messages(vhost, queue):
     """Queuedeck, once imported, makes pika keep the properties' bytes."""
     taken = vhost.drain(queue)
-    return [(got.routing_key, b"".join(props.encode()), body) for got, props, body in taken]
+    return [
+        (got.routing_key, in_published_order(b"".join(props.encode())), body)
+        for got, props, body in taken
+    ]
 
 
 def add_entries(client, key):

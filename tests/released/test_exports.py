@@ -1,6 +1,7 @@
 """The release's exports import as the original messages, and today's have the same lines."""
 
 import json
+from base64 import b64decode
 
 import pytest
 
@@ -21,12 +22,15 @@ def publish(deck, name, target, **fields):
 
 
 def assert_exports_the_same(deck, queue, name):
-    def parse(lines):  # a stream gives imported entries new ids
-        return [json.loads(line) | {"id": None} for line in lines.splitlines()]
+    def parse(lines):
+        for line in map(json.loads, lines.splitlines()):
+            if "wire" in line:
+                line["wire"] = brokers.in_published_order(b64decode(line["wire"]))
+            yield line | {"id": None}  # a stream gives imported entries new ids
 
     today = deck.ok("POST", f"/queues/{queue['id']}/export", {"unmasked": True})
-    released = parse(export(name))
-    assert without_additions(parse(today), released) == released
+    released = list(parse(export(name)))
+    assert without_additions(list(parse(today)), released) == released
 
 
 def test_a_list(deck, client):

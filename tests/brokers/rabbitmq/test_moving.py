@@ -236,7 +236,8 @@ def test_a_replay_stops_when_messages_bounce_at_once_or_later(vhost, rabbit_deck
 
     vhost.connect().channel().basic_consume("target", handle)
     job = rabbit_deck.do("requeue", source, to=target, rate=200)
-    assert (job["state"], "bounced" in job["detail"]) == ("stopped", True)
+    # Counts alone show these failures, so the job may stop on a suspicion that is proven later.
+    assert (job["state"], rabbit_deck.followed_up(job)["state"]) == ("stopped", "bounced")
     assert job["done"] == 5 if not accepted else 100 < job["done"] < 600
     wait_for(lambda: vhost.depth("source") == 600 - accepted)
 
