@@ -8,7 +8,7 @@ from dashboard.actions import ACTIONS
 from dashboard.config import load_settings
 from dashboard.model.jobs import RiskCode
 from dashboard.model.settings import Section
-from dashboard.model.snapshot import Code
+from dashboard.triage.rules import RULES
 from dashboard.web.api.routing import ENDPOINTS
 from dashboard.web.metrics import METRICS
 
@@ -31,7 +31,7 @@ def test_the_example_settings_load(tmp_path):
     assert load_settings((), tmp_path / "q.toml", {}, env).queues[0].mask == ("Mobile",)
 
 
-@pytest.mark.parametrize("code", get_args(Code))
+@pytest.mark.parametrize("code", sorted({rule.code for rule in RULES}))
 def test_every_finding_is_explained_where_it_links_to(open_deck, code):
     section = (
         open_deck().http.get("/findings").text.partition(f'<h2 id="{code}">')[2].partition("<h2")[0]

@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dashboard.model.exits import Exits
 from dashboard.model.routing import QueuePolicy
+from dashboard.model.traffic import QueueTraffic
 
 Side = Literal["left", "right"]
 
@@ -35,6 +37,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     most_delivered_id: str | None = None
     lost_unread: int = 0  # proved to be removed before the group read them, since we first looked
     lost_pending: int = 0  # removed while they were pending, likewise
+    exits: Exits | None = None
 
 
 class StreamDetails(Struct, frozen=True, gc=False):
@@ -62,6 +65,7 @@ class AmqpDetails(Struct, frozen=True, gc=False):
     policy: QueuePolicy | None = None
     subscribers: tuple[Consumer, ...] = ()
     was_consumed: bool | None = None  # ever seen with a consumer or an acknowledgement
+    traffic: QueueTraffic | None = None
 
 
 Details = StreamDetails | ListDetails | Schedule | ChannelDetails | AmqpDetails

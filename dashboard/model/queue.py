@@ -18,6 +18,7 @@ from dashboard.model.details import (
     Side,
     StreamDetails,
 )
+from dashboard.model.exits import Exits
 from dashboard.model.kinds import TRAITS, Kind, Traits
 from dashboard.model.routing import QueuePolicy
 
@@ -54,6 +55,7 @@ class Figures(Struct, frozen=True, kw_only=True, gc=False):
     out_rate: float | None = None
     acked_at: float | None = None  # when we last saw evidence of any acknowledgement
     held_since: float | None = None  # since when some message has always been in flight
+    exits: Exits | None = None  # a stream's are its groups'
 
     @property
     def backlog(self) -> int | None:

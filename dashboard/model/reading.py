@@ -7,6 +7,7 @@ from msgspec import Struct
 from dashboard.model.kinds import PlaceKind
 from dashboard.model.queue import Queue
 from dashboard.model.routing import Route
+from dashboard.model.traffic import BrokerTraffic
 
 BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied", "internal-error"]
 
@@ -32,3 +33,4 @@ class Reading(Struct, frozen=True, kw_only=True):
     facts: BrokerFacts
     queues: dict[str, Queue]  # by id; never changed once returned
     routes: tuple[Route, ...] = ()
+    traffic: BrokerTraffic | None = None

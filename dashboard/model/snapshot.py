@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 from msgspec import Struct
 
@@ -14,21 +14,29 @@ from dashboard.model.routing import Route
 Severity = Literal["info", "warning", "critical"]
 SEVERITY_RANK: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
 
+# Where one subject has several findings, the first of these is most likely the cause of the rest.
 Code = Literal[
+    "internal-error",
+    "broker-unreachable",
+    "broker-alarm",
+    "lost",
+    "unroutable",
+    "dead-end",
+    "poison",
+    "failing",
     "consumer-stuck",
     "no-consumer",
-    "falling-behind",
-    "poison",
-    "lost",
     "dead-letters",
-    "dead-end",
-    "priority-defeated",
+    "falling-behind",
     "near-limit",
+    "expiring",
+    "too-old",
+    "too-deep",
+    "too-quiet",
+    "priority-defeated",
     "eviction-risk",
-    "broker-alarm",
-    "broker-unreachable",
-    "internal-error",
 ]
+CAUSE_RANK: dict[Code, int] = {code: rank for rank, code in enumerate(get_args(Code))}
 
 
 class Remedy(Struct, frozen=True, kw_only=True):
@@ -77,11 +85,13 @@ class Symptom(Struct, frozen=True, kw_only=True, gc=False):
     code: ClassVar[Code]
     needs_watching: ClassVar[bool] = False  # so `queuedeck check` cannot rule it out at once
     must_last: ClassVar[bool] = False  # it is proven only by being seen for a whole window
+    escalates: ClassVar[bool] = True  # it becomes critical just by lasting
 
     proven: bool = True  # otherwise its finding is only `info`
     urgent: bool = False  # messages are being lost or refused
     since: float | None = None  # None: from when it was first seen
     consumer: str | None = None
+    affected: int | None = None  # how many messages; an incident gets worse as this grows
     dismissible_at: int | None = None  # a count; once dismissed, it returns when that changes
 
     def describe(self) -> Wording:

@@ -1,6 +1,7 @@
 """Runs the rules over one broker's readings. An unchanged queue is judged less often."""
 
 import random
+from itertools import chain
 
 from dashboard.brokers.base import Memory
 from dashboard.model.details import Group
@@ -11,7 +12,7 @@ from dashboard.model.snapshot import Code, Symptom, Trend
 from dashboard.monitor.findings import FindingTracker
 from dashboard.triage.backlog import Backlog
 from dashboard.triage.findings import Key, Subject
-from dashboard.triage.rules import BROKER_CHECKS, GROUP_CHECKS, QUEUE_CHECKS
+from dashboard.triage.rules import BROKER_CHECKS, GROUP_CHECKS, QUEUE_CHECKS, WHOLE_CHECKS
 from dashboard.triage.window import RATE_SECONDS, Window
 
 _SMALL_BROKER = 200  # queues; with no more than this, every one is judged at every poll
@@ -119,13 +120,12 @@ class Evaluator:
             for detect in GROUP_CHECKS:
                 for symptom in detect(backlog, group_window):
                     symptoms[symptom.code, group.name, symptom.consumer] = symptom
-        if not groups:
-            if window:
-                self._remember_draining(queue, window, was_acted_on)
-            backlog = Backlog(queue, state.settings, now, seconds, state.since, delay)
-            for detect in QUEUE_CHECKS:
-                for symptom in detect(backlog, window):
-                    symptoms[symptom.code, None, symptom.consumer] = symptom
+        if window and not groups:
+            self._remember_draining(queue, window, was_acted_on)
+        backlog = Backlog(queue, state.settings, now, seconds, state.since, delay)
+        for detect in WHOLE_CHECKS if groups else chain(WHOLE_CHECKS, QUEUE_CHECKS):
+            for symptom in detect(backlog, window):
+                symptoms[symptom.code, None, symptom.consumer] = symptom
 
         is_new = now - state.since < max(seconds, delay)
         is_clearing = self._findings.update(state.subject, symptoms, now, is_new, was_acted_on)

@@ -25,6 +25,7 @@ class Backlog(Struct, frozen=True, gc=False):
     evidence_seconds: float = 0  # how late the broker may report an acknowledgement
     group: Group | None = None
     moved_at: float | None = None  # when the group's position last changed
+    tried: frozenset[str] = frozenset()  # actions that were run on its incident, in vain
 
     @property
     def should_drain(self) -> bool:
@@ -55,8 +56,8 @@ class Backlog(Struct, frozen=True, gc=False):
 
 
 class BacklogSymptom(Symptom, frozen=True):
-    # A stream that has groups is judged group by group; any other queue as a whole.
-    applies_to: ClassVar[Literal["queues", "groups", "both"]] = "both"
+    # queues: those without groups. groups: each group of a stream. whole: every queue, once.
+    applies_to: ClassVar[Literal["queues", "groups", "both", "whole"]] = "both"
 
     backlog: Backlog
 

@@ -43,7 +43,8 @@ def next_findings(
         severity: Severity = "info"
         if key in unconfirmed or (now - since >= seconds if symptom.must_last else symptom.proven):
             was_critical = earlier is not None and earlier.severity == "critical"
-            critical = symptom.urgent or was_critical or now - since >= LONG * seconds
+            has_escalated = symptom.escalates and (was_critical or now - since >= LONG * seconds)
+            critical = symptom.urgent or has_escalated
             severity = "critical" if critical else "warning"
         elif key in after:
             continue

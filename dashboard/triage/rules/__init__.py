@@ -1,36 +1,28 @@
-"""Every rule. A rule is a subclass of `Symptom`: `detect` judges, and `describe` words."""
+"""Every subclass of `Symptom` in this package is a rule: `detect` judges, and `describe` words."""
 
-from dashboard.model.snapshot import SEVERITY_RANK, LiveFinding, Symptom
+from importlib import import_module
+from pkgutil import iter_modules
+
+from dashboard.model.snapshot import CAUSE_RANK, SEVERITY_RANK, LiveFinding, Symptom
 from dashboard.triage.backlog import BacklogSymptom
-from dashboard.triage.rules import broker, loss, stuck, waiting
+from dashboard.triage.rules import broker
 
-# Where one subject has several findings, the first of these is most likely the cause of the rest.
-RULES: tuple[type[Symptom], ...] = (
-    broker.InternalError,
-    broker.Unreachable,
-    broker.Alarm,
-    loss.Lost,
-    loss.DeadEnd,
-    stuck.Poison,
-    stuck.StuckGroupConsumer,
-    stuck.StuckSubscriber,
-    loss.NearLimit,
-    loss.NearTrimming,
-    broker.NearMemoryLimit,
-    waiting.NoConsumer,
-    waiting.NoSubscriber,
-    loss.DeadLetters,
-    waiting.FallingBehind,
-    waiting.PriorityDefeated,
-    broker.EvictionRisk,
-)
+_MODULES = [import_module(f"{__name__}.{each.name}") for each in iter_modules(__path__)]
+RULES: list[type[Symptom]] = [
+    rule
+    for module in _MODULES
+    for rule in vars(module).values()
+    if isinstance(rule, type) and issubclass(rule, Symptom)
+    if rule.__module__ == module.__name__ and not rule.__subclasses__()
+]
+RULES.sort(key=lambda rule: CAUSE_RANK[rule.code])
 NEED_WATCHING = tuple(dict.fromkeys(rule.code for rule in RULES if rule.needs_watching))
-_CAUSE_RANK = {rule.code: rank for rank, rule in enumerate(RULES)}
 _FOR_BACKLOGS = [rule for rule in RULES if issubclass(rule, BacklogSymptom)]
-QUEUE_CHECKS = [rule.detect for rule in _FOR_BACKLOGS if rule.applies_to != "groups"]
-GROUP_CHECKS = [rule.detect for rule in _FOR_BACKLOGS if rule.applies_to != "queues"]
+QUEUE_CHECKS = [rule.detect for rule in _FOR_BACKLOGS if rule.applies_to in ("queues", "both")]
+GROUP_CHECKS = [rule.detect for rule in _FOR_BACKLOGS if rule.applies_to in ("groups", "both")]
+WHOLE_CHECKS = [rule.detect for rule in _FOR_BACKLOGS if rule.applies_to == "whole"]
 BROKER_CHECKS = [rule.detect for rule in RULES if issubclass(rule, broker.BrokerSymptom)]
 
 
 def worst_first(finding: LiveFinding) -> tuple[bool, int, int]:
-    return finding.silence is not None, -SEVERITY_RANK[finding.severity], _CAUSE_RANK[finding.code]
+    return finding.silence is not None, -SEVERITY_RANK[finding.severity], CAUSE_RANK[finding.code]

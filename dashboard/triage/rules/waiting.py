@@ -1,6 +1,5 @@
 """Rules about messages that wait for longer than they should."""
 
-import math
 import re
 from collections.abc import Iterator
 from typing import Self
@@ -8,12 +7,12 @@ from typing import Self
 from dashboard.model.details import ChannelDetails
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Wording
-from dashboard.model.wording import counted, duration, listed, per_second
+from dashboard.model.wording import counted, duration, per_second
+from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window
 
 MIN_BACKLOG = 5
-_LARGE_PREFETCH = 10  # messages in flight for each consumer
 _LOG_NAME = re.compile(r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.I)
 
 
@@ -56,7 +55,8 @@ class NoConsumer(BacklogSymptom, frozen=True):
             delay = backlog.evidence_seconds if may_be_read else 0
             proven = backlog.has_lasted(since) and now - since >= delay
         waiting = window.latest.backlog
-        yield cls(backlog, waiting, consumers, oldest, now - since, proven=proven, since=since)
+        facts = backlog, waiting, consumers, oldest, now - since
+        yield cls(*facts, proven=proven, since=since, affected=waiting)
 
     def describe(self) -> Wording:
         waiting, evidence = counted(self.waiting, "message"), []
@@ -66,7 +66,7 @@ class NoConsumer(BacklogSymptom, frozen=True):
             evidence.append(f"The oldest has waited {duration(self.backlog.now - self.oldest_at)}.")
         return Wording(
             f"{waiting} waiting, and nobody has taken one for {duration(self.idle_seconds)}.",
-            "Check that its consumers are running." if self.consumers else "Start a consumer.",
+            advice.when_nobody_takes(self.backlog, self.consumers),
             evidence,
         )
 
@@ -109,21 +109,16 @@ class FallingBehind(BacklogSymptom, frozen=True):
             arriving, leaving = queue.figures.in_rate, queue.figures.out_rate
         if net and net > 0:
             proven = seconds >= window.seconds and not _may_grow_by_nature(queue, window)
-            rates, since = (arriving, leaving, net), now - seconds
-            yield cls(backlog, window.latest.backlog, seconds, *rates, proven=proven, since=since)
+            waiting = window.latest.backlog
+            facts = backlog, waiting, seconds, arriving, leaving, net
+            yield cls(*facts, proven=proven, since=now - seconds, affected=waiting)
 
     def describe(self) -> Wording:
         backlog, arriving, leaving = self.backlog, self.arriving, self.leaving
         evidence = [f"It has grown all through the last {duration(self.seconds)}."]
         if arriving is not None and leaving is not None:
             evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
-        workers = backlog.queue.figures.consumers
-        if backlog.group:
-            workers = sum(backlog.is_recent(each.received_at) for each in backlog.group.consumers)
-        next_step = "Add consumers, or slow the producers."
-        if leaving and workers:
-            more = counted(math.ceil(self.growth / (leaving / workers)), "more consumer")
-            next_step = f"About {more} would hold it. Or slow the producers."
+        next_step = advice.when_too_slow(backlog, leaving, self.growth)
         summary = f"Growing by {per_second(self.growth)}/s; {self.waiting:,} waiting."
         return Wording(summary, next_step, evidence)
 
@@ -138,26 +133,3 @@ def _may_grow_by_nature(queue: Queue, window: Window) -> bool:
         return False
     traits = queue.traits
     return traits.may_be_index or (traits.may_be_log and bool(_LOG_NAME.search(queue.name)))
-
-
-class PriorityDefeated(BacklogSymptom, frozen=True):
-    code, applies_to, needs_watching, must_last = "priority-defeated", "queues", True, True
-
-    @classmethod
-    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
-        policy, figures = backlog.queue.policy, backlog.queue.figures
-        if policy and policy.max_priority and figures.consumers:
-            held = figures.in_flight or 0
-            if held >= _LARGE_PREFETCH * figures.consumers and held > (figures.ready or 0):
-                yield cls(backlog)
-
-    def describe(self) -> Wording:
-        figures, subscribers = self.backlog.queue.figures, self.backlog.queue.subscribers
-        prefetches = sorted({each.prefetch for each in subscribers if each.prefetch is not None})
-        named = listed([str(each or "unlimited") for each in prefetches])
-        return Wording(
-            f"Consumers already hold {figures.in_flight:,} of {figures.length:,} messages, "
-            "so an urgent one cannot overtake those.",
-            "Lower the consumers' prefetch to 1 or 2.",
-            [f"Prefetch: {named}."] if named else (),
-        )
