@@ -11,6 +11,7 @@ class Fleet(Struct, frozen=True):
     at: float
     version: str  # the same for as long as every snapshot is
     snapshots: tuple[Snapshot, ...]
+    is_past: bool = False  # made from the history, so nothing in it can be acted on
 
     @property
     def findings(self) -> list[LiveFinding]:
