@@ -24,6 +24,7 @@ class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
     dead_letter_exchange: str | None = None
     dead_letter_key: str | None = None
     dead_letter_queues: tuple[str, ...] = ()  # ids of the queues that its dead letters can reach
+    dead_letters_certain: bool = True  # otherwise they only may, as it depends on each one's key
     dead_end: str | None = None  # why they certainly reach none, as a clause
 
     @property
@@ -49,3 +50,4 @@ class Route(Struct, frozen=True, kw_only=True, gc=False):
     via: Literal["binding", "alternate", "dead-letter", "failure"]
     key: str = ""
     ttl_ms: int | None = None
+    certain: bool = True  # otherwise we only suppose that messages take it

@@ -43,7 +43,12 @@ def assign_roles(
                 reaches[exchange, key] = topology.reach(display_name(exchange), key, names)
             reach = reaches[exchange, key]
             ids = tuple(queue_id(broker, vhost, "rabbitmq", each) for each in reach.queues[:20])
-            queue.policy = replace(queue.policy, dead_letter_queues=ids, dead_end=reach.dead_end)
+            queue.policy = replace(
+                queue.policy,
+                dead_letter_queues=ids,
+                dead_letters_certain=reach.certain and bool(ids or reach.dead_end),
+                dead_end=reach.dead_end,
+            )
         queue.role = queue.configured or _own_role(name, queue, reach, queues)
         if reach and queue.role != "delay" and queue.consumed is not None:
             gets_failures |= {

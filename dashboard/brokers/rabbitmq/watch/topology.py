@@ -153,6 +153,7 @@ class Topology:
                     via="dead-letter",
                     key=display_name(policy.dead_letter_key or ""),
                     ttl_ms=policy.ttl_ms,
+                    certain=policy.dead_letters_certain,
                 )
 
     def _dead_letter_stop(self, queue: Queue, policy: QueuePolicy) -> Stop:
