@@ -9,11 +9,11 @@ from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Submitted
 from dashboard.model.address import Address
 from dashboard.model.details import Side
+from dashboard.model.finding import Remedy
 from dashboard.model.jobs import Job, Plan, Risk
 from dashboard.model.message import Message
 from dashboard.model.queue import Queue
 from dashboard.model.requests import Request, Text
-from dashboard.model.snapshot import Remedy
 
 
 class Preview(Struct, frozen=True, kw_only=True):

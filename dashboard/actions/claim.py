@@ -6,9 +6,9 @@ from typing import Any
 from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Input, Option, Submitted
 from dashboard.actions.message_action import MessageAction, limits
+from dashboard.model.finding import Remedy
 from dashboard.model.jobs import Job
 from dashboard.model.requests import Text
-from dashboard.model.snapshot import Remedy
 from dashboard.model.wording import duration
 
 _MAX_IDS = 10_000  # in one plan

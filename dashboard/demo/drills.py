@@ -11,7 +11,7 @@ from dashboard.demo.incidents import INCIDENTS, Incident
 from dashboard.demo.pipelines import Pipelines
 from dashboard.model.clock import Clock
 from dashboard.model.errors import BadRequest, Refused
-from dashboard.model.snapshot import Code
+from dashboard.model.finding import Code
 
 _STEP_SECONDS = 0.4
 _STRAGGLER_SECONDS = 3

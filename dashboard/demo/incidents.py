@@ -8,7 +8,7 @@ from msgspec import Struct
 from dashboard.demo import pipelines as names
 from dashboard.demo.pipelines import Pipelines
 from dashboard.model.clock import monotonic
-from dashboard.model.snapshot import Code
+from dashboard.model.finding import Code
 
 _OUTAGE_SECONDS = 10
 _MAX_FLOOD = 20_000

@@ -10,7 +10,7 @@ from dashboard.demo.clients import BROKER_ERRORS
 from dashboard.demo.lab import DRILL_BROKER, NO_RABBITMQ, Lab
 from dashboard.demo.runner import ScenarioRunner
 from dashboard.demo.scenario import Lane
-from dashboard.model.snapshot import Code
+from dashboard.model.finding import Code
 from dashboard.services.services import Services
 from dashboard.web.context import allow, fleet, htmx
 from dashboard.web.listing import Row

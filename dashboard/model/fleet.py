@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from dashboard.model.errors import NotFound
+from dashboard.model.finding import Finding, LiveFinding
 from dashboard.model.queue import Queue
-from dashboard.model.snapshot import Finding, LiveFinding, Snapshot
+from dashboard.model.snapshot import Snapshot
 
 
 class Fleet(Struct, frozen=True):

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from dashboard.model.address import Address
 from dashboard.model.details import Side
+from dashboard.model.finding import Remedy
 from dashboard.model.message import Shown
-from dashboard.model.snapshot import Remedy
 
 JobState = Literal["running", "done", "stopped", "failed", "interrupted"]
 FollowUpState = Literal["watching", "worked", "taken", "unconfirmed", "bounced", "expired"]

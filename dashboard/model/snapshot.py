@@ -1,154 +1,13 @@
 """A reading with what we conclude from it: all that a live page needs."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from operator import attrgetter
-from typing import ClassVar, Literal, get_args
+from typing import Literal
 
 from msgspec import Struct
 
+from dashboard.model.finding import LiveFinding
 from dashboard.model.queue import Queue
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import Route
-
-Severity = Literal["info", "warning", "critical"]
-SEVERITY_RANK: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
-
-# Where one subject has several findings, the first of these is most likely the cause of the rest.
-Code = Literal[
-    "internal-error",
-    "broker-unreachable",
-    "broker-alarm",
-    "lost",
-    "unroutable",
-    "dead-end",
-    "poison",
-    "failing",
-    "consumer-stuck",
-    "no-consumer",
-    "dead-letters",
-    "falling-behind",
-    "near-limit",
-    "expiring",
-    "too-old",
-    "too-deep",
-    "too-quiet",
-    "priority-defeated",
-    "eviction-risk",
-]
-CAUSE_RANK: dict[Code, int] = {code: rank for rank, code in enumerate(get_args(Code))}
-
-
-class Remedy(Struct, frozen=True, kw_only=True):
-    label: str  # on the button: "Rescue 512"
-    request: dict[str, str | int | list[str]]  # a body for POST /api/v1/plans
-
-
-class Silence(Struct, frozen=True, kw_only=True):
-    until: float
-    note: str
-    by: str
-
-
-# A finding in words, as the API gives it and the data folder keeps it.
-class Finding(Struct, frozen=True, kw_only=True):
-    id: str  # the same for as long as code and subject are
-    code: Code
-    severity: Severity
-    summary: str
-    next_step: str
-    since: float
-    broker: str
-    queue: str | None = None  # id
-    subject: str = ""  # "order.stream › billing"
-    group: str | None = None
-    consumer: str | None = None
-    evidence: tuple[str, ...] = ()
-    remedy: Remedy | None = None
-    dismissible: bool = False
-    silence: Silence | None = None
-
-
-class Wording(Struct, frozen=True, gc=False):
-    summary: str
-    next_step: str
-    evidence: Sequence[str] = ()
-    remedy: Remedy | None = None
-
-
-class Symptom(Struct, frozen=True, kw_only=True, gc=False):
-    """What a rule saw at one poll. Each rule is a subclass, whose fields are its facts.
-
-    The facts must be immutable, because they are put into words later, by another thread.
-    """
-
-    code: ClassVar[Code]
-    needs_watching: ClassVar[bool] = False  # so `queuedeck check` cannot rule it out at once
-    must_last: ClassVar[bool] = False  # it is proven only by being seen for a whole window
-    escalates: ClassVar[bool] = True  # it becomes critical just by lasting
-
-    proven: bool = True  # otherwise its finding is only `info`
-    urgent: bool = False  # messages are being lost or refused
-    since: float | None = None  # None: from when it was first seen
-    consumer: str | None = None
-    affected: int | None = None  # how many messages; an incident gets worse as this grows
-    dismissible_at: int | None = None  # a count; once dismissed, it returns when that changes
-
-    def describe(self) -> Wording:
-        raise NotImplementedError
-
-    def seconds_to_clear(self, window_seconds: float) -> float:
-        """How long it must be absent before its finding clears."""
-        return min(window_seconds / 3, 10)
-
-
-class LiveFinding(Struct, frozen=True, dict=True):
-    """A finding as a poll leaves it. Its sentences are made when they are first asked for."""
-
-    id: str
-    code: Code
-    severity: Severity
-    since: float
-    seen_at: float  # the last poll that showed its symptom
-    symptom: Symptom
-    broker: str
-    queue: str | None
-    name: str  # the queue's, or else the broker's
-    group: str | None
-    consumer: str | None
-    silence: Silence | None = None
-
-    @property
-    def needs_attention(self) -> bool:
-        return self.severity != "info" and self.silence is None
-
-    @cached_property
-    def worded(self) -> Finding:
-        words = self.symptom.describe()
-        return Finding(
-            id=self.id,
-            code=self.code,
-            severity=self.severity,
-            summary=words.summary,
-            next_step=words.next_step,
-            since=self.since,
-            broker=self.broker,
-            queue=self.queue,
-            subject=self.name if self.group is None else f"{self.name} › {self.group}",
-            group=self.group,
-            consumer=self.consumer,
-            evidence=tuple(words.evidence),
-            remedy=words.remedy,
-            dismissible=self.symptom.dismissible_at is not None,
-            silence=self.silence,
-        )
-
-    subject = property(attrgetter("worded.subject"))
-    summary = property(attrgetter("worded.summary"))
-    next_step = property(attrgetter("worded.next_step"))
-    evidence = property(attrgetter("worded.evidence"))
-    remedy = property(attrgetter("worded.remedy"))
-    dismissible = property(attrgetter("worded.dismissible"))
 
 
 class Trend(Struct, frozen=True, kw_only=True, gc=False):
@@ -184,9 +43,3 @@ class Series(Struct, frozen=True, kw_only=True):
     at: list[float]
     ready: list[float | None]  # the length, for a queue that has no backlog figure
     in_flight: list[float | None]
-
-
-class FindingEvent(Struct, frozen=True):
-    at: float
-    change: Literal["opened", "cleared"]
-    finding: Finding

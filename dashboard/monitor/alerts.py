@@ -12,9 +12,9 @@ from urllib.parse import unquote
 import msgspec
 
 from dashboard.model.errors import StartupError
+from dashboard.model.finding import SEVERITY_RANK, LiveFinding, Severity
 from dashboard.model.names import stable_id
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import SEVERITY_RANK, LiveFinding, Severity
 from dashboard.monitor.monitor import Monitor
 from dashboard.store.database import Database
 from dashboard.store.memory import StoredMemory

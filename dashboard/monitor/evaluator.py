@@ -5,10 +5,11 @@ from itertools import chain
 
 from dashboard.brokers.base import Memory
 from dashboard.model.details import Group
+from dashboard.model.finding import Code, Symptom
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import Code, Symptom, Trend
+from dashboard.model.snapshot import Trend
 from dashboard.monitor.findings import FindingTracker
 from dashboard.triage.backlog import Backlog
 from dashboard.triage.findings import Key, Subject

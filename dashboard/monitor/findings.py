@@ -5,7 +5,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from dashboard.model.snapshot import Finding, FindingEvent, LiveFinding, Silence, Symptom
+from dashboard.model.finding import Finding, FindingEvent, LiveFinding, Silence, Symptom
 from dashboard.store.memory import StoredMemory
 from dashboard.triage.findings import Key, Subject, next_findings
 from dashboard.triage.rules import worst_first

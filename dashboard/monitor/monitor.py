@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dashboard.brokers.base import Broker
 from dashboard.model.clock import Clock
 from dashboard.model.errors import NotFound
+from dashboard.model.finding import FindingEvent
 from dashboard.model.fleet import Fleet
 from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import FindingEvent
 from dashboard.monitor.history import History
 from dashboard.monitor.poller import Poller
 from dashboard.store.database import Database

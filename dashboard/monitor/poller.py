@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from dashboard.brokers.base import Broker
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import Refused, Unavailable
+from dashboard.model.finding import Finding, Silence, Symptom
 from dashboard.model.reading import BrokerState
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import Finding, Silence, Snapshot, Symptom
+from dashboard.model.snapshot import Snapshot
 from dashboard.monitor.evaluator import Evaluator
 from dashboard.monitor.findings import FindingTracker
 from dashboard.monitor.history import History

@@ -7,9 +7,9 @@ import threading
 from msgspec.structs import replace
 
 from dashboard.model.errors import Refused
+from dashboard.model.finding import Finding, Silence
 from dashboard.model.fleet import Fleet
 from dashboard.model.requests import Silencing
-from dashboard.model.snapshot import Finding, Silence
 from dashboard.model.user import User
 from dashboard.model.wording import duration
 from dashboard.monitor.alerts import Alerts

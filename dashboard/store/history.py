@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from dashboard.model.snapshot import FindingEvent
+from dashboard.model.finding import FindingEvent
 from dashboard.store.database import Database
 
 KEPT_HOURS = 7 * 24

@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, Self
 from msgspec import Struct
 
 from dashboard.model.details import Group
+from dashboard.model.finding import Remedy, Symptom
 from dashboard.model.queue import Queue
 from dashboard.model.settings import QueueRule
-from dashboard.model.snapshot import Remedy, Symptom
 from dashboard.triage.window import Window
 
 LONG = 5  # windows: what has lasted this long is critical, and one reading can prove it

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from dashboard.model.finding import Code, Finding, LiveFinding, Severity, Symptom
 from dashboard.model.names import stable_id
-from dashboard.model.snapshot import Code, Finding, LiveFinding, Severity, Symptom
 from dashboard.triage.backlog import LONG
 
 Key = tuple[Code, str | None, str | None]  # code, group, consumer

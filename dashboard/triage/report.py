@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
+from dashboard.model.finding import FindingEvent
 from dashboard.model.jobs import Job
-from dashboard.model.snapshot import FindingEvent, Snapshot
+from dashboard.model.snapshot import Snapshot
 from dashboard.model.wording import duration
 
 _MAX_ROWS = 50

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from dashboard.model.finding import SEVERITY_RANK, LiveFinding
 from dashboard.model.queue import Queue
-from dashboard.model.snapshot import SEVERITY_RANK, LiveFinding, Snapshot, Trend
+from dashboard.model.snapshot import Snapshot, Trend
 from dashboard.web.context import fleet
 from dashboard.web.panels import cached
 

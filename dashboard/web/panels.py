@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from flask import Response, current_app, render_template, request
 from markupsafe import Markup
 
-from dashboard.model.snapshot import SEVERITY_RANK
+from dashboard.model.finding import SEVERITY_RANK
 from dashboard.web.assets import CachedBody
 from dashboard.web.context import fleet, htmx, services, user
 

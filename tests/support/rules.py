@@ -9,11 +9,11 @@ from dashboard.model.details import (
     Schedule,
     StreamDetails,
 )
+from dashboard.model.finding import Symptom
 from dashboard.model.queue import Figures, Queue
 from dashboard.model.reading import BrokerFacts, Reading
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import Symptom
 from dashboard.monitor.evaluator import Evaluator
 from dashboard.monitor.findings import FindingTracker
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from dashboard.model.finding import Wording
 from dashboard.model.queue import Framework
 from dashboard.model.reading import BrokerFacts
 from dashboard.model.settings import QueueRule
-from dashboard.model.snapshot import Wording
 from dashboard.triage.rules import RULES
 from dashboard.triage.rules.broker import InternalError, Unreachable
 from dashboard.triage.window import Window

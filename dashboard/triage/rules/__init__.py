@@ -3,7 +3,7 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from dashboard.model.snapshot import CAUSE_RANK, SEVERITY_RANK, LiveFinding, Symptom
+from dashboard.model.finding import CAUSE_RANK, SEVERITY_RANK, LiveFinding, Symptom
 from dashboard.triage.backlog import BacklogSymptom
 from dashboard.triage.rules import broker
 

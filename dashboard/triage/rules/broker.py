@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Self
 
+from dashboard.model.finding import Symptom, Wording
 from dashboard.model.reading import BrokerFacts, Reading
-from dashboard.model.snapshot import Symptom, Wording
 from dashboard.model.wording import byte_size
 
 _NEAR_MEMORY_LIMIT = 0.9

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from dashboard.model.snapshot import Wording
+from dashboard.model.finding import Wording
 from dashboard.model.wording import counted, per_second
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window

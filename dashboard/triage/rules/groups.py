@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from dashboard.model.details import Consumer
-from dashboard.model.snapshot import Remedy, Wording
+from dashboard.model.finding import Remedy, Wording
 from dashboard.model.wording import duration
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.stuck import Stuck

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, Self
 
-from dashboard.model.snapshot import Wording
+from dashboard.model.finding import Wording
 from dashboard.model.wording import byte_size
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.loss import NEAR_LIMIT

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from dashboard.model.details import Group, StreamDetails
-from dashboard.model.snapshot import Wording
+from dashboard.model.finding import Wording
 from dashboard.model.wording import counted
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Self
 
 from dashboard.model.details import ChannelDetails
+from dashboard.model.finding import Wording
 from dashboard.model.queue import Queue
-from dashboard.model.snapshot import Wording
 from dashboard.model.wording import counted, duration, per_second
 from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom

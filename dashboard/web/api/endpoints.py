@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from dashboard.actions import PlanRequest
 from dashboard.model import requests
+from dashboard.model.finding import Finding
 from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
-from dashboard.model.snapshot import Finding
 from dashboard.services.reader import Messages, Shares
 from dashboard.triage.rules import worst_first
 from dashboard.web.api import views

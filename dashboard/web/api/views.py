@@ -8,11 +8,12 @@ from msgspec import Meta, Struct
 
 from dashboard.actions import ACTIONS
 from dashboard.model.details import ChannelDetails, Consumer, Group, Schedule, Side
+from dashboard.model.finding import Finding
 from dashboard.model.kinds import TRAITS, Kind
 from dashboard.model.queue import Framework, ReadMode, Role
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import QueuePolicy
-from dashboard.model.snapshot import Finding, Series, Snapshot, Trend
+from dashboard.model.snapshot import Series, Snapshot, Trend
 from dashboard.web.context import fleet
 from dashboard.web.listing import Row
 

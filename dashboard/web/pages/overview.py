@@ -6,7 +6,7 @@ from typing import Any
 
 from flask import Blueprint, Response, request, url_for
 
-from dashboard.model.snapshot import LiveFinding
+from dashboard.model.finding import LiveFinding
 from dashboard.monitor.history import RECENT_SECONDS
 from dashboard.triage.rules import worst_first
 from dashboard.web.context import allow, fleet, services
