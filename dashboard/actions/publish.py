@@ -128,6 +128,7 @@ class Publish(Action, frozen=True, kw_only=True, tag="publish"):
         )
         label = f"Which end of {queue.name if queue else 'that list'} do its producers push to?"
         push = push_side("push", label, queue.push if queue else None)
+        is_push_known = queue and (queue.framework or queue.is_push_seen)
         headers = Input("textarea", "headers", "Headers", {"rows": 2, "placeholder": "name: value"})
         priority = Input("number", "priority", "Priority", {"min": "0", "max": 255})
         ttl = Input("number", "ttl", "TTL or delay (s)", {"min": "0", "step": "any"})
@@ -141,7 +142,7 @@ class Publish(Action, frozen=True, kw_only=True, tag="publish"):
             None if queue else _place_inputs(context),
             where(lambda kind: kind.is_exchange, Input("text", "routing_key", "Routing key")),
             body,
-            None if queue and queue.framework else where(lambda kind: kind.has_push_side, push),
+            None if is_push_known else where(lambda kind: kind.has_push_side, push),
             where(
                 lambda kind: kind.has_properties,
                 headers,

@@ -117,7 +117,7 @@ def _target_inputs(queue: Queue, context: Context) -> list[Input | Fieldset]:
         return Input("radio", "where_to", label, {"value": value, "checked": checked})
 
     listed = context.fleet.snapshot(queue.broker).queues.values()
-    peers = (q for q in listed if (q.kind, q.scope) == (queue.kind, queue.scope))
+    peers = [q for q in listed if (q.kind, q.scope) == (queue.kind, queue.scope)]
     names = sorted(q.key or q.name for q in peers if "publish" in q.can and q.id != queue.id)
     attributes = {"aria-label": "Target queue", "placeholder": "Its name", "data-chooses": "named"}
     has_origin = "requeue-to-origin" in queue.can
@@ -131,11 +131,11 @@ def _target_inputs(queue: Queue, context: Context) -> list[Input | Fieldset]:
         ),
     )
     inputs: list[Input | Fieldset] = [Fieldset(choices, legend="Send them")]
-    if queue.traits.has_push_side:
+    if queue.traits.has_push_side and not all(q.framework or q.is_push_seen for q in peers):
         inputs.append(
             push_side("push", "Which end of the list chosen above do its producers push to?")
         )
-    if queue.traits.has_push_side and not queue.framework:
+    if queue.traits.has_push_side and not (queue.framework or queue.is_push_seen):
         label = f"And where are messages added to {queue.name}, which they leave?"
         inputs.append(push_side("source_push", label, queue.push))
     return inputs

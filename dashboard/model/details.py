@@ -48,6 +48,7 @@ class StreamDetails(Struct, frozen=True, gc=False):
 class ListDetails(Struct, frozen=True, gc=False):
     push: Side | None = None  # the end that producers add to
     failure_queue: str | None = None  # id of the list where its failures are parked
+    is_push_seen: bool = False  # its producers were seen to use that end, so nobody need be asked
 
 
 class Schedule(Struct, frozen=True, gc=False):

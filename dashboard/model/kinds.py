@@ -19,7 +19,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     has_lasting_ids: bool = True  # a message can be found again by its id
     has_times: bool = False  # a message is known by when it passed or falls due
     has_origins: bool = False  # a dead letter says where it failed
-    is_popped: bool = False  # the only sign of a consumer is that it gets shorter
+    is_popped: bool = False  # the only sign of a consumer is that messages leave
     may_be_log: bool = False  # programs also keep logs and feeds in it, which grow by nature
     may_be_index: bool = False  # or indexes of expiry times, under any name
 
@@ -43,6 +43,7 @@ TRAITS: dict[PlaceKind, Traits] = {
     ),
     "list": Traits(
         noun="list",
+        rates="counters",
         is_popped=True,
         may_be_log=True,
         has_push_side=True,

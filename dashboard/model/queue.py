@@ -4,6 +4,7 @@ Ages are kept as moments, so a queue that did not change is the same object in t
 and later stages can skip it.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -21,6 +22,8 @@ from dashboard.model.details import (
 from dashboard.model.exits import Exits
 from dashboard.model.kinds import TRAITS, Kind, Traits
 from dashboard.model.routing import QueuePolicy
+
+_LOG_NAME = re.compile(r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.I)
 
 # work: known to be consumed. log: retains what was read. bookkeeping: a framework's own.
 Role = Literal["work", "delay", "dead-letter", "log", "bookkeeping"]
@@ -48,9 +51,13 @@ class Figures(Struct, frozen=True, kw_only=True, gc=False):
     consumers: int | None = None
     size_bytes: int | None = None
     oldest_waiting_at: float | None = None
+    oldest_waiting_exact: bool = True  # otherwise it was there by then, and may be older
     oldest_pending_at: float | None = None
     added_total: int | None = None  # counters, which may reset
     taken_total: int | None = None
+    # Up to then messages may have passed that neither counter has. Infinite while they still may.
+    undercounted_until: float | None = None
+    hidden_take_at: float | None = None  # when its growth last may have hidden a consumer
     in_rate: float | None = None  # a second, by the broker's own measure
     out_rate: float | None = None
     acked_at: float | None = None  # when we last saw evidence of any acknowledgement
@@ -61,6 +68,10 @@ class Figures(Struct, frozen=True, kw_only=True, gc=False):
     def backlog(self) -> int | None:
         """What is ready, or the length where nothing says which messages were read."""
         return self.length if self.ready is None else self.ready
+
+    def are_totals_exact(self, since: float) -> bool:
+        """Otherwise what the counters have gained since then is a lower bound."""
+        return self.undercounted_until is None or self.undercounted_until <= since
 
 
 class Framework(Struct, frozen=True, kw_only=True, gc=False):
@@ -89,6 +100,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     figures: Figures = Figures()
     details: Details
     framework: Framework | None = None
+    expires_at: float | None = None  # when the broker deletes it, with all that it then holds
     error: str | None = None  # why its figures are unknown
 
     @property
@@ -110,6 +122,14 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def push(self) -> Side | None:
         return self.details.push if type(self.details) is ListDetails else None
+
+    @property
+    def is_push_seen(self) -> bool:
+        return type(self.details) is ListDetails and self.details.is_push_seen
+
+    @property
+    def is_named_like_log(self) -> bool:
+        return self.traits.may_be_log and bool(_LOG_NAME.search(self.name))
 
     @property
     def failure_queue(self) -> str | None:

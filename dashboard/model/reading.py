@@ -11,6 +11,8 @@ from dashboard.model.traffic import BrokerTraffic
 
 BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied", "internal-error"]
 
+LossCause = Literal["restart", "flush", "eviction", "expiry"]  # a failover counts as a restart
+
 
 class BrokerFacts(Struct, frozen=True, kw_only=True):
     product: str | None = None  # Redis, Valkey, RabbitMQ
@@ -34,3 +36,4 @@ class Reading(Struct, frozen=True, kw_only=True):
     queues: dict[str, Queue]  # by id; never changed once returned
     routes: tuple[Route, ...] = ()
     traffic: BrokerTraffic | None = None
+    group_moves: int | None = None  # counts the commands that may have set a group's position

@@ -71,7 +71,7 @@ def _samples(snapshot: Snapshot, now: float) -> Iterator[Sample]:
             labels = (broker, queue.scope, f"{queue.key or queue.name} ({queue.kind})")
         used.add(labels)
         labelled[queue.id] = labels
-        oldest = Row(queue, snapshot).oldest_at
+        oldest = Row(queue, snapshot).oldest_at if queue.figures.oldest_waiting_exact else None
         yield "queue_ready", labels, queue.figures.ready if queue.figures.ready_exact else None
         yield "queue_in_flight", labels, queue.figures.in_flight
         yield "queue_consumers", labels, queue.figures.consumers

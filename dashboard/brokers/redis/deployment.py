@@ -118,6 +118,10 @@ class Deployment:
         """Only a cluster tells clients where its replicas are."""
         return self._replicas.get(primary, []) if primary else []
 
+    def own_element_reads(self, kind: str) -> int:
+        with self._lock:
+            return sum(node.element_reads[kind] for node in self._nodes.values())
+
     def close(self) -> None:
         for node in (*self._nodes.values(), *(self._sentinels.nodes if self._sentinels else ())):
             node.pool.disconnect()

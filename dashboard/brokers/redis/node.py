@@ -23,6 +23,11 @@ _ERROR_KINDS: dict[str, ErrorKind] = {
     "NOPERM": "no-permission",
     "CROSSSLOT": "cross-slot",
 }
+# What reads elements in place, and from which kind of queue.
+ELEMENT_READS: dict[object, str] = {
+    **dict.fromkeys(("LRANGE", "LINDEX"), "list"),
+    **dict.fromkeys(("ZRANGE", "ZREVRANGE", "ZRANGEBYSCORE", "ZREVRANGEBYSCORE"), "schedule"),
+}
 _DENIED_REST_SECONDS = 60
 
 
@@ -43,6 +48,8 @@ class Node:
         self.pool = redis.ConnectionPool(**options)
         self.host = options.get("host", "localhost")
         self.label = options.get("path") or f"{self.host}:{options.get('port', 6379)}"
+        # Those that we have sent, so that other clients' can be told from the server's total.
+        self.element_reads = dict.fromkeys(ELEMENT_READS.values(), 0)
         self._skip_until = 0.0
 
     def ask(self, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
@@ -53,6 +60,8 @@ class Node:
             unsent: list[bytes] = []
             for command in commands:
                 unsent.append(hiredis.pack_command(command))  # type: ignore[arg-type]
+                if command[0] in ELEMENT_READS:
+                    self.element_reads[ELEMENT_READS[command[0]]] += 1
                 if type(command) is SlowCommand or len(unsent) == 2000:
                     _exchange(connection, unsent, replies)
                     unsent = []

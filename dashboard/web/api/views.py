@@ -58,7 +58,9 @@ class QueueView(Struct, kw_only=True, gc=False):
     in_flight: int | None
     consumers: int | None
     oldest_waiting_ms: int | None
+    oldest_waiting_exact: bool
     oldest_pending_ms: int | None
+    expires_at: float | None
     trend: Trend
     groups: list[GroupView]
     subscribers: list[ConsumerView]
@@ -130,7 +132,9 @@ def queue_view(row: Row) -> QueueView:
         in_flight=figures.in_flight,
         consumers=figures.consumers,
         oldest_waiting_ms=_ms_since(figures.oldest_waiting_at, now),
+        oldest_waiting_exact=figures.oldest_waiting_exact,
         oldest_pending_ms=_ms_since(figures.oldest_pending_at, now),
+        expires_at=queue.expires_at,
         trend=row.trend,
         groups=[_group_view(group, now) for group in queue.groups],
         subscribers=[_consumer_view(each, now) for each in queue.subscribers],

@@ -89,6 +89,7 @@ class Context(Struct, frozen=True):
         def run(control: Control) -> Iterator[Step]:
             for each, push in (dict.fromkeys(operation.targets) | self.push_answers).items():
                 self.watcher.announce(each, push)
-            yield from self.guard.follow(operation.run, control)
+            with self.watcher.changing(self.keyspace.db, keys):
+                yield from self.guard.follow(operation.run, control)
 
         return replace(operation, run=run, notes=[*operation.notes, *notes])

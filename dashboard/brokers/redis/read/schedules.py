@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.read.batching import BatchSize
-from dashboard.brokers.redis.watch.lists import due_at
+from dashboard.brokers.redis.watch.schedules import due_at
 from dashboard.brokers.scans import Batch, Batches
 from dashboard.messages.fingerprint import fingerprint
 from dashboard.model.element_ids import ElementId, format_element_id

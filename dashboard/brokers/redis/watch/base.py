@@ -11,6 +11,7 @@ from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.redis.deployment import Deployment
 from dashboard.brokers.redis.node import Command, CommandRefused, ErrorKind
 from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.ends import Budget
 from dashboard.model.queue import Queue
 
 _REDIS_OWN = rb"^__(sentinel|keyspace@\d+|keyevent@\d+)__:"
@@ -24,12 +25,13 @@ _ENTRIES_COUNTED_PER_POLL = 200_000
 class Poll:
     """What every watch needs to know about the poll under way."""
 
-    def __init__(self, deployment: Deployment, replica: bool = False):
+    def __init__(self, deployment: Deployment, replica: bool = False) -> None:
         self.clock = deployment.clock
         self.now = self.clock.local.now()
         self.read_script = deployment.read_script
         self.replica = replica
         self.entries_left: float = _ENTRIES_COUNTED_PER_POLL  # the budget for counting lag
+        self.list_budget = Budget()
 
 
 class DetailsTurn:
@@ -43,10 +45,14 @@ class DetailsTurn:
     def request(self) -> None:
         self.is_requested, self.at = True, 0.0
 
-    def postpone(self, now: float, *, is_first: bool = False) -> None:
+    def postpone(self, now: float, *, is_first: bool = False, turns: int = 1) -> None:
         """The first wait is random, which spreads a fleet's reads over the polls."""
         self.is_requested = False
-        self.at = now + self._period * (random.random() if is_first else 1)
+        self.at = now + self._period * (random.random() if is_first else turns)
+
+    def hurry(self) -> None:
+        """Have it come in the next poll."""
+        self.at = 0.0
 
     def cancel(self) -> None:
         """There are no details to read until the counts change."""
@@ -67,8 +73,10 @@ class Watch:
         self.probe = probe
         self.expected: list[Any] | None = None  # None: read the counts whatever the replies are
         self.turn = turn
+        self._is_read = False
 
     def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        self._is_read = False
         try:
             if replies != self.expected:
                 yield from self.read_counts(replies, poll)
@@ -78,7 +86,12 @@ class Watch:
         except CommandRefused as refused:
             self.queue, self.error, self.expected = self.describe_error(refused), refused.kind, None
         else:
-            self.queue, self.error = self.describe(poll), None
+            self.error, self._is_read = None, True
+
+    def conclude(self, poll: Poll) -> None:
+        """Called once every queue has been read, so the server's counters cover all that was."""
+        if self._is_read:
+            self.queue, self._is_read = self.describe(poll), False
 
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         """Take in the probe's replies, read what else the counts need, and set `expected`."""

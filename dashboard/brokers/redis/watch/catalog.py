@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -11,12 +12,18 @@ from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.pipelining import gather
+from dashboard.brokers.redis.watch.activity import Activity
+from dashboard.brokers.redis.watch.ages import Head
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
+from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
-from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch, ScheduleWatch
+from dashboard.brokers.redis.watch.flow import Flow
+from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch
 from dashboard.brokers.redis.watch.loss import Losses
+from dashboard.brokers.redis.watch.schedules import ScheduleWatch
 from dashboard.brokers.redis.watch.streams import StreamWatch
 from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
+from dashboard.model.errors import Unavailable
 from dashboard.model.kinds import Kind
 from dashboard.model.names import queue_id, to_bytes, to_text
 from dashboard.model.queue import Queue
@@ -34,20 +41,31 @@ class Remembered(msgspec.Struct, omit_defaults=True):
 
     kind: Kind
     empty_since: float | None = None
-    push: Side | None = None
+    push: Side | None = None  # as a user answered
+    seen_push: Side | None = None
+    head: Head | None = None
     # Its framework, prefix and name.
     owner: tuple[str, bytes, bytes] | None = msgspec.field(default=None, name="jobs")
     losses: dict[str, Losses] = {}
 
 
 class Catalog:
-    def __init__(self, broker: str, keyspace: Keyspace, settings: Settings, memory: Memory) -> None:
+    def __init__(
+        self,
+        broker: str,
+        keyspace: Keyspace,
+        settings: Settings,
+        memory: Memory,
+        activity: Activity,
+    ) -> None:
         self.keyspace = keyspace
         self.discovery = Discovery(keyspace, self._is_new)
         self.watches: dict[bytes, Watch] = {}
         self.owners: dict[bytes, FrameworkQueue] = {}  # by each key of a framework's queue
         self.overflowed = False
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
+        self.own_changes = OwnChanges()
+        self._activity = activity
         self._broker, self._scope = broker, str(keyspace.db)
         self._settings, self._memory = settings, memory
         self._topic = f"keys/{keyspace.db}"
@@ -62,14 +80,27 @@ class Catalog:
         """`room`: how many queues the broker's other databases leave for this one."""
         self._add_new(room)
         watches = list(self.watches.items())
+        if self._activity.has_turned:
+            for _, watch in watches:
+                if isinstance(watch, ListWatch) and not (
+                    watch.queue and watch.queue.figures.length
+                ):
+                    watch.turn.hurry()
         replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
         due, end = [], 0
         for key, watch in watches:
             start, end = end, end + len(watch.probe)
             if replies[start:end] != watch.expected or poll.now >= watch.turn.at:
                 due.append((key, watch, replies[start:end]))
-        self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in due))
+        try:
+            self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in due))
+        except Unavailable:
+            for _, watch, _ in due:
+                watch.expected = None
+            raise
+        self._activity.note_keys_read()
         for key, watch, _ in due:
+            watch.conclude(poll)
             self._remember(key, watch, poll.now)
         self._forget_empty(poll.now)
         if self._unsaved:
@@ -79,25 +110,32 @@ class Catalog:
 
     def push_of(self, key: bytes, answer: Side | None = None) -> Side | None:
         """Which end of a list producers push to. `answer`: what a user has just said of that."""
+        if fixed := self._fixed_push(key):
+            return fixed
         answers = [push for found, push in self.announced.copy() if push and found.key == key]
-        if (answer or answers) and self._takes_answer(key):
-            return answer or answers[-1]
-        watch = self.watches.get(key)
-        return watch.template.push if watch else self._rule(to_text(key)).push
+        record = self._records.get(key) or Remembered("list")
+        return answer or record.seen_push or (answers[-1] if answers else record.push)
 
-    def _takes_answer(self, key: bytes) -> bool:
-        """A user's answer replaces an earlier one, but never a setting or a framework's end."""
-        return key not in self.owners and not self._rule(to_text(key)).push
+    def _fixed_push(self, key: bytes) -> Side | None:
+        """A framework's end, or a setting, outranks both what is seen and what a user answers."""
+        return self.owners[key].push if key in self.owners else self._rule(to_text(key)).push
+
+    def _show_push(self, key: bytes) -> None:
+        watch, record = self.watches[key], self._records[key]
+        if isinstance(watch, ListWatch):
+            push = self._fixed_push(key) or record.seen_push or record.push
+            is_seen = push is not None and push == record.seen_push
+            details = replace(watch.template.details, push=push, is_push_seen=is_seen)
+            self._change_template(watch, details=details)
 
     def _add_new(self, room: int) -> None:
         self.overflowed = self.overflowed and len(self.watches) >= min(room, MAX_QUEUES)
         while self.announced:
             found, push = self.announced[0]
             self._add(found)
-            if push and found.key in self._records and self._takes_answer(found.key):
+            if push and found.key in self._records and not self._fixed_push(found.key):
                 self._records[found.key].push = push
-                watch = self.watches[found.key]
-                self._change_template(watch, details=replace(watch.template.details, push=push))
+                self._show_push(found.key)
             self.announced.popleft()  # only now, so that `push_of` never misses it
         if not self.overflowed:
             for found in self.discovery.step():
@@ -154,6 +192,7 @@ class Catalog:
             self._remove(key)
         self._records[key] = record
         self.watches[key] = self._new_watch(found, record)
+        self._show_push(key)
         self._failure_lists_linked = self._failure_lists_linked and found.kind != "list"
 
     def _new_watch(self, found: Found, record: Remembered) -> Watch:
@@ -168,7 +207,7 @@ class Catalog:
             name=name,
             kind=found.kind,
             read_by="browse",
-            details=ListDetails(owner.push if owner else rule.push or record.push),
+            details=ListDetails(),
             declared=rule.declares,
             role=rule.role or ("work" if rule.declares or owner else None),
         )
@@ -176,13 +215,16 @@ class Catalog:
             template = replace(template, seeks_by="id", details=StreamDetails())
             return StreamWatch(template, key, turn, stale_after, record.losses)
         if found.kind == "schedule":
-            return ScheduleWatch(replace(template, details=Schedule()), key, turn, stale_after)
+            template = replace(template, details=Schedule())
+            return ScheduleWatch(template, key, turn, stale_after, self._activity)
+        direction = Direction(record.seen_push, partial(self.own_changes.version, key))
+        flow = Flow(self._activity, self.keyspace.db, stale_after, direction, record.head)
         if not owner:
-            return ListWatch(replace(template, can=_LIST_ACTIONS), key, turn)
+            return ListWatch(replace(template, can=_LIST_ACTIONS), (key,), turn, flow)
         cannot = dict.fromkeys(_LIST_ACTIONS, owner.refusal) if owner.refusal else {}
         can = _LIST_ACTIONS.difference(cannot)
         template = replace(template, name=to_text(owner.name), key=name, can=can, cannot=cannot)
-        return FrameworkQueueWatch(template, owner, turn)
+        return FrameworkQueueWatch(template, owner, turn, flow)
 
     def _rule(self, name: str) -> QueueRule:
         return self._settings.rule_for(self._broker, self._scope, name)
@@ -201,7 +243,7 @@ class Catalog:
             work, failures = lists.get(work_key), lists.get(failures_key)
             if not (work and failures):
                 continue
-            details = ListDetails(work.template.push, failures.template.id)
+            details = replace(work.template.details, failure_queue=failures.template.id)
             if work.template.details != details:
                 self._change_template(work, details=details, role=work.template.role or "work")
                 role = self._rule(failures.template.name).role or "dead-letter"
@@ -228,6 +270,12 @@ class Catalog:
         else:
             in_use = queue.figures.length != 0 or queue.declared or queue.framework
             record.empty_since = None if in_use else record.empty_since or now
+        if isinstance(watch, ListWatch):
+            record.head = watch.flow.lasting_head(now)
+            if record.seen_push != watch.flow.direction.seen:
+                record.seen_push = watch.flow.direction.seen
+                self._show_push(key)
+                watch.queue = replace(queue, details=watch.template.details)
         stored = msgspec.json.encode(record).decode()
         if self._saved.get(name := to_text(key)) != stored:
             self._saved[name] = self._unsaved[name] = stored

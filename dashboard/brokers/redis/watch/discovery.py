@@ -12,7 +12,7 @@ from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.node import Command, Node, SlowCommand, failed, reason
 from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.brokers.redis.watch.base import BOOKKEEPING
-from dashboard.brokers.redis.watch.lists import EARLIEST, LATEST
+from dashboard.brokers.redis.watch.schedules import EARLIEST, LATEST
 from dashboard.model.clock import monotonic
 from dashboard.model.kinds import Kind
 

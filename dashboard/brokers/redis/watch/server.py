@@ -3,11 +3,12 @@
 from msgspec import Struct
 
 from dashboard.brokers.redis.node import Node, failed, parse_info
+from dashboard.brokers.redis.watch.counters import COUNTED_SECTIONS, Info, database_sizes
 from dashboard.model.clock import Clock
 from dashboard.model.reading import BrokerFacts
 from dashboard.model.wording import byte_size
 
-_SECTIONS = ("server", "memory", "persistence", "replication", "keyspace")
+_SECTIONS = (*COUNTED_SECTIONS, "memory", "replication")
 
 
 class ServerReading(Struct, frozen=True):
@@ -15,6 +16,7 @@ class ServerReading(Struct, frozen=True):
     databases: set[int]  # those that hold keys
     clock_ahead: float
     replica: bool
+    infos: list[Info]  # empty unless every server gave its own
 
 
 def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
@@ -30,8 +32,8 @@ def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
     clock_ahead = round(clock_ahead or 0)
     if not infos:
         lack = "Without INFO, version, memory, alarms and other databases are unknown."
-        return ServerReading(BrokerFacts(gaps=(lack, *gaps)), set(), clock_ahead, False)
-    sizes = [size for info in infos for size in _database_sizes(info)]
+        return ServerReading(BrokerFacts(gaps=(lack, *gaps)), set(), clock_ahead, False, [])
+    sizes = [size for info in infos for size in database_sizes(info).items()]
     first = infos[0]
     fullest = max(infos, key=lambda info: _used(info) / (_limit(info) or float("inf")))
     policy = fullest.get("maxmemory_policy", "")
@@ -45,26 +47,21 @@ def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
         alarms=tuple(dict.fromkeys(alarm for info in infos for alarm in _alarms(info))),
         gaps=gaps,
     )
-    return ServerReading(facts, {db for db, _ in sizes}, clock_ahead, first.get("role") == "slave")
-
-
-def _database_sizes(info: dict[str, str]) -> list[tuple[int, int]]:
-    """Each one's number and count of keys, from lines such as `db0:keys=7,expires=0`."""
-    lines = (
-        (name, value.partition(",")[0]) for name, value in info.items() if name.startswith("db")
+    databases, is_replica = {db for db, _ in sizes}, first.get("role") == "slave"
+    return ServerReading(
+        facts, databases, clock_ahead, is_replica, infos if len(infos) == len(nodes) else []
     )
-    return [(int(db.removeprefix("db")), int(keys.removeprefix("keys="))) for db, keys in lines]
 
 
-def _used(info: dict[str, str]) -> int:
+def _used(info: Info) -> int:
     return int(info.get("used_memory", 0))
 
 
-def _limit(info: dict[str, str]) -> int | None:
+def _limit(info: Info) -> int | None:
     return int(info.get("maxmemory", 0)) or None
 
 
-def _alarms(info: dict[str, str]) -> list[str]:
+def _alarms(info: Info) -> list[str]:
     limit = _limit(info)
     counted = _used(info) - int(info.get("mem_not_counted_for_evict", 0))
     alarms = {

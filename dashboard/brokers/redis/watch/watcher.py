@@ -1,12 +1,14 @@
 """One poll of a whole deployment."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
+from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.catalog import Catalog
 from dashboard.brokers.redis.watch.channels import ChannelWatch
@@ -37,6 +39,7 @@ class Watcher:
         self.channels = ChannelWatch(name, str(self.default_db), settings, is_tailed)
         self._name, self._deployment = name, deployment
         self._settings, self._memory = settings, memory
+        self._activity = Activity(deployment, self.default_db, settings.interval)
         self._databases = {self.default_db}
         if deployment.endpoint.db is None:
             declared = (rule.scope or "" for rule in settings.declared_on(name))
@@ -49,6 +52,7 @@ class Watcher:
             return self._read()
         except Unavailable:
             self._deployment.probe_again()
+            self._activity.note_failed_poll()
             raise
 
     def refresh(self, queue_id: str) -> None:
@@ -66,6 +70,11 @@ class Watcher:
         elif catalog := self.catalogs.get(int(target.scope)):
             found = Found(key, "list" if target.kind == "list" else "stream")
             catalog.announced.append((found, push))
+
+    def changing(self, db: int, keys: list[bytes]) -> AbstractContextManager[None]:
+        """While a job changes these keys, nothing is learnt from them about their producers."""
+        catalog = self.catalogs.get(db)
+        return catalog.own_changes.during(keys) if catalog else nullcontext()
 
     def owner_of(self, keyspace: Keyspace, key: bytes, key_type: str) -> FrameworkQueue | None:
         """The framework's queue that a key is part of, whether or not a poll has found it."""
@@ -85,6 +94,7 @@ class Watcher:
             self._databases |= new
             self._memory.save("databases", dict.fromkeys(map(str, new), ""))
         poll = Poll(deployment, servers.replica)
+        self._activity.begin_poll(servers.infos, poll.now)
         queues: dict[str, Queue] = {}
         gaps = [*servers.facts.gaps, deployment.gap]
         for db in sorted(self._databases):
@@ -109,12 +119,17 @@ class Watcher:
             notes=("This is a replica, which refuses changes.",) if servers.replica else (),
         )
         self.queues = queues
-        return Reading(facts=facts, queues=queues, routes=_failure_routes(queues))
+        return Reading(
+            facts=facts,
+            queues=queues,
+            routes=_failure_routes(queues),
+            group_moves=self._activity.group_moves,
+        )
 
     def _catalog(self, db: int) -> Catalog:
         if db not in self.catalogs:
             keyspace = Keyspace(self._deployment, db)
-            catalog = Catalog(self._name, keyspace, self._settings, self._memory)
+            catalog = Catalog(self._name, keyspace, self._settings, self._memory, self._activity)
             self.catalogs = self.catalogs | {db: catalog}  # a copy, as other threads read it
         return self.catalogs[db]
 

@@ -1,0 +1,129 @@
+"""What the servers' counters have shown from poll to poll."""
+
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dashboard.brokers.redis.deployment import Deployment
+from dashboard.brokers.redis.node import failed, parse_info
+from dashboard.brokers.redis.watch.counters import (
+    COUNTED_SECTIONS,
+    Change,
+    Info,
+    Popped,
+    Servers,
+    change_between,
+    parse_servers,
+)
+from dashboard.model.errors import Unavailable
+
+_QUIET_POLLS = 3  # without a push, before empty lists are taken to have no traffic
+_SLOW_POLL_SECONDS = 10
+_MANY_KEYS = 10  # fewer can go at once just because consumers have emptied them
+
+
+class Moment(Struct, frozen=True):
+    """The start of a poll."""
+
+    at: float
+    servers: Servers | None = None
+
+
+class Activity:
+    def __init__(self, deployment: Deployment, db: int, interval: float) -> None:
+        self.current = self.previous = Moment(deployment.clock.local.now())
+        self.failed_at: float | None = None  # the first failed poll between those two
+        self.has_replaced_server = False  # between those two
+        self.has_turned = False  # `is_pushed_to` changed in this poll
+        # When each may last have happened to any list. Without counters, always just now.
+        self.pushed_at = self.current.at
+        self.popped_at = 0.0
+        self.read_at: dict[Popped, float] = {"list": 0, "schedule": 0}  # in place, by others
+        self.popped_before = 0.0  # as it was at the previous poll
+        self.before_previous_at = self.current.at
+        self.is_pushed_to = True
+        self._deployment, self._db, self._interval = deployment, db, interval
+        self._failing_since: float | None = None
+        self._latest: Moment | None = None  # read after the keys were
+        self._changes: dict[float, Change | None] = {}  # up to then, by when each began
+        self._others_reads: dict[Popped, int] = {}
+        self._polls_since_push = 0
+
+    def begin_poll(self, infos: list[Info], now: float) -> None:
+        self.before_previous_at, self.popped_before = self.previous.at, self.popped_at
+        self.previous, self.current = self.current, Moment(now, parse_servers(infos))
+        self.failed_at, self._failing_since = self._failing_since, None
+        change = change_between(self.previous.servers, self.current.servers)
+        self._polls_since_push += 1
+        if change is None or change.calls["pushes"] or change.is_replaced:
+            self.pushed_at, self._polls_since_push = now, 0
+        servers = self.current.servers
+        calls = [change.calls] if change else [each.calls for each in (servers or {}).values()]
+        if not calls or any(each["list pops"] or each["list trims"] for each in calls):
+            self.popped_at = now
+        was_pushed_to, self.is_pushed_to = self.is_pushed_to, self._polls_since_push < _QUIET_POLLS
+        self.has_turned = was_pushed_to != self.is_pushed_to
+        self.has_replaced_server = bool(change and change.is_replaced)
+        self._note_reads(servers, has_restarted=self.has_replaced_server)
+
+    def note_failed_poll(self) -> None:
+        self._failing_since = self._failing_since or self._deployment.clock.local.now()
+
+    def note_keys_read(self) -> None:
+        self._latest, self._changes = None, {}
+
+    @property
+    def is_on_time(self) -> bool:
+        """Whether this poll followed the last without a gap."""
+        return self.current.at - self.previous.at <= self._interval + _SLOW_POLL_SECONDS
+
+    @property
+    def group_moves(self) -> int | None:
+        servers = self.current.servers
+        return sum(each.calls["group moves"] for each in servers.values()) if servers else None
+
+    def now(self) -> float:
+        return self._deployment.clock.local.now()
+
+    def polls_missed_since(self, start: Moment) -> float:
+        """For how many polls' time the server can have gone on working, unseen."""
+        return max(1, ((self.failed_at or self.current.at) - start.at) / self._interval)
+
+    def is_emptied(self, db: int, start: Moment) -> bool:
+        """Whether a server came up without data, or a flush is likely to have been of `db`."""
+        before, after = start.servers or {}, self.latest() or {}
+        if new := after.keys() - before.keys():
+            return all(after[run].started_empty for run in new)
+        then, now = (sum(each.keys.get(db, 0) for each in s.values()) for s in (before, after))
+        return then - now > max(_MANY_KEYS, then / 2)
+
+    def latest(self) -> Servers | None:
+        """The counters as they were after the keys were read. They are asked for only if needed."""
+        if self._latest is None:
+            servers = self._read() if self.current.servers else None
+            self._latest = Moment(self.current.at, servers)
+            self._note_reads(servers, has_restarted=False)
+        return self._latest.servers
+
+    def since(self, start: Moment) -> Change | None:
+        if start.at not in self._changes:
+            self._changes[start.at] = change_between(start.servers, self.latest())
+        return self._changes[start.at]
+
+    def _read(self) -> Servers | None:
+        with suppress(Unavailable):
+            commands = [("INFO", name) for name in COUNTED_SECTIONS]
+            replies = [node.ask(commands) for node in self._deployment.primaries(self._db)]
+            if not any(failed(section) for each in replies for section in each):
+                return parse_servers(list(map(parse_info, replies)))
+        return None
+
+    def _note_reads(self, servers: Servers | None, *, has_restarted: bool) -> None:
+        """Polls and searches read elements too, so ours are taken off the servers' count."""
+        for kind in self.read_at:
+            total = sum(each.calls[f"{kind} reads"] for each in (servers or {}).values())
+            others = total - self._deployment.own_element_reads(kind)
+            has_risen = total if has_restarted else self._others_reads.get(kind, others) != others
+            if has_risen or not servers:
+                self.read_at[kind] = self.current.at
+            self._others_reads[kind] = others

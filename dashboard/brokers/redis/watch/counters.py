@@ -1,0 +1,128 @@
+"""A server's own counters, and what they rule out between two readings.
+
+They are for the whole server, so they never show what happened to one key. They can show that no
+consumer could have done it.
+"""
+
+import math
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+
+from dashboard.brokers.redis.node import ELEMENT_READS
+
+Info = dict[str, str]
+Popped = Literal["list", "schedule"]
+COUNTED_SECTIONS = ("server", "persistence", "stats", "commandstats", "keyspace")
+
+_COMMANDS = {
+    "list pops": "lpop rpop blpop brpop lmpop blmpop lmove blmove rpoplpush brpoplpush lrem",
+    "list trims": "ltrim",
+    "schedule pops": "zrem zpopmin zpopmax bzpopmin bzpopmax zmpop bzmpop",
+    "schedule trims": "zremrangebyscore zremrangebyrank zremrangebylex",
+    "pushes": "lpush rpush lpushx rpushx linsert lmove blmove rpoplpush brpoplpush",
+    "deletions": "del unlink",
+    "flushes": "flushdb flushall",
+    "handovers": "rename renamenx move migrate swapdb dump copy sort zrangestore zunionstore",
+    "sure writes": "lpush rpush xadd hset hmset mset setex psetex incr incrby decr decrby hincrby",
+    "group moves": "xgroup xgroup|setid",  # Redis 6.2 does not count subcommands apart
+}
+_FIELDS = [(name, f"cmdstat_{each}") for name, words in _COMMANDS.items() for each in words.split()]
+_FIELDS += [(f"{kind} reads", f"cmdstat_{name}".lower()) for name, kind in ELEMENT_READS.items()]
+
+
+class Counters(Struct, frozen=True):
+    """Of one run of one server."""
+
+    calls: Counter[str]  # by the names in `_COMMANDS`
+    changes: int = 0  # since the last save: one for each element added or removed, and each key
+    last_save: tuple[str, str] | None = None  # None: there has been none in this run
+    expired: int = 0
+    evicted: int = 0
+    commands: int = 0
+    keys: dict[int, int] = {}  # by database
+    started_empty: bool = False
+
+    @classmethod
+    def parse(cls, info: Info) -> "Counters":
+        calls: Counter[str] = Counter()
+        for name, field in _FIELDS:
+            if line := info.get(field):
+                stats = _numbers(line)
+                calls[name] += int(stats["calls"]) - int(stats.get("failed_calls", 0))
+        saved_at, saves = info.get("rdb_last_save_time", "0"), info.get("rdb_saves", "0")
+        started_at = int(info.get("server_time_usec", 0)) / 1e6 - int(info["uptime_in_seconds"])
+        has_saved = saves != "0" or int(saved_at) > started_at + 1 or "cmdstat_save" in info
+        return cls(
+            calls,
+            changes=int(info.get("rdb_changes_since_last_save", 0)),
+            last_save=(saved_at, saves) if has_saved else None,
+            expired=int(info.get("expired_keys", 0)),
+            evicted=int(info.get("evicted_keys", 0)),
+            commands=int(info.get("total_commands_processed", 0)),
+            keys=database_sizes(info),
+            started_empty=info.get("rdb_last_load_keys_loaded") == "0" == info.get("aof_enabled"),
+        )
+
+
+Servers = dict[str, Counters]  # by run id
+
+
+class Change(Struct, frozen=True):
+    """What all the servers did between two readings."""
+
+    calls: Counter[str]
+    other_changes: float  # the most elements that can have been removed one by one
+    expired: int
+    evicted: int
+    is_replaced: bool  # a server was restarted, or another took its place
+
+    def most_consumed(self, kind: Popped, was_read: bool) -> float:
+        """An upper bound on what consumers took, from all such queues together.
+
+        `was_read`: some client has read elements in place, so that trimming or deleting them may be
+        how it consumes.
+        """
+        calls = self.calls
+        if calls["handovers"] or (was_read and calls["deletions"]):
+            return math.inf
+        may_pop = calls[f"{kind} pops"] or (was_read and calls[f"{kind} trims"])
+        return self.other_changes if may_pop else 0
+
+
+def change_between(before: Servers | None, after: Servers | None) -> Change | None:
+    """None if that cannot be told. A new server counts with all that it has ever done."""
+    if not (before and after):
+        return None
+    calls: Counter[str] = Counter()
+    changes, expired, evicted = 0.0, 0, 0
+    for run, now in after.items():
+        then = before.get(run) or Counters(Counter())
+        if now.commands < then.commands or then.calls - now.calls:  # CONFIG RESETSTAT
+            return None
+        own = now.calls - then.calls
+        calls += own
+        others = now.changes - then.changes - own["sure writes"]
+        changes += others if now.last_save == then.last_save and others >= 0 else math.inf
+        expired += now.expired - then.expired
+        evicted += now.evicted - then.evicted
+    return Change(calls, changes, expired, evicted, bool(before.keys() - after.keys()))
+
+
+def parse_servers(infos: list[Info]) -> Servers | None:
+    """None where a proxy or a hosted service leaves the counters out."""
+    needed = {"run_id", "uptime_in_seconds", "rdb_changes_since_last_save", "cmdstat_info"}
+    if not (infos and all(needed <= info.keys() for info in infos)):
+        return None
+    return {info["run_id"]: Counters.parse(info) for info in infos}
+
+
+def database_sizes(info: Info, of: Literal["keys", "expires"] = "keys") -> dict[int, int]:
+    """From lines such as `db0:keys=7,expires=0`."""
+    lines = ((name[2:], line) for name, line in info.items() if name.startswith("db"))
+    return {int(db): int(_numbers(line).get(of, 0)) for db, line in lines if db.isdecimal()}
+
+
+def _numbers(line: str) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in line.split(","))
