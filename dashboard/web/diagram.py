@@ -1,111 +1,193 @@
-"""Which routes to draw together. Of a large graph only the parts that matter most are drawn."""
+"""Which routes to draw together. A large topology is drawn in parts, each with whole paths."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from dashboard.model.queue import Queue
-from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
-from dashboard.web.layout import Drawing, lay_out
-from dashboard.web.listing import Row
+from dashboard.web.layout import Picture, lay_out
+from dashboard.web.outline import Step, outline
 from dashboard.web.panels import cached
-
-_WHOLE = 16  # stops
-_FOCUSED = 8  # queues
-_BRANCHES = 4
+from dashboard.web.route_boxes import Contents, KeyList
+from dashboard.web.route_graph import RouteGraph
 
 
-class _RouteGraph:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.stops: dict[str, Stop] = {}
-        self.leaving: dict[str, list[Route]] = defaultdict(list)
-        self.arriving: dict[str, list[Route]] = defaultdict(list)
-        for route in snapshot.routes:
-            self.stops[route.source.id], self.stops[route.target.id] = route.source, route.target
-            self.leaving[route.source.id].append(route)
-            self.arriving[route.target.id].append(route)
+class Limits(NamedTuple):
+    """What one diagram holds. The paths of its first stop are drawn even if they need more."""
 
-    def connected(self) -> Iterator[list[Stop]]:
-        unseen = dict.fromkeys(self.stops)
-        while unseen:
-            found = [unseen.popitem()[0]]
-            for stop_id in found:
-                for route in (*self.leaving.get(stop_id, ()), *self.arriving.get(stop_id, ())):
-                    for end in {route.source.id, route.target.id}:
-                        if end in unseen:
-                            del unseen[end]
-                            found.append(end)
-            yield [self.stops[each] for each in found]
+    boxes: int = 24
+    arrows: int = 28
+    alike: int = 24  # stops in one box
+    stops: int = 72
 
-    def around(self, stop_id: str) -> set[str]:
-        """Two steps back, and the way of its dead letters."""
-        near = {stop_id}
-        for route in self.arriving.get(stop_id, [])[:_BRANCHES]:
-            feeding = self.arriving.get(route.source.id, []) if route.source.kind != "queue" else []
-            near |= {
-                route.source.id,
-                *(r.source.id for r in feeding if self._may_reach(r, stop_id)),
-            }
-        near = set(sorted(near - {stop_id})[: 2 * _BRANCHES]) | {stop_id}
-        near |= {route.source.id for route in self.arriving.get(stop_id, [])[:_BRANCHES]}
-        near |= {route.target.id for route in self.leaving.get(stop_id, [])[:_BRANCHES]}
-        queue = self.snapshot.queues.get(stop_id)
-        reached = queue.policy.dead_letter_queues[:_BRANCHES] if queue and queue.policy else ()
-        return near | (set(reached) & self.stops.keys())
 
-    def urgency(self, stop: Stop) -> tuple[bool, str]:
-        queue = self.snapshot.queues.get(stop.id)
-        return not (queue and Row(queue, self.snapshot).alarm), stop.name
+BRIEF, FULL = Limits(), Limits(alike=300, stops=900)
+_BESIDE_A_QUEUE = 6  # stops in one box, on a queue's page
 
-    def draw(self, shown: set[str], focus: str | None = None, left_out: int = 0) -> Drawing:
-        routes = [
-            r for each in sorted(shown) for r in self.leaving.get(each, ()) if r.target.id in shown
-        ]
-        return lay_out(self.snapshot, [self.stops[each] for each in shown], routes, focus, left_out)
 
-    def _may_reach(self, route: Route, stop_id: str) -> bool:
-        queue = self.snapshot.queues.get(route.source.id)
-        return not (queue and queue.policy) or stop_id in queue.policy.dead_letter_queues
+class Drawing(Struct):
+    broker: str
+    scope: str
+    title: str
+    stop_id: str  # any one of its stops, by which the whole topology is found
+    is_stale: bool
+    picture: Picture
+    outline: list[Step]
+    key_lists: list[KeyList]
+    left_out: int = 0  # stops that were asked for and have no box here
 
 
 class Cluster(Struct):
-    graph: _RouteGraph
-    stops: list[Stop]
-    wanted: list[Stop]  # most urgent first
+    """A topology: the stops that routes connect."""
+
+    graph: RouteGraph
+    stops: list[str]
+    wanted: list[str]  # in the order in which they get a place
+    matches: set[str]
+    words: Sequence[str]
 
     @property
-    def rank(self) -> tuple[bool, str]:
-        return self.graph.urgency(self.wanted[0])
+    def title(self) -> str:
+        """The name of the exchange with the most bindings, or else of the first queue."""
+        graph = self.graph
+        exchanges = (each for each in self.stops if graph.stops[each].kind == "exchange")
+        hub = max(exchanges, key=lambda each: len(graph.targets(each)), default=self.stops[0])
+        return graph.stops[hub].name
 
-    def draw(self) -> Drawing:
-        if len(self.stops) <= _WHOLE:
-            return self.graph.draw({stop.id for stop in self.stops})
+    def parts(self, limits: Limits) -> Iterator[list[str]]:
+        """The stops of each diagram that it takes to show all that are wanted."""
         shown: set[str] = set()
-        for stop in self.wanted[:_FOCUSED]:
-            if len(shown) < _WHOLE:
-                shown |= self.graph.around(stop.id)
-        left_out = sum(stop.kind == "queue" and stop.id not in shown for stop in self.stops)
-        return self.graph.draw(shown, left_out=left_out)
+        waiting = self.wanted
+        while waiting:
+            part, crowded_out = _Part(self.graph, limits), []
+            for stop_id in waiting:
+                if stop_id in shown:
+                    continue
+                if not part.has_room_beside(stop_id):
+                    crowded_out.append(stop_id)
+                    continue
+                paths = self.graph.paths(stop_id)
+                if not part.add(paths):
+                    yield list(part.stops)
+                    part = _Part(self.graph, limits)
+                    part.add(paths)
+                shown.update(each for each in paths if each in part.stops)
+            if part.stops:
+                yield list(part.stops)
+            waiting = crowded_out
+
+    def draw(self, part: list[str] | None = None) -> Drawing:
+        """One part; by default the first, with a count of what it leaves out."""
+        shown = part or next(self.parts(BRIEF))
+        rank = {stop_id: index for index, stop_id in enumerate(self.wanted)}
+        shown = sorted(shown, key=lambda each: rank.get(each, len(rank)))
+        matches = self.matches.intersection(shown)
+        stand_out = matches if 2 * len(matches) <= len(shown) else set()
+        drawing = _draw(self.graph, shown, self.title, stand_out, self.words)
+        if part is None:
+            boxes = set(map(self.graph.group, shown))
+            drawing.left_out = sum(self.graph.group(each) not in boxes for each in self.wanted)
+        return drawing
 
 
-def clusters(snapshot: Snapshot, words: Sequence[str]) -> Iterator[Cluster]:
-    graph = _graph_of(snapshot)
-    for stops in graph.connected():
-        wanted = [stop for stop in stops if all(word in stop.name.casefold() for word in words)]
-        queues = [snapshot.queues.get(stop.id) for stop in stops if stop.kind == "queue"]
-        if wanted and (words or any(q and q.role != "bookkeeping" for q in queues)):
-            yield Cluster(
-                graph, stops, sorted(wanted, key=lambda s: (s.kind != "queue", graph.urgency(s)))
-            )
+class _Part:
+    def __init__(self, graph: RouteGraph, limits: Limits) -> None:
+        self._graph, self._limits = graph, limits
+        self.stops: dict[str, None] = {}
+        self._boxes: Counter[str] = Counter()  # how many stops each has
+        self._arrows = 0
+
+    def has_room_beside(self, stop_id: str) -> bool:
+        return self._boxes[self._graph.group(stop_id)] < self._limits.alike
+
+    def add(self, stop_ids: list[str]) -> bool:
+        """Adds nothing if they would make the diagram too large."""
+        graph, limits = self._graph, self._limits
+        new = [each for each in dict.fromkeys(stop_ids) if each not in self.stops]
+        boxes, arrows = list(self._boxes), self._arrows
+        for box in dict.fromkeys(map(graph.group, new)):
+            if box not in self._boxes:
+                targets, sources = graph.targets(box), graph.sources(box)
+                arrows += sum((each in targets) + (each in sources) for each in boxes)
+                boxes.append(box)
+        is_full = len(self.stops) >= limits.stops
+        if self.stops and (is_full or len(boxes) > limits.boxes or arrows > limits.arrows):
+            return False
+        self._arrows = arrows
+        for stop_id in new:
+            if self.has_room_beside(stop_id):
+                self.stops[stop_id] = None
+                self._boxes[graph.group(stop_id)] += 1
+        return True
+
+
+def clusters(
+    snapshot: Snapshot, words: Sequence[str], first: Mapping[str, int] | None = None
+) -> Iterator[Cluster]:
+    """The topologies that match. `first` ranks the queues that get a place before any others."""
+    graph, ranks = _graph_of(snapshot), first or {}
+    for stops in graph.components:
+        matches = [each for each in stops if _matches(graph, each, words)] if words else []
+        queues = (snapshot.queues.get(each) for each in stops)
+        if matches or (not words and any(q and q.role != "bookkeeping" for q in queues)):
+            wanted = _with_bound_stops(graph, matches) if words else stops
+            whole = " ".join(words)
+            exact = [each for each in matches if graph.stops[each].name.casefold() == whole]
+            urgent = sorted((each for each in wanted if each in ranks), key=ranks.__getitem__)
+            wanted = list(dict.fromkeys((*exact, *urgent, *wanted)))
+            yield Cluster(graph, stops, wanted, set(matches), words)
 
 
 def neighbourhood(snapshot: Snapshot, queue: Queue) -> Drawing | None:
     graph = _graph_of(snapshot)
-    return graph.draw(graph.around(queue.id), queue.id) if queue.id in graph.stops else None
+    if queue.id not in graph.stops:
+        return None
+    part = _Part(graph, Limits(alike=_BESIDE_A_QUEUE))
+    part.add(graph.paths(queue.id))
+    drawing = _draw(graph, list(part.stops), queue.name, {queue.id}, ())
+    boxes = set(map(graph.group, part.stops))
+    neighbours = {*graph.sources(queue.id), *graph.next_queues(queue.id), *graph.feeders(queue.id)}
+    drawing.left_out = sum(graph.group(each) not in boxes for each in neighbours)
+    return drawing
 
 
-def _graph_of(snapshot: Snapshot) -> _RouteGraph:
-    return cached(("routes", snapshot.name), lambda: _RouteGraph(snapshot))
+def _matches(graph: RouteGraph, stop_id: str, words: Sequence[str]) -> bool:
+    """Each word is in its name, or in the key of one binding to it."""
+    name = graph.stops[stop_id].name.casefold()
+    missing = [word for word in words if word not in name]
+    routes = chain.from_iterable(graph.sources(stop_id).values())
+    keys = (route.key.casefold() for route in routes if route.via == "binding")
+    return not missing or any(all(word in key for word in missing) for key in keys)
+
+
+def _with_bound_stops(graph: RouteGraph, matches: list[str]) -> list[str]:
+    """Whoever looks for an exchange wants to see what it feeds."""
+    exchanges = (each for each in matches if graph.stops[each].kind == "exchange")
+    queues = [each for each in matches if graph.stops[each].kind == "queue"]
+    bound: Iterable[str] = chain.from_iterable(map(graph.targets, exchanges))
+    return [*queues, *sorted(bound, key=lambda each: graph.stops[each].name), *matches]
+
+
+def _draw(
+    graph: RouteGraph, shown: list[str], title: str, focus: set[str], words: Sequence[str]
+) -> Drawing:
+    contents, snapshot = Contents(graph, shown, focus, words), graph.snapshot
+    picture = lay_out(contents.boxes, contents.arrows)
+    return Drawing(
+        broker=snapshot.name,
+        scope=graph.scopes[shown[0]],
+        title=title,
+        stop_id=shown[0],
+        is_stale=snapshot.stale,
+        picture=picture,
+        outline=outline([shape.box for shape in picture.boxes], contents.arrows),
+        key_lists=contents.key_lists,
+    )
+
+
+def _graph_of(snapshot: Snapshot) -> RouteGraph:
+    return cached(("routes", snapshot.name), lambda: RouteGraph(snapshot))
