@@ -1,7 +1,7 @@
 """Which routes to draw together. A large topology is drawn in parts, each with whole paths."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
 
 BRIEF, FULL = Limits(), Limits(alike=300, stops=900)
-_BESIDE_A_QUEUE = 6  # stops in one box, on a queue's page
+_BESIDE_A_QUEUE = 4  # stops in one box, on a queue's page
 
 
 class Drawing(Struct):
@@ -60,22 +60,25 @@ class Cluster(Struct):
 
     def parts(self, limits: Limits) -> Iterator[list[str]]:
         """The stops of each diagram that it takes to show all that are wanted."""
-        shown: set[str] = set()
-        waiting = self.wanted
+        graph, waiting = self.graph, self.wanted
+        shown_in: dict[str, _Part] = {}
         while waiting:
-            part, crowded_out = _Part(self.graph, limits), []
+            part, crowded_out = _Part(graph, limits), []
             for stop_id in waiting:
-                if stop_id in shown:
+                earlier = shown_in.get(stop_id)
+                if earlier and graph.stops[stop_id].kind != "queue":
                     continue
-                if not part.has_room_beside(stop_id):
+                if not (earlier or part.has_room_beside(stop_id)):
                     crowded_out.append(stop_id)
                     continue
-                paths = self.graph.paths(stop_id)
-                if not part.add(paths):
+                paths = graph.paths(stop_id)
+                if earlier and earlier.has_boxes_for(paths):
+                    continue
+                if not (part.has_room_beside(stop_id) and part.add(paths)):
                     yield list(part.stops)
-                    part = _Part(self.graph, limits)
+                    part = _Part(graph, limits)
                     part.add(paths)
-                shown.update(each for each in paths if each in part.stops)
+                shown_in.update((each, part) for each in paths if each in part.stops)
             if part.stops:
                 yield list(part.stops)
             waiting = crowded_out
@@ -102,7 +105,10 @@ class _Part:
         self._arrows = 0
 
     def has_room_beside(self, stop_id: str) -> bool:
-        return self._boxes[self._graph.group(stop_id)] < self._limits.alike
+        return stop_id in self.stops or self._boxes[self._graph.group(stop_id)] < self._limits.alike
+
+    def has_boxes_for(self, stop_ids: list[str]) -> bool:
+        return all(self._graph.group(each) in self._boxes for each in stop_ids)
 
     def add(self, stop_ids: list[str]) -> bool:
         """Adds nothing if they would make the diagram too large."""
@@ -134,7 +140,7 @@ def clusters(
         matches = [each for each in stops if _matches(graph, each, words)] if words else []
         queues = (snapshot.queues.get(each) for each in stops)
         if matches or (not words and any(q and q.role != "bookkeeping" for q in queues)):
-            wanted = _with_bound_stops(graph, matches) if words else stops
+            wanted = _with_neighbours(graph, matches) if words else stops
             whole = " ".join(words)
             exact = [each for each in matches if graph.stops[each].name.casefold() == whole]
             urgent = sorted((each for each in wanted if each in ranks), key=ranks.__getitem__)
@@ -164,12 +170,15 @@ def _matches(graph: RouteGraph, stop_id: str, words: Sequence[str]) -> bool:
     return not missing or any(all(word in key for word in missing) for key in keys)
 
 
-def _with_bound_stops(graph: RouteGraph, matches: list[str]) -> list[str]:
-    """Whoever looks for an exchange wants to see what it feeds."""
+def _with_neighbours(graph: RouteGraph, matches: list[str]) -> list[str]:
+    """The matches, what a matching exchange feeds, and every exchange that feeds a match."""
     exchanges = (each for each in matches if graph.stops[each].kind == "exchange")
     queues = [each for each in matches if graph.stops[each].kind == "queue"]
-    bound: Iterable[str] = chain.from_iterable(map(graph.targets, exchanges))
-    return [*queues, *sorted(bound, key=lambda each: graph.stops[each].name), *matches]
+    fed = sorted(
+        chain.from_iterable(map(graph.targets, exchanges)), key=lambda each: graph.stops[each].name
+    )
+    feeding = graph.exchanges(chain.from_iterable(map(graph.sources, queues)))
+    return [*queues, *fed, *matches, *feeding]
 
 
 def _draw(

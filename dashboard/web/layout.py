@@ -80,7 +80,11 @@ class _Layout:
         self._labels = {hop: shape_label(self._caption(hop), wrapping) for hop in hops}
         leaving, arriving = Counter(h.left for h in hops), Counter(h.right for h in hops)
         # A label is level with the end of its hop where arrows do not bunch together.
-        self._at_left = {h for h in hops if leaving[h.left] == 1 and arriving[h.right] > 1}
+        self._at_left = {
+            h
+            for h in hops
+            if leaving[h.left] == 1 and arriving[h.right] > 1 and not self._names_source(h)
+        }
         self._hooked = {port.slot for port in (*leaving, *arriving) if port.is_above}
         tallest = dict.fromkeys((True, False), 0)
         for hop in hops:
@@ -117,12 +121,16 @@ class _Layout:
         return Picture(x + _MARGIN, max(bottoms) + _MARGIN + 2, boxes, arrows)
 
     def _caption(self, hop: Hop) -> Label:
-        """Where many lines cross, a binding names its exchange, so that none has to be followed."""
         if (arrow := hop.labelled) is None:
             return Label()
-        if self._layers.crossings < _TANGLED or arrow.route.via != "binding":
+        if not self._names_source(hop):
             return arrow.caption
         return replace(arrow.caption, words=(f"from {arrow.source.title}", *arrow.caption.words))
+
+    def _names_source(self, hop: Hop) -> bool:
+        """Where many lines cross, a binding names its exchange, so that none has to be followed."""
+        is_binding = hop.labelled is not None and hop.labelled.route.via == "binding"
+        return is_binding and self._layers.crossings >= _TANGLED
 
     def _port_y(self, port: Port) -> int:
         return self._y[port.slot] - self._rise * port.is_above
@@ -138,7 +146,7 @@ class _Layout:
                 (self._port_y(other) + self._rise * own.is_above for own, other in ends), default=0
             )
             shape = self._shapes.get(slot)
-            above = self._rise if slot in self._hooked else _PORT if shape else 0
+            above = self._rise + _APART // 2 if slot in self._hooked else _PORT if shape else 0
             own_labels = [h for h in self._layers.before[slot] if h not in self._at_left]
             heights = [self._labels[h].height for h in own_labels if not h.right.is_above]
             hooks = [self._labels[h].height for h in own_labels if h.right.is_above]

@@ -59,6 +59,11 @@ class Box(Struct, eq=False):
         return len(self.members) + self.more
 
     @property
+    def heading(self) -> str:
+        shown = f"{len(self.members):,} of " if self.more else ""
+        return shown + counted(self.size, self.stop.kind)
+
+    @property
     def title(self) -> str:
         if self.stop.kind == "nowhere":
             return "a dead end"
@@ -199,6 +204,13 @@ class Contents:
         for box in (each for each in self.boxes if each.stop.kind == "queue"):
             groups = {graph.group(q) for m in box.members for q in graph.next_queues(m.stop.id)}
             onward[box] = {self._boxes[each] for each in groups if each in self._boxes}
+        # Dead letters that keep their own keys may take any binding.
+        bound: dict[Box, list[Box]] = defaultdict(list)
+        for arrow in (each for each in self.arrows if each.source.stop.kind == "exchange"):
+            bound[arrow.source].append(arrow.target)
+        for arrow in (each for each in self.arrows if each.source in onward and not each.route.key):
+            ends = reachable(arrow.target, bound.__getitem__)
+            onward[arrow.source].update(each for each in ends if each.stop.kind == "queue")
         looping = {box for box in self.boxes if self._comes_back(box, onward)}
         passable = looping | {box for box in self.boxes if box.stop.kind == "exchange"}
         following: dict[Box, list[Box]] = defaultdict(list)

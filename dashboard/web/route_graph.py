@@ -13,7 +13,7 @@ from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
 
 T = TypeVar("T")
-_BRANCHES = 6  # how many ways are followed from one stop
+_BRANCHES = 8  # how many ways are followed from one stop
 _ALIKE = 24  # and how many stops that would share a box
 _QUEUES_ON_A_PATH = 8
 
@@ -95,13 +95,17 @@ class RouteGraph:
         if self.stops[stop_id].kind != "queue":
             ends = self.targets(stop_id) or self.sources(stop_id)
             return [*found, *self._few(ends)]
-        groups = {self.group(stop_id)}
+        groups, upstream = {self.group(stop_id)}, set(found)
 
         def onward(queue_id: str) -> list[str]:
+            ways = self.targets(queue_id)
+            is_way_back = any(not r.key for each in upstream if each in ways for r in ways[each])
+            if is_way_back and queue_id != stop_id:
+                return []  # messages keep their keys, so they come back to where they were
             # A loop that comes back to this queue's box need not bring in the queues beside it.
             queues = self._few(self.next_queues(queue_id), groups)
             groups.update(map(self.group, queues))
-            found.update(dict.fromkeys(self._few(self.targets(queue_id), groups)))
+            found.update(dict.fromkeys(self._few(ways, groups)))
             for each in self._few(self.next_queues(queue_id)):
                 found.update(dict.fromkeys(self._between(queue_id, each)))
             found.update(dict.fromkeys(queues))
@@ -126,7 +130,7 @@ class RouteGraph:
 
         def before(at: str) -> list[str]:
             if at not in self._exchanges_before:
-                self._exchanges_before[at] = self._few(self._exchanges(self.sources(at)))
+                self._exchanges_before[at] = self._few(self.exchanges(self.sources(at)))
             return self._exchanges_before[at]
 
         return list(islice(reachable(stop_id, before), 2 * _ALIKE))
@@ -135,11 +139,11 @@ class RouteGraph:
         """The exchanges on the way from one queue to another."""
         upstream = self._upstream(target)[1:]
         way: list[str] = []
-        for first in self._exchanges(islice(self.targets(source), _BRANCHES)):
+        for first in self.exchanges(islice(self.targets(source), _BRANCHES)):
             way += reachable(first, lambda at: (e for e in upstream if e in self.targets(at)))
         return way
 
-    def _exchanges(self, stop_ids: Iterable[str]) -> Iterator[str]:
+    def exchanges(self, stop_ids: Iterable[str]) -> Iterator[str]:
         return (each for each in stop_ids if self.stops[each].kind == "exchange")
 
     def _few(self, stop_ids: Iterable[str], without_groups: Iterable[str] = ()) -> list[str]:
@@ -163,7 +167,7 @@ class RouteGraph:
         return stop.kind, frozenset(ways_in), frozenset(ways_out)
 
     def _place(self, stop_id: str) -> tuple[bool, str]:
-        sources = (self.stops[each].name for each in self._exchanges(self.sources(stop_id)))
+        sources = (self.stops[each].name for each in self.exchanges(self.sources(stop_id)))
         return self.stops[stop_id].kind != "queue", min(sources, default="")
 
 
