@@ -93,6 +93,11 @@ class Action(Request, frozen=True, kw_only=True, tag_field="action"):
         return f"{cls.name().capitalize()} {plan.count:,}"
 
     @classmethod
+    def discarded(cls, job: Job) -> int:
+        """How many messages it has made sure that no consumer will get."""
+        return 0
+
+    @classmethod
     def recipient(cls, job: Job) -> str | None:
         """The one consumer that its messages were given to."""
         return None

@@ -8,7 +8,7 @@ from dashboard.actions.base import P
 from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Input, Submitted
 from dashboard.actions.message_action import MessageAction, SelectionOrder, limits
-from dashboard.model.jobs import Plan, Risk
+from dashboard.model.jobs import Job, Plan, Risk
 
 
 class Discard(MessageAction, frozen=True, kw_only=True, tag="discard"):
@@ -34,6 +34,10 @@ class Discard(MessageAction, frozen=True, kw_only=True, tag="discard"):
         label = "Delete for good, and keep no copy"
         permanent = Input("checkbox", "permanent", label, {"value": "true"})
         return Form(cls.title(asked), [note, permanent, limits(asked, context)])
+
+    @classmethod
+    def discarded(cls, job: Job) -> int:
+        return job.done
 
     @classmethod
     def button(cls, plan: Plan) -> str:

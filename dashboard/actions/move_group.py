@@ -5,7 +5,7 @@ from typing import Any
 from dashboard.actions.base import QueueAction
 from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Input, Submitted
-from dashboard.model.jobs import Plan
+from dashboard.model.jobs import Job, Plan
 from dashboard.model.requests import Text
 from dashboard.model.times import with_zone
 
@@ -34,6 +34,11 @@ class MoveGroup(QueueAction, frozen=True, kw_only=True, tag="move-group"):
     ) -> dict[str, Any]:
         typed = submitted.filled("position").items()
         return asked | {name: with_zone(each.strip(), submitted.time_zone) for name, each in typed}
+
+    @classmethod
+    def discarded(cls, job: Job) -> int:
+        """Only a move forward carries that risk."""
+        return job.done if "permanent" in job.accepted else 0
 
     @classmethod
     def button(cls, plan: Plan) -> str:

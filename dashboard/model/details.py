@@ -38,6 +38,12 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     lost_unread: int = 0  # proved to be removed before the group read them, since we first looked
     lost_pending: int = 0  # removed while they were pending, likewise
     exits: Exits | None = None
+    oldest_pending: tuple[int, int] | None = None  # the two numbers of its id
+
+    def holds_up_to(self, position: str) -> bool:
+        """Whether an entry at or before that position is still pending."""
+        oldest = self.oldest_pending
+        return oldest is not None and oldest <= tuple(map(int, position.split("-")))
 
 
 class StreamDetails(Struct, frozen=True, gc=False):

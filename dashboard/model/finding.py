@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import ClassVar, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITY_RANK: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
@@ -92,6 +93,16 @@ class Symptom(Struct, frozen=True, kw_only=True, gc=False):
 
     def describe(self) -> Wording:
         raise NotImplementedError
+
+    def describe_with(self, others: Sequence["Symptom"]) -> Wording:
+        """For an incident that has more findings of the same code."""
+        words = self.describe()
+        return replace(
+            words,
+            summary=f"{words.summary} There are {len(others):,} more like it."
+            if others[1:]
+            else f"{words.summary} There is one more like it.",
+        )
 
     def seconds_to_clear(self, window_seconds: float) -> float:
         """How long it must be absent before its finding clears."""

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from dashboard.model.errors import NotFound
 from dashboard.model.finding import Finding, LiveFinding
+from dashboard.model.incident import LiveIncident, worst_incident_first
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Snapshot
 
@@ -17,6 +18,12 @@ class Fleet(Struct, frozen=True):
     @property
     def findings(self) -> list[LiveFinding]:
         return [each for snapshot in self.snapshots for each in snapshot.findings]
+
+    @property
+    def incidents(self) -> list[LiveIncident]:
+        """The open ones, worst first."""
+        found = [each for snapshot in self.snapshots for each in snapshot.incidents]
+        return sorted(found, key=worst_incident_first) if self.snapshots[1:] else found
 
     def queue(self, queue_id: str) -> Queue:
         for snapshot in self.snapshots:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from dashboard.model.errors import BadRequest
 from dashboard.model.jobs import RiskCode
 from dashboard.model.message import MessageState
 
@@ -18,6 +19,7 @@ Match = Words | Annotated[list[Words], _FEW]
 Where = Annotated[dict[Text, Scalar | Annotated[list[Scalar], _FEW]], _FEW]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Seconds = Annotated[float, Meta(ge=0, le=4e6)]
+Moment = Annotated[float, Meta(ge=0, le=1e11)]  # seconds since the epoch
 IdleMs = Annotated[int, Meta(ge=0, le=2**53)]
 Milliseconds = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 
@@ -54,3 +56,23 @@ class Run(Request, frozen=True, kw_only=True):
 class Silencing(Request, frozen=True, kw_only=True):
     seconds: Annotated[float, Meta(ge=0, le=90 * 86_400)]  # 0 ends a silence
     note: Annotated[str, Meta(max_length=500)] = ""
+
+
+class Range(Request, frozen=True, kw_only=True):
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def bounds(self, now: float, default_seconds: float) -> tuple[float, float]:
+        until = now if self.until is None else self.until
+        since = max(0, until - default_seconds) if self.since is None else self.since
+        if self.until is not None and since > until:
+            raise BadRequest("bad-range", "The range ends before it begins.")
+        return since, until
+
+
+class Taking(Request, frozen=True, kw_only=True):
+    release: bool = False
+
+
+class Noting(Request, frozen=True, kw_only=True):
+    text: Annotated[str, Meta(min_length=1, max_length=2000, pattern=r"\S")]

@@ -41,6 +41,9 @@ class QueueRule(Section, kw_only=True, frozen=True):
     poison_deliveries: Annotated[int, Meta(ge=2)] | None = None
     near_limit: Annotated[float, Meta(gt=0, le=1)] | None = None
     min_backlog: Annotated[int, Meta(ge=1)] | None = None
+    max_age: Seconds | None = None
+    max_depth: Annotated[int, Meta(ge=0)] | None = None
+    min_rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
 
     @property
     def declares(self) -> bool:

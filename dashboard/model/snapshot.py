@@ -1,10 +1,12 @@
 """A reading with what we conclude from it: all that a live page needs."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
 from dashboard.model.finding import LiveFinding
+from dashboard.model.incident import LiveIncident
 from dashboard.model.queue import Queue
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import Route
@@ -18,7 +20,7 @@ class Trend(Struct, frozen=True, kw_only=True, gc=False):
     clears_in: float | None = None
 
 
-class Snapshot(Struct, frozen=True, kw_only=True):
+class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     name: str
     kind: str
     state: BrokerState
@@ -33,8 +35,14 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     trends: dict[str, Trend] = {}  # by queue id
     findings: tuple[LiveFinding, ...] = ()  # the broker's and its queues', worst first
     findings_by_queue: dict[str | None, tuple[LiveFinding, ...]] = {}  # None: the broker's own
+    incidents: tuple[LiveIncident, ...] = ()  # the open ones, worst first
     # Ids of findings that were open before a restart or an outage, and are not yet judged anew.
     unconfirmed: frozenset[str] = frozenset()
+
+    @cached_property
+    def alarms(self) -> dict[str | None, LiveIncident]:
+        """The worst incident of each queue that has one which is not silenced."""
+        return {each.record.queue: each for each in self.incidents[::-1] if each.needs_attention}
 
 
 class Series(Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""Notifications when findings open and clear.
+"""Delivers notifications of incidents.
 
 Each receiver has a thread that compares what is open with what has been sent to that receiver. So
 a burst is one message, a restart repeats nothing, and a failed delivery is tried again.
@@ -6,43 +6,21 @@ a burst is one message, a restart repeats nothing, and a failed delivery is trie
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from urllib.parse import unquote
 
 import msgspec
 
 from dashboard.model.errors import StartupError
-from dashboard.model.finding import SEVERITY_RANK, LiveFinding, Severity
 from dashboard.model.names import stable_id
 from dashboard.model.settings import Settings
 from dashboard.monitor.monitor import Monitor
+from dashboard.monitor.notices import Notice, Notices, Notification
 from dashboard.store.database import Database
 from dashboard.store.memory import StoredMemory
 
 log = logging.getLogger(__name__)
-_LISTED = 20
 _MAX_PAUSE = 60
-
-
-class Notice(msgspec.Struct, frozen=True):
-    id: str
-    code: str
-    severity: Severity
-    broker: str
-    subject: str
-    summary: str
-    next_step: str
-    since: float
-    url: str
-
-
-class Notification(msgspec.Struct, frozen=True):
-    title: str
-    text: str
-    opened: Sequence[Notice] = ()
-    cleared: Sequence[Notice] = ()
-
-
 Send = Callable[[Notification], str | None]  # returns why it failed
 
 
@@ -88,17 +66,17 @@ class Receiver(threading.Thread):
         self.trouble: str | None = None
         self.stopping = threading.Event()
         self._send, self._settings, self._monitor = send, settings, monitor
-        self._memory, self._address = memory, settings.address
+        self._memory = memory
         self._topic = f"told/{stable_id(url)}"
-        self._sent = memory.load_structs(self._topic, Notice)  # announced, and not yet cleared
-        self._unsent: dict[str, Notice] = {}
+        sent = memory.load_structs(self._topic, Notice)
+        self._notices = Notices(settings, sent, monitor.incident_store.get)
 
     def run(self) -> None:
         pause = 0.0
         while not self.stopping.wait(pause or min(self._settings.interval, 2)):
             try:
-                if any(self._changes()) and not self.stopping.wait(self._settings.alerts.gather):
-                    self._notify(*self._changes())
+                if self._due() and not self.stopping.wait(self._settings.alerts.gather):
+                    self._notify()
                     pause = min(2 * pause or 1, _MAX_PAUSE) if self.trouble else 0
             except Exception:
                 log.exception("Queuedeck itself failed while notifying %s", self.label)
@@ -109,59 +87,12 @@ class Receiver(threading.Thread):
             log.warning("%s: %s", self.label, self.trouble)
         return self.trouble
 
-    def _changes(self) -> tuple[list[Notice], list[Notice]]:
-        """What has opened and what has cleared, since the last delivery that succeeded."""
-        least = SEVERITY_RANK[self._settings.alerts.severity]
-        snapshots = {each.name: each for each in self._monitor.fleet().snapshots}
-        still_open: set[str] = set()
-        for snapshot in snapshots.values():
-            still_open |= snapshot.unconfirmed
-            for finding in snapshot.findings:
-                if finding.severity != "info":
-                    still_open.add(finding.id)
-                    wanted = SEVERITY_RANK[finding.severity] >= least and not finding.silence
-                    if wanted and finding.id not in self._sent:
-                        self._unsent[finding.id] = self._notice(finding)
-        cleared = [
-            notice
-            for notice in (*self._sent.values(), *self._unsent.values())
-            if notice.id not in still_open
-            and (notice.broker not in snapshots or snapshots[notice.broker].state != "starting")
-        ]
-        return list(self._unsent.values()), cleared
+    def _due(self) -> Notification | None:
+        return self._notices.due(self._monitor.fleet())
 
-    def _notify(self, opened: list[Notice], cleared: list[Notice]) -> None:
-        if not (opened or cleared) or self.deliver(_compose(opened, cleared)):
-            return
-        changes: dict[str, Notice | None] = {each.id: each for each in opened}
-        changes |= dict.fromkeys(each.id for each in cleared)
-        self._sent = {i: each for i, each in (self._sent | changes).items() if each}
-        self._unsent = {}
-        self._memory.save_structs(self._topic, changes)
-
-    def _notice(self, finding: LiveFinding) -> Notice:
-        link = f"{self._address}/q/{finding.queue}" if finding.queue else f"{self._address}/"
-        shared = {
-            name: getattr(finding, name) for name in Notice.__struct_fields__ if name != "url"
-        }
-        return Notice(**shared, url=link)
-
-
-def _compose(opened: list[Notice], cleared: list[Notice]) -> Notification:
-    lines = [f"{n.severity.upper()} {n.subject}: {n.summary} {n.url}" for n in opened]
-    lines += [f"Cleared: {n.code} on {n.subject} {n.url}" for n in cleared]
-    counts = [
-        f"{len(each):,} {word}" for each, word in ((opened, "opened"), (cleared, "cleared")) if each
-    ]
-    title = f"Queuedeck: {', '.join(counts)}"
-    if len(lines) == 1:
-        (only,) = opened or cleared
-        title = f"Queuedeck: {only.code} {'on' if opened else 'cleared on'} {only.subject}"
-    more = [f"And {len(lines) - _LISTED:,} more."] if len(lines) > _LISTED else []
-    # Chat services read <…> in plain text as a mention or a link.
-    plain = str.maketrans("<>", "‹›")
-    text = "\n".join(lines[:_LISTED] + more)
-    return Notification(title.translate(plain), text.translate(plain), opened, cleared)
+    def _notify(self) -> None:
+        if (notification := self._due()) and not self.deliver(notification):
+            self._memory.save_structs(self._topic, self._notices.note_delivered(notification))
 
 
 def _webhook(url: str) -> Send:
@@ -202,7 +133,13 @@ def _apprise(url: str) -> Send:
         raise StartupError("One of alerts.apprise is not a URL that Apprise knows.")
 
     def send(notification: Notification) -> str | None:
-        kind = apprise.NotifyType.FAILURE if notification.opened else apprise.NotifyType.SUCCESS
+        kind = apprise.NotifyType.SUCCESS  # only for what is proven
+        if notification.opened or notification.worsened:
+            kind = apprise.NotifyType.FAILURE
+        elif any(each.ending == "vanished" for each in notification.cleared):
+            kind = apprise.NotifyType.WARNING
+        elif any(each.ending != "resolved" for each in notification.cleared):
+            kind = apprise.NotifyType.INFO
         sent = services.notify(
             notification.text, notification.title, kind, body_format=apprise.NotifyFormat.TEXT
         )

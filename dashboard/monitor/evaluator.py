@@ -1,6 +1,7 @@
 """Runs the rules over one broker's readings. An unchanged queue is judged less often."""
 
 import random
+from collections.abc import Callable
 from itertools import chain
 
 from dashboard.brokers.base import Memory
@@ -11,8 +12,10 @@ from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Trend
 from dashboard.monitor.findings import FindingTracker
+from dashboard.triage.arrivals import Arrivals
 from dashboard.triage.backlog import Backlog
 from dashboard.triage.findings import Key, Subject
+from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight
 from dashboard.triage.rules import BROKER_CHECKS, GROUP_CHECKS, QUEUE_CHECKS, WHOLE_CHECKS
 from dashboard.triage.window import RATE_SECONDS, Window
 
@@ -23,7 +26,7 @@ _OWN_CHANGE_SECONDS = 10
 class _QueueState:
     """What is kept about one queue from poll to poll."""
 
-    __slots__ = ("due", "positions", "queue", "settings", "since", "subject", "windows")
+    __slots__ = ("arrivals", "due", "positions", "queue", "settings", "since", "subject", "windows")
 
     def __init__(self, queue: Queue, settings: Settings, now: float) -> None:
         self.queue = queue
@@ -34,6 +37,24 @@ class _QueueState:
         self.due = 0.0  # when to judge it again, even if it has not changed
         self.windows: dict[str | None, Window] = {}  # by group; None for the queue's own
         self.positions: dict[str, tuple[str, float | None]] = {}  # and when each last moved
+        self.arrivals: dict[str | None, Arrivals] = {}  # by group, like the windows
+
+    def note_arrivals(self, group: Group | None, now: float) -> Arrivals | None:
+        if not (self.settings.max_age or self.settings.min_rate):
+            return None
+        figures, name = self.queue.figures, group.name if group else None
+        counts = group or next(iter(self.queue.groups), None)  # any group sees all that arrives
+        exits = counts.exits if counts else figures.exits
+        waiting, held = (
+            (counts.lag, counts.pending) if counts else (figures.ready, figures.in_flight)
+        )
+        if exits is None or waiting is None:
+            return None
+        arrivals = self.arrivals.get(name)
+        if arrivals is None or arrivals.counted_since != exits.since:
+            arrivals = self.arrivals[name] = Arrivals(self.subject.seconds, exits.since)
+        arrivals.add(now, waiting, held or 0, exits)
+        return arrivals
 
     def moved_at(self, group: Group, now: float) -> float | None:
         position, moved_at = self.positions.get(group.name, (group.position, None))
@@ -44,8 +65,14 @@ class _QueueState:
 
 class Evaluator:
     def __init__(
-        self, broker: str, settings: Settings, memory: Memory, findings: FindingTracker
+        self,
+        broker: str,
+        settings: Settings,
+        memory: Memory,
+        findings: FindingTracker,
+        hindsight: Callable[[str, str | None], Hindsight] = lambda queue_id, group: NO_HINDSIGHT,
     ) -> None:
+        self._hindsight = hindsight
         self.trends: dict[str, Trend] = {}  # a new dict at each poll, since snapshots keep it
         self.watched_since: float | None = None
         self._subject = Subject(broker, None, broker, settings.stale_after)
@@ -59,6 +86,10 @@ class Evaluator:
     def note_own_change(self, queue_id: str, now: float) -> None:
         """A list that we shorten ourselves has not been seen to drain."""
         self._own_changes[queue_id] = now
+
+    def judge_soon(self, queue_id: str) -> None:
+        if state := self._states.get(queue_id):
+            state.due = 0
 
     def has_drained(self, queue_id: str) -> bool:
         """Whether something other than Queuedeck has been seen to shorten this list."""
@@ -96,6 +127,8 @@ class Evaluator:
         # Nor does a failure of one kind show that the failure before it has ended.
         if self._states or self._last_failure not in (None, failure.code):
             self._findings.note_break()
+        if self.watched_since is None and self._last_failure is None:
+            self._findings.recall()
         self._states, self.watched_since, self._last_failure = {}, None, failure.code
         symptoms: dict[Key, Symptom] = {(failure.code, None, None): failure}
         self._findings.update(self._subject, symptoms, now, is_new=True)
@@ -114,16 +147,19 @@ class Evaluator:
         window = self._update_window(state, None, size, figures.taken_total, now)
 
         symptoms: dict[Key, Symptom] = {}
+        watched = queue, state.settings, now, seconds, state.since
         for group in groups:
             lag, moved_at = group.lag if group.lag_exact else None, state.moved_at(group, now)
             group_window = self._update_window(state, group.name, lag, group.read_total, now)
-            backlog = Backlog(queue, state.settings, now, seconds, state.since, 0, group, moved_at)
+            known = self._hindsight(queue.id, group.name), state.note_arrivals(group, now)
+            backlog = Backlog(*watched, 0, group, moved_at, *known)
             for detect in GROUP_CHECKS:
                 for symptom in detect(backlog, group_window):
                     symptoms[symptom.code, group.name, symptom.consumer] = symptom
         if window and not groups:
             self._remember_draining(queue, window, was_acted_on)
-        backlog = Backlog(queue, state.settings, now, seconds, state.since, delay)
+        known = self._hindsight(queue.id, None), state.note_arrivals(None, now)
+        backlog = Backlog(*watched, delay, None, None, *known)
         for detect in WHOLE_CHECKS if groups else chain(WHOLE_CHECKS, QUEUE_CHECKS):
             for symptom in detect(backlog, window):
                 symptoms[symptom.code, None, symptom.consumer] = symptom
@@ -133,7 +169,7 @@ class Evaluator:
         # Rates go on changing after the last change. The random share spreads the work over polls.
         has_rates = window is not None and now - window.latest.at < RATE_SECONDS + 2
         rest = min(seconds / 4, 12 if has_rates else 60) * random.uniform(0.7, 1)
-        state.due = 0 if is_clearing else now + rest
+        state.due = 0 if is_clearing or state.arrivals or state.settings.max_age else now + rest
         for each in symptoms.values():
             if now < (proven_at := max(each.since or now, state.since) + seconds) < state.due:
                 state.due = proven_at

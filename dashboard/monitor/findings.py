@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dashboard.model.finding import Finding, FindingEvent, LiveFinding, Silence, Symptom
 from dashboard.store.memory import StoredMemory
-from dashboard.triage.findings import Key, Subject, next_findings
+from dashboard.triage.findings import Key, Subject, next_findings, recalled
 from dashboard.triage.rules import worst_first
 
 QueueId = str | None  # None for the broker's own findings
@@ -18,7 +18,7 @@ class FindingTracker:
     def __init__(self, memory: StoredMemory) -> None:
         self._memory = memory
         self._live: dict[QueueId, dict[Key, LiveFinding]] = {}
-        self._shown: dict[QueueId, Findings] = {}  # the same, worst first and with their silences
+        self.by_queue: dict[QueueId, Findings] = {}  # the same, worst first and with their silences
         self._open = memory.load_structs("open", Finding)  # by id, as each was when it opened
         self._silences = memory.load_structs("silences", Silence)
         self._dismissed = memory.load("dismissed")  # the count at which each was dismissed
@@ -65,12 +65,34 @@ class FindingTracker:
         for gone in [each for each in self._unconfirmed if each and each not in queue_ids]:
             self.forget_queue(gone, now)
 
-    def silence(self, finding: Finding, silence: Silence | None) -> None:
-        self._silences.pop(finding.id, None)
-        if silence:
-            self._silences[finding.id] = silence
-        self._memory.save_structs("silences", {finding.id: silence})
-        self._show(finding.queue)
+    def forget(self, queue_id: QueueId, ids: Set[str], now: float) -> None:
+        """Clear findings whose queue or group has gone."""
+        live, unconfirmed = self._live.get(queue_id, {}), self._unconfirmed.pop(queue_id, {})
+        if in_doubt := {key: each for key, each in unconfirmed.items() if each.id not in ids}:
+            self._unconfirmed[queue_id] = in_doubt
+        rest = {key: each for key, each in live.items() if each.id not in ids}
+        self._replace(queue_id, rest, (*live.values(), *unconfirmed.values()), now)
+
+    def recall(self) -> None:
+        """Show what was open before a restart, since the broker cannot be read to judge it anew."""
+        for queue_id, found in self._unconfirmed.items():
+            if queue_id:
+                self._live[queue_id] = {key: recalled(each) for key, each in found.items()}
+                self._show(queue_id)
+
+    def any_unconfirmed(self, queue_id: QueueId, ids: Set[str]) -> bool:
+        return any(each.id in ids for each in self._unconfirmed.get(queue_id, {}).values())
+
+    def silence(self, queue_id: QueueId, ids: Iterable[str], silence: Silence | None) -> None:
+        changed = [each for each in ids if self._silences.get(each) != silence]
+        for each in changed:
+            if silence:
+                self._silences[each] = silence
+            else:
+                del self._silences[each]
+        if changed:
+            self._memory.save_structs("silences", dict.fromkeys(changed, silence))
+            self._show(queue_id)
 
     def dismiss(self, finding: Finding, now: float) -> None:
         rest = dict(self._live.get(finding.queue, {}))
@@ -79,15 +101,17 @@ class FindingTracker:
             self._memory.save("dismissed", {finding.id: count})
             self._replace(finding.queue, rest, [finding], now)
 
-    def current(self, now: float) -> tuple[Findings, dict[QueueId, Findings]]:
-        """All of them, worst first, and those of each queue."""
+    def end_silences(self, now: float) -> None:
         if ended := [i for i, silence in self._silences.items() if silence.until <= now]:
             self._silences = {i: each for i, each in self._silences.items() if i not in ended}
             self._memory.save("silences", dict.fromkeys(ended))
             for queue_id in self._live:
                 self._show(queue_id)
-        everything = sorted(chain.from_iterable(self._shown.values()), key=worst_first)
-        return tuple(everything), dict(self._shown)
+
+    def current(self, now: float) -> tuple[Findings, dict[QueueId, Findings]]:
+        """All of them, worst first, and those of each queue."""
+        everything = sorted(chain.from_iterable(self.by_queue.values()), key=worst_first)
+        return tuple(everything), dict(self.by_queue)
 
     def unconfirmed(self) -> frozenset[str]:
         return frozenset(each.id for found in self._unconfirmed.values() for each in found.values())
@@ -133,7 +157,7 @@ class FindingTracker:
             findings = [replace(each, silence=self._silences.get(each.id)) for each in findings]
         if len(findings) > 1:
             findings.sort(key=worst_first)
-        self._shown[queue_id] = tuple(findings)
+        self.by_queue[queue_id] = tuple(findings)
         if not findings:
-            del self._shown[queue_id]
+            del self.by_queue[queue_id]
             self._live.pop(queue_id, None)

@@ -11,9 +11,11 @@ from dashboard.model.fleet import Fleet
 from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
 from dashboard.monitor.history import History
+from dashboard.monitor.incidents import end_unwatched
 from dashboard.monitor.poller import Poller
 from dashboard.store.database import Database
-from dashboard.store.history import HistoryStore
+from dashboard.store.finding_events import FindingEventStore
+from dashboard.store.incidents import IncidentStore
 
 
 class Monitor:
@@ -23,7 +25,9 @@ class Monitor:
         self.pollers = {each.name: Poller(each, settings, database, clock) for each in brokers}
         self.started_at = clock.now()
         self._clock = clock
-        self._store = HistoryStore(database)
+        self.incident_store = IncidentStore(database)
+        self.finding_events = FindingEventStore(database)
+        end_unwatched(self.incident_store, self.pollers.keys(), self.started_at)
         self._run = uuid.uuid4().hex[:6]
 
     def start(self) -> None:
@@ -54,4 +58,4 @@ class Monitor:
         return self.pollers[queue.broker].history
 
     def events(self, since: float, queue_id: str | None = None) -> list[FindingEvent]:
-        return self._store.events(since, queue_id)
+        return self.finding_events.since(since, queue_id)

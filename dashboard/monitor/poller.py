@@ -1,8 +1,11 @@
 """One thread for each broker, which swaps in a new snapshot after every poll."""
 
 import logging
+import math
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -10,14 +13,18 @@ from dashboard.brokers.base import Broker
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import Refused, Unavailable
 from dashboard.model.finding import Finding, Silence, Symptom
+from dashboard.model.jobs import Job
 from dashboard.model.reading import BrokerState
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Snapshot
 from dashboard.monitor.evaluator import Evaluator
 from dashboard.monitor.findings import FindingTracker
 from dashboard.monitor.history import History
+from dashboard.monitor.incidents import IncidentTracker
 from dashboard.store.database import Database
+from dashboard.store.finding_events import FindingEventStore
 from dashboard.store.history import HistoryStore
+from dashboard.store.incidents import IncidentStore
 from dashboard.store.memory import StoredMemory
 from dashboard.triage.rules.broker import InternalError, Unreachable
 
@@ -38,7 +45,13 @@ class Poller(threading.Thread):
         self.history = History(broker.name, self._store, settings.interval)
         memory = StoredMemory(database, broker.name)
         self._findings = FindingTracker(memory)
-        self._evaluator = Evaluator(broker.name, settings, memory, self._findings)
+        self._events = FindingEventStore(database)
+        self._incidents = IncidentTracker(
+            broker.name, settings, self._findings, IncidentStore(database)
+        )
+        self._evaluator = Evaluator(
+            broker.name, settings, memory, self._findings, self._incidents.hindsight
+        )
         self._lock = threading.Lock()  # findings are changed by polls and by web requests
         self._woken = threading.Event()
         self._stopping = False
@@ -72,6 +85,7 @@ class Poller(threading.Thread):
         self.history.record(reading.queues, now)
         with self._lock:
             evaluator.evaluate(reading, now)
+            self._incidents.update(reading, now)
             snapshot = Snapshot(
                 name=self.broker.name,
                 kind=self.broker.kind,
@@ -98,13 +112,21 @@ class Poller(threading.Thread):
 
     def silence(self, finding: Finding, silence: Silence | None) -> None:
         with self._lock:
-            self._findings.silence(finding, silence)
+            self._findings.silence(finding.queue, [finding.id], silence)
             self._publish(self.snapshot, self._clock.now())
 
-    def dismiss(self, finding: Finding) -> None:
+    def note_job(self, job: Job) -> None:
         with self._lock:
-            self._findings.dismiss(finding, self._clock.now())
-            self._publish(self.snapshot, self._clock.now())
+            self._incidents.note_job(job, self._clock.now())
+            self._evaluator.judge_soon(job.queue)
+
+    @contextmanager
+    def changing_incidents(self) -> Iterator[tuple[IncidentTracker, float]]:
+        """Lends the incidents between two polls, with the time. Pages see the change at once."""
+        with self._lock:
+            now = self._clock.now()
+            yield self._incidents, now
+            self._publish(self.snapshot, now)
 
     def stop(self) -> None:
         self._stopping = True
@@ -116,6 +138,8 @@ class Poller(threading.Thread):
             self.join(2)
         self._save_history(self._clock.now() + 60)
         if not self.is_alive():
+            with self._lock:
+                self._incidents.save(math.inf, self._clock.now())
             self.broker.close()
 
     def _save_history(self, until: float) -> None:
@@ -129,17 +153,19 @@ class Poller(threading.Thread):
         self.history.note_gap()
         with self._lock:
             self._evaluator.note_failed_poll(failure, now)
+            self._incidents.update(None, now)
             error = failure.describe().summary
             stale = replace(self.snapshot, state=state, error=error, stale=True, judged=False)
             return self._publish(stale, now)
 
     def _publish(self, snapshot: Snapshot, now: float, started: float | None = None) -> Snapshot:
         findings, by_queue = self._findings.current(now)
-        self._store.add_events(self._findings.take_events())
+        self._events.add(self._findings.take_events())
         self.snapshot = replace(
             snapshot,
             findings=findings,
             findings_by_queue=by_queue,
+            incidents=self._incidents.current(now),
             unconfirmed=self._findings.unconfirmed(),
             poll_ms=round((monotonic() - started) * 1000, 1) if started else snapshot.poll_ms,
         )

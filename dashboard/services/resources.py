@@ -8,7 +8,7 @@ from dashboard.brokers.scans import Scans
 from dashboard.model.clock import Clock
 from dashboard.model.errors import NotFound, Unavailable
 from dashboard.model.fleet import Fleet
-from dashboard.model.jobs import Act
+from dashboard.model.jobs import Act, Job
 from dashboard.model.settings import Settings
 from dashboard.model.trash import KeptState
 from dashboard.model.user import User
@@ -48,6 +48,12 @@ class Resources:
             unsure=self.trash.count_in(job_id, KeptState.UNSURE),
             duplicates=self.trash.count_in(job_id, KeptState.DUPLICATE),
         )
+
+    def save_job(self, job: Job, *, durable: bool = False) -> None:
+        """In the audit record, and for the incidents of its queue."""
+        self.activity.save(job, durable=durable)
+        if poller := self.monitor.pollers.get(job.address.broker):
+            poller.note_job(job)
 
     def record(self, user: User, action: str, summary: str, queue_id: str | None = None) -> None:
         act = Act(

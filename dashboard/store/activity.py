@@ -41,6 +41,10 @@ class ActivityStore:
             return self._jobs("queue = ? AND at >= ?", queue_id, since)
         return self._jobs("at >= ?", since)
 
+    def between(self, since: float, until: float) -> list[Job | Act]:
+        """All of them, oldest first."""
+        return self._select("at BETWEEN ? AND ?", since, until, limit=-1)[::-1]
+
     def latest(self, limit: int, skip: int = 0) -> list[Job | Act]:
         return self._select("1", limit=limit, skip=skip)
 

@@ -9,6 +9,8 @@ from dashboard.model.details import Group
 from dashboard.model.finding import Remedy, Symptom
 from dashboard.model.queue import Queue
 from dashboard.model.settings import QueueRule
+from dashboard.triage.arrivals import Arrivals
+from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight
 from dashboard.triage.window import Window
 
 LONG = 5  # windows: what has lasted this long is critical, and one reading can prove it
@@ -25,7 +27,13 @@ class Backlog(Struct, frozen=True, gc=False):
     evidence_seconds: float = 0  # how late the broker may report an acknowledgement
     group: Group | None = None
     moved_at: float | None = None  # when the group's position last changed
-    tried: frozenset[str] = frozenset()  # actions that were run on its incident, in vain
+    hindsight: Hindsight = NO_HINDSIGHT
+    arrivals: Arrivals | None = None  # only where the settings state an age or a rate
+
+    @property
+    def tried(self) -> frozenset[str]:
+        """The actions that were run on its incident, in vain."""
+        return self.hindsight.tried
 
     @property
     def should_drain(self) -> bool:

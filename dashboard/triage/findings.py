@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from dashboard.model.finding import Code, Finding, LiveFinding, Severity, Symptom
+from dashboard.model.finding import Code, Finding, LiveFinding, Severity, Symptom, Wording
 from dashboard.model.names import stable_id
 from dashboard.triage.backlog import LONG
 
@@ -53,3 +53,19 @@ def next_findings(
         where = subject.broker, subject.queue, subject.name, group, consumer
         after[key] = LiveFinding(own_id, code, severity, since, now, symptom, *where)
     return after
+
+
+class _Stored(Symptom, frozen=True):
+    finding: Finding
+
+    def describe(self) -> Wording:
+        return Wording(self.finding.summary, self.finding.next_step, self.finding.evidence)
+
+
+def recalled(stored: Finding) -> LiveFinding:
+    """As it was when it opened, and with no remedy."""
+    name = stored.subject.removesuffix(f" › {stored.group}")
+    where = stored.broker, stored.queue, name, stored.group, stored.consumer
+    return LiveFinding(
+        stored.id, stored.code, stored.severity, stored.since, 0, _Stored(stored), *where
+    )

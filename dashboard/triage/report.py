@@ -1,92 +1,133 @@
 """An incident report in Markdown, for a chat or a post-mortem. It holds no payload."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from operator import itemgetter
+
+from msgspec import Struct
 
 from dashboard.model.finding import FindingEvent
-from dashboard.model.jobs import Job
-from dashboard.model.snapshot import Snapshot
+from dashboard.model.fleet import Fleet
+from dashboard.model.incident import Incident, IncidentEvent
+from dashboard.model.jobs import Act, Job
 from dashboard.model.wording import duration
 
-_MAX_ROWS = 50
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&@#!]")
+# An incident's own timeline has these, with more to say.
+_ACTS_ON_INCIDENTS = ("take", "note")
 
 
-def incident_report(
-    snapshots: Sequence[Snapshot], events: Sequence[FindingEvent], jobs: Sequence[Job], now: float
-) -> str:
-    findings = [f for snapshot in snapshots for f in snapshot.findings if f.severity != "info"]
-    involved = {each.queue for each in findings} | {each.finding.queue for each in events}
-    involved |= {job.queue for job in jobs}
-    figures = [
-        (
-            queue.name,
-            snapshot.name,
-            queue.figures.ready,
-            queue.figures.in_flight,
-            queue.figures.consumers,
-            "stale" if snapshot.stale else "",
-        )
-        for snapshot in snapshots
-        for queue in snapshot.queues.values()
-        if queue.id in involved
-    ]
-    timeline = [(e.at, f"{e.finding.code} {e.change}: {e.finding.subject}") for e in events]
-    timeline += [(job.started_at, f"{job.user}: {job.summary}") for job in jobs]
+class Report(Struct, frozen=True):
+    title: str
+    since: float
+    until: float
+    fleet: Fleet  # as it is now
+    incidents: Sequence[Incident]  # oldest first
+    timelines: Mapping[str, Sequence[IncidentEvent]]  # by incident
+    changes: Sequence[FindingEvent]
+    records: Sequence[Job | Act]
+
+
+def as_markdown(report: Report) -> str:
+    jobs = [each for each in report.records if isinstance(each, Job)]
     sections = (
-        f"# Incident report, {_time(now)}",
+        f"# {_cell(report.title)}",
+        f"From {_time(report.since)} to {_time(report.until)}.",
         _table(
-            "Findings",
-            ("Severity", "Where", "Since", "What", "Next step"),
-            (
-                (
-                    f"{f.severity} (silenced)" if f.silence else f.severity,
-                    f.subject,
-                    f"{_time(f.since)} ({duration(now - f.since)})",
-                    " ".join((f.summary, *f.evidence)),
-                    f.next_step,
-                )
-                for f in findings
-            ),
+            "Incidents",
+            ("Opened", "Where", "Cause", "Severity", "Messages", "What", "Ending", "On it"),
+            (_incident_row(each, report.fleet.at) for each in report.incidents),
         ),
-        _table("Figures", ("Queue", "Broker", "Waiting", "In flight", "Consumers", ""), figures),
-        _table(
-            "Brokers",
-            ("Broker", "State", "Version", "Trouble"),
-            ((each.name, each.state, each.facts.version, each.error or "") for each in snapshots),
-        ),
-        _table(
-            "Timeline",
-            ("When", "What"),
-            ((_time(at), t) for at, t in sorted(timeline)[-_MAX_ROWS:]),
-        ),
+        _table("Timeline", ("When", "Where", "Who", "What"), _timeline(report)),
         _table(
             "Jobs",
             ("Started", "By", "What", "State", "Done", "Outcome"),
-            (
-                (
-                    _time(job.started_at),
-                    job.user,
-                    job.summary,
-                    job.state,
-                    f"{job.done:,} of {job.total:,}",
-                    f"{job.detail} {job.follow_up.text if job.follow_up else ''}".strip(),
-                )
-                for job in jobs
-            ),
+            map(_job_row, jobs),
+        ),
+        _table(
+            "Figures now",
+            ("Queue", "Broker", "Waiting", "In flight", "Consumers", ""),
+            _figures(report),
+        ),
+        _table(
+            "Brokers now",
+            ("Broker", "State", "Version", "Trouble"),
+            ((s.name, s.state, s.facts.version, s.error or "") for s in report.fleet.snapshots),
         ),
     )
     return "\n\n".join(sections) + "\n"
+
+
+def _incident_row(incident: Incident, now: float) -> Sequence[object]:
+    lasted = duration((incident.ended_at or now) - incident.opened_at)
+    ending = f"Open for {lasted}. {incident.recovering or incident.next_step}"
+    if incident.ending:
+        ending = f"{incident.ending} after {lasted}. {incident.outcome}"
+    return (
+        _time(incident.opened_at),
+        f"{incident.subject} ({incident.broker})" if incident.queue else incident.subject,
+        incident.cause,
+        f"{incident.severity} (silenced)" if incident.silence else incident.severity,
+        incident.count,
+        " ".join((incident.summary, *incident.evidence)),
+        ending,
+        incident.owner or "",
+    )
+
+
+def _job_row(job: Job) -> Sequence[object]:
+    reasons = [f"{count:,} skipped: {why}" for why, count in job.skipped_because.items()]
+    outcome = " ".join([job.detail, *reasons, job.follow_up.text if job.follow_up else ""])
+    done = f"{job.done:,} of {job.total:,}"
+    return _time(job.started_at), job.user, job.summary, job.state, done, outcome
+
+
+def _timeline(report: Report) -> Iterator[Sequence[object]]:
+    """An incident's whole story is told, also where it reaches outside the range."""
+    rows: list[tuple[float, str, str, str]] = []
+    for incident in report.incidents:
+        for event in report.timelines[incident.id]:
+            what = {"opened": f"{incident.cause} opened", "ended": f"Ended as {incident.ending}"}
+            lead = what.get(event.kind, event.kind.capitalize())
+            rows.append((event.at, incident.subject, event.by or "", f"{lead}: {event.text}"))
+    told = {finding.id for incident in report.incidents for finding in incident.findings}
+    rows += [
+        (e.at, e.finding.subject, "", f"{e.finding.code} {e.change}: {e.finding.subject}")
+        for e in report.changes
+        if e.change == "cleared" or e.finding.id not in told
+    ]
+    on_incidents = {job_id for incident in report.incidents for job_id in incident.jobs}
+    rows += [
+        (
+            each.started_at,
+            each.address.name if isinstance(each, Job) else "",
+            each.user,
+            each.summary,
+        )
+        for each in report.records
+        if each.id not in on_incidents and each.action not in _ACTS_ON_INCIDENTS
+    ]
+    rows.sort(key=itemgetter(0))
+    return ((_time(at), *rest) for at, *rest in rows)
+
+
+def _figures(report: Report) -> Iterator[Sequence[object]]:
+    involved = {each.queue for each in (*report.incidents, *report.records)}
+    for snapshot in report.fleet.snapshots:
+        for queue in snapshot.queues.values():
+            if queue.id in involved:
+                figures, stale = queue.figures, "stale" if snapshot.stale else ""
+                counts = figures.ready, figures.in_flight, figures.consumers
+                yield queue.name, snapshot.name, *counts, stale
 
 
 def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     listed = list(rows)
     if not listed:
         return f"## {title}\n\nNone."
-    lines = [heads, ["---"] * len(heads), *(list(map(_cell, row)) for row in listed[:_MAX_ROWS])]
-    more = f"\n\nAnd {len(listed) - _MAX_ROWS:,} more." if len(listed) > _MAX_ROWS else ""
-    return f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+    lines = [heads, ["---"] * len(heads), *(list(map(_cell, row)) for row in listed)]
+    return f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(value: object) -> str:

@@ -45,6 +45,8 @@ class Window:
         self.waiting_since = first.at if first.backlog else None  # not seen empty from here on
         self.fell_at: float | None = None
         self.fell_to = 0
+        self.rose_at: float | None = None
+        self.rose_from = first.backlog  # its lowest since it last paused for a window
         self.drains = False  # it has fallen in a way that only a consumer explains
 
     def add(
@@ -69,6 +71,11 @@ class Window:
         while len(samples) > 1 and samples[1].at <= now - self._kept_seconds:
             del samples[0]
         self.waiting_since = (self.waiting_since or now) if backlog else None
+        if backlog > before.backlog:
+            if now - (self.rose_at or 0) > self.seconds:
+                self.rose_from = before.backlog
+            self.rose_at = now
+        self.rose_from = min(self.rose_from, backlog)
         if backlog < before.backlog:
             # One small fall, or several to the same length, is as likely a feed being trimmed.
             self.drains |= backlog < self.fell_to or 2 * backlog <= before.backlog

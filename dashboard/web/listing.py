@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from dashboard.model.finding import SEVERITY_RANK, LiveFinding
+from dashboard.model.incident import LiveIncident
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Snapshot, Trend
 from dashboard.web.context import fleet
@@ -29,9 +30,8 @@ class Row(Struct, frozen=True, gc=False):
         return self.snapshot.findings_by_queue.get(self.queue.id, ())
 
     @property
-    def alarm(self) -> LiveFinding | None:
-        findings = self.findings
-        return findings[0] if findings and findings[0].needs_attention else None
+    def alarm(self) -> LiveIncident | None:
+        return self.snapshot.alarms.get(self.queue.id)
 
     @property
     def oldest_at(self) -> float | None:
@@ -83,5 +83,5 @@ def list_queues(words: str, sort: str) -> list[Row]:
 def _labels(row: Row) -> tuple[str | None, ...]:
     queue = row.queue
     framework = queue.framework.name.casefold() if queue.framework else None
-    codes = (finding.code for finding in row.findings)
+    codes = (each.code for each in (*row.findings, row.alarm) if each)
     return queue.kind, queue.role, queue.broker.casefold(), framework, *codes

@@ -75,10 +75,8 @@ def worst() -> str:
     """For the tab's title and icon: `critical 2`, or `ok 0`."""
 
     def count() -> str:
-        open_now = [each for each in fleet().findings if each.needs_attention]
-        severity = max(
-            (each.severity for each in open_now), key=SEVERITY_RANK.__getitem__, default="ok"
-        )
-        return f"{severity} {len({(each.queue, each.broker, each.group) for each in open_now})}"
+        open_now = [each.severity for each in fleet().incidents if each.needs_attention]
+        severity = max(open_now, key=SEVERITY_RANK.__getitem__, default=None)
+        return f"{severity} {open_now.count(severity)}" if severity else "ok 0"
 
     return cached("worst", count)

@@ -16,7 +16,16 @@ from dashboard.web.context import allow, htmx
 from dashboard.web.errors import explain_errors
 from dashboard.web.formatting import add_filters
 from dashboard.web.logins import Logins
-from dashboard.web.pages import activity, findings, messages, overview, plans, queue, routes
+from dashboard.web.pages import (
+    activity,
+    findings,
+    incidents,
+    messages,
+    overview,
+    plans,
+    queue,
+    routes,
+)
 from dashboard.web.panels import SnapshotCache, worst
 from dashboard.web.security import secure
 
@@ -43,7 +52,7 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     site.jinja_env.globals.update(
         settings=services.settings, has_lab=lab is not None, worst=worst, actions=ACTIONS
     )
-    pages = (overview, queue, messages, plans, findings, activity, routes, metrics)
+    pages = (overview, queue, messages, plans, incidents, findings, activity, routes, metrics)
     for blueprint in (api, *(each.pages for each in pages), *filter(None, [lab])):
         site.register_blueprint(blueprint)
 

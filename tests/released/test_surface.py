@@ -112,10 +112,10 @@ def test_pages_and_metrics(reopen, incidents):
     finding = deck.finding("poison")
     ids = {
         "<queue_id>": finding["queue"],
-        "<finding_id>": finding["id"],
         "<job_id>": FOLDER["trash"]["list"],
     }
-    for page in SURFACE["pages"]:
+    # A dialog is part of a page, and its address was never one to keep.
+    for page in (each for each in SURFACE["pages"] if each != "/findings/<finding_id>/silence"):
         path = "/".join(ids.get(part, part) for part in page.split("/"))
         assert deck.http.get(path, follow_redirects=True).status_code == 200, page
 

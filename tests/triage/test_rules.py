@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from dashboard.model.exits import Exits
 from dashboard.model.finding import Wording
 from dashboard.model.queue import Framework
 from dashboard.model.reading import BrokerFacts
@@ -64,6 +65,10 @@ TABLE = [
     ("one pending", 0, lambda t: stream(lost_pending=1), "lost", C),
     ("empty", 0, lambda t: rabbit(0, "dead-letter"), "dead-letters", None),
     ("holds one", 0, lambda t: rabbit(1, "dead-letter"), "dead-letters", W),
+    ("an old pile", 900, lambda t: rabbit(150, "dead-letter"), "dead-letters", W),
+    ("a pile that has stopped growing", 90, lambda t: rabbit(min(t, 20), "dead-letter"), "dead-letters", W),
+    ("one more now and then", 900, lambda t: rabbit(1 + t // 90, "dead-letter"), "dead-letters", W),
+    ("one more twice a window", 150, lambda t: rabbit(1 + t // 30, "dead-letter"), "dead-letters", C),
     ("growing", 10, lambda t: rabbit(1 + t, "dead-letter"), "dead-letters", C),
     ("has its own consumer", 10, lambda t: rabbit(1, "dead-letter", 1), "dead-letters", INFO),
     ("a route", 0, lambda t: rabbit(policy={"dead_letter_exchange": "x"}), "dead-end", None),
@@ -95,6 +100,30 @@ TABLE = [
 def test_rule(memory, why, seconds, state, code, severity):
     found = {each.code: each.severity for each in Play(memory).until(seconds, state)}
     assert found.get(code) == severity
+
+
+@pytest.mark.parametrize(
+    ("limits", "seconds", "state", "code", "severity"),
+    [
+        ({"max_depth": 10}, 0, lambda t: rabbit(10, in_flight=5), "too-deep", None),
+        ({"max_depth": 10}, 0, lambda t: rabbit(11), "too-deep", W),
+        ({"max_depth": 0}, 0, lambda t: stream(1), "too-deep", W),
+        ({"max_age": 30}, 30, lambda t: stream(1, oldest_waiting_at=START), "too-old", None),
+        ({"max_age": 30}, 32, lambda t: stream(1, oldest_waiting_at=START), "too-old", W),
+        # With no times from the broker: one leaves each second, and 20 or 40 wait.
+        ({"max_age": 30}, 200, lambda t: rabbit(20, exits=Exits(0, t)), "too-old", None),
+        ({"max_age": 30}, 32, lambda t: rabbit(40, exits=Exits(0, t)), "too-old", W),
+        ({"min_rate": 2}, 58, lambda t: rabbit(exits=Exits(0)), "too-quiet", None),
+        ({"min_rate": 2}, 60, lambda t: rabbit(exits=Exits(0)), "too-quiet", W),
+        ({"min_rate": 2}, 200, lambda t: rabbit(exits=Exits(0, 2 * t)), "too-quiet", None),
+        ({"min_rate": 2}, 200, lambda t: rabbit(t, "delay", exits=Exits(0, t)), "too-quiet", None),
+        ({"min_rate": 2}, 200, lambda t: queue("stream", None, length=9, added_total=t), "too-quiet", W),
+        ({"min_rate": 2}, 200, lambda t: queue("channel", None), "too-quiet", INFO),
+    ],
+)  # fmt: skip
+def test_stated_limits(memory, limits, seconds, state, code, severity):
+    play = Play(memory, queues=(QueueRule(match="j*", **limits),))
+    assert {each.code: each.severity for each in play.until(seconds, state)}.get(code) == severity
 
 
 def test_every_rules_code_is_tested():

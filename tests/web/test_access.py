@@ -12,6 +12,7 @@ FIGURES = {
     *("overview.page", "queue.page", "routes.page", "activity.page", "findings.manual"),
     *("plans.job", "metrics.metrics", "logout", "api.queues", "api.queue", "api.history"),
     *("api.job", "api.activity", "api.findings", "api.routes", "api.report", "api.openapi"),
+    *("incidents.index", "incidents.page", "api.incidents", "api.incident", "api.timeline"),
     *("lab.index", "lab.compare", "lab.scenario"),
 }
 MESSAGES = {

@@ -24,14 +24,14 @@ class Jobs:
         self._runners: dict[str, Runner] = {}
         self._queue_locks = weakref.WeakValueDictionary[str, threading.Lock]()
         for job in resources.activity.unsettled_jobs():
-            resources.activity.save(_after_restart(job))
+            resources.save_job(_after_restart(job))
 
     def start(self, job: Job, work: Work) -> None:
         """Called by one thread at a time."""
         if sum(each.job.state == "running" for each in self._runners.values()) >= _MAX_RUNNING:
             raise Refused("too-many-jobs", f"{_MAX_RUNNING} jobs are running. Wait for one to end.")
         try:
-            self._resources.activity.save(job, durable=True)
+            self._resources.save_job(job, durable=True)
         except sqlite3.OperationalError as error:
             raise Refused(
                 "no-audit", f"The job cannot be recorded, so was not run: {error}."

@@ -124,7 +124,7 @@ class Runner(Copies, threading.Thread):
             evidence.assume_waiting(job.done)
             job = replace(job, follow_up=follow_ups.latest())
         self.job = job
-        self._resources.activity.save(job, durable=True)
+        self._resources.save_job(job, durable=True)
         for changed in (job.queue, *(target.id for target in self._operation.targets)):
             self._poller.note_change(changed, ended=True)
         self.ended.set()
@@ -135,7 +135,7 @@ class Runner(Copies, threading.Thread):
                 if news.state == "worked":
                     self.forget_proven()
                 self.job = replace(self.job, follow_up=news)
-                self._resources.activity.save(self.job)
+                self._resources.save_job(self.job)
 
     def _carry_out(self) -> tuple[JobState, str]:
         while not self._queue_lock.acquire(timeout=0.1):
@@ -195,7 +195,7 @@ class Runner(Copies, threading.Thread):
         if monotonic() - self._saved_at < _SAVE_SECONDS:
             return
         self._saved_at = monotonic()
-        self._resources.activity.save(self.job)
+        self._resources.save_job(self.job)
         self._poller.note_change(self.job.queue, ended=False)
         if self.evidence and self.job.done and not self.evidence.rest_seconds:
             self.evidence.update(self.job.done)
@@ -204,7 +204,7 @@ class Runner(Copies, threading.Thread):
 
     def _await_trial(self, trial: Trial) -> None:
         evidence = cast(Evidence, self.evidence)
-        self._resources.activity.save(self.job)
+        self._resources.save_job(self.job)
         while trial.is_open and not self._stopping.is_set():
             evidence.update(self.job.done)
             if why := trial.review():
@@ -214,7 +214,7 @@ class Runner(Copies, threading.Thread):
             elif trial.is_open:
                 if (waiting_for := trial.waiting_for()) != self.job.waiting_for:
                     self.job = replace(self.job, waiting_for=waiting_for)
-                    self._resources.activity.save(self.job)
+                    self._resources.save_job(self.job)
                 self._stopping.wait(evidence.rest_seconds)
         self.job = replace(self.job, waiting_for=None)
         if evidence.seen.finished == self.job.done:

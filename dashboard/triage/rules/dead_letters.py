@@ -3,32 +3,50 @@
 from collections.abc import Iterator
 from typing import Self
 
-from dashboard.model.finding import Wording
+from dashboard.model.finding import Remedy, Wording
 from dashboard.model.wording import counted, per_second
 from dashboard.triage.backlog import Backlog, BacklogSymptom
+from dashboard.triage.rules.waiting import MIN_BACKLOG
 from dashboard.triage.window import Window
 
 
 class DeadLetters(BacklogSymptom, frozen=True):
-    code, applies_to = "dead-letters", "queues"
+    code, applies_to, escalates = "dead-letters", "queues", False
     count: int
     growth: float  # a second; 0 unless it is seen to grow
 
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         figures, now = backlog.queue.figures, backlog.now
-        if backlog.queue.role == "dead-letter" and figures.ready and window:
+        if backlog.queue.role == "dead-letter" and (count := figures.ready) and window:
             _, _, net = window.rates(backlog.seconds, now)
             growth = max(net or 0, 0)
             # A queue with a consumer of its own holds each one for a moment, which is no problem.
             proven = not figures.consumers or backlog.has_lasted(window.waiting_since or now)
-            yield cls(backlog, figures.ready, growth, proven=proven, urgent=growth > 0)
+            gained = count - window.rose_from if backlog.is_recent(window.rose_at) else 0
+            urgent = gained >= (backlog.settings.min_backlog or MIN_BACKLOG)
+            yield cls(backlog, count, growth, proven=proven, urgent=urgent, affected=count)
 
     def describe(self) -> Wording:
         gains = f", and gains {per_second(60 * self.growth)} a minute" if self.growth else ""
-        remedy = self.backlog.remedy(f"Requeue {self.count:,}", "requeue", to="origin")
-        return Wording(
-            f"Holds {counted(self.count, 'dead letter')}{gains}.",
-            "Fix what made them fail. Then requeue them to their origin, or discard them.",
-            remedy=remedy if "requeue-to-origin" in self.backlog.queue.can else None,
-        )
+        next_step, remedy = self._advice()
+        return Wording(f"Holds {counted(self.count, 'dead letter')}{gains}.", next_step, (), remedy)
+
+    def _advice(self) -> tuple[str, Remedy | None]:
+        backlog, can = self.backlog, self.backlog.queue.can
+        if "requeue" in backlog.tried:
+            step = (
+                "They failed again when requeued. Fix the consumer before you requeue more from "
+                "the queue's page, or discard them, which can be undone."
+            )
+            discard = backlog.remedy(f"Discard {self.count:,}", "discard")
+            return step, discard if "discard" in can else None
+        if "requeue-to-origin" in can:
+            step = "Fix what made them fail. Then requeue them to their origin, or discard them."
+            return step, backlog.remedy(f"Requeue {self.count:,}", "requeue", to="origin")
+        if "requeue" in can:
+            return (
+                "Fix what made them fail. Then requeue them to their queue, or discard them.",
+                None,
+            )
+        return "Fix what made them fail. Then send them again with their own tools.", None

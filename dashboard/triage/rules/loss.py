@@ -21,7 +21,7 @@ class Lost(BacklogSymptom, frozen=True):
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         group = backlog.group
         if group and (total := group.lost_unread + group.lost_pending):
-            yield cls(backlog, group, urgent=True, dismissible_at=total)
+            yield cls(backlog, group, urgent=True, affected=total, dismissible_at=total)
 
     def describe(self) -> Wording:
         counts = {"read": self.group.lost_unread, "acknowledged": self.group.lost_pending}

@@ -26,6 +26,8 @@ class Stuck(BacklogSymptom, frozen=True):
         holds_scheduled = queue.framework and queue.framework.holds_scheduled
         if queue.role in ("log", "bookkeeping") or (holds_scheduled and not queue.figures.ready):
             return
+        group, position = backlog.group, backlog.hindsight.position
+        is_left_over = bool(group and position and group.holds_up_to(position))
         for holder in holders:
             held_since, acked_at = holder.held_since, holder.acked_at or 0
             if not holder.pending or held_since is None:
@@ -33,6 +35,8 @@ class Stuck(BacklogSymptom, frozen=True):
             since, is_acking = max(held_since, acked_at), backlog.is_recent(acked_at)
             # Only a group's times come from the broker; the others are from when we began to look.
             is_old = backlog.group is not None and backlog.is_long_ago(held_since)
+            # What a stuck consumer held is not waited for again, whoever has it now.
+            is_old |= is_left_over and not backlog.is_recent(held_since)
             # One that has gone back for more is not slowly working through the old ones.
             has_moved_on = (holder.received_at or 0) > held_since + backlog.seconds
             if skips := is_old and is_acking and has_moved_on:

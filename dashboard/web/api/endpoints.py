@@ -8,12 +8,10 @@ from msgspec import Meta
 
 from dashboard.actions import PlanRequest
 from dashboard.model import requests
-from dashboard.model.finding import Finding
 from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
 from dashboard.services.reader import Messages, Shares
-from dashboard.triage.rules import worst_first
-from dashboard.web.api import views
+from dashboard.web.api import incidents, views
 from dashboard.web.api.openapi import openapi_document
 from dashboard.web.api.routing import api, endpoint
 from dashboard.web.assets import CachedBody
@@ -22,7 +20,7 @@ from dashboard.web.downloads import attachment
 from dashboard.web.listing import list_queues, row_of
 from dashboard.web.panels import cached
 
-__all__ = ["api"]
+__all__ = ["api", "incidents"]  # importing a module of endpoints adds them to the blueprint
 Position = Annotated[int, Meta(ge=0, le=2**31)]
 
 
@@ -141,34 +139,10 @@ def activity(query: Paging) -> list[Job | Act]:
     return services().jobs.latest(user(), query.limit, query.cursor)
 
 
-@endpoint("GET", "/findings", "viewer")
-def findings() -> list[Finding]:
-    """Every finding, worst first."""
-    return [each.worded for each in sorted(fleet().findings, key=worst_first)]
-
-
-@endpoint("POST", "/findings/<finding_id>/silence", "operator")
-def silence(finding_id: str, body: requests.Silencing) -> Finding:
-    """Silence a finding for some seconds; 0 ends a silence."""
-    return services().silence(user(), finding_id, body)
-
-
-@endpoint("POST", "/findings/<finding_id>/dismiss", "operator")
-def dismiss(finding_id: str) -> Finding:
-    """Dismiss a `lost` finding, until more is lost."""
-    return services().dismiss(user(), finding_id)
-
-
 @endpoint("GET", "/routes", "viewer")
 def routes() -> dict[str, tuple[Route, ...]]:
     """Bindings and dead-letter paths, by broker."""
     return {snapshot.name: snapshot.routes for snapshot in fleet().snapshots}
-
-
-@endpoint("GET", "/report", "viewer", returns="text/markdown")
-def report(query: Span) -> Response:
-    """An incident report of the last `seconds`."""
-    return Response(services().report(fleet(), query.seconds), mimetype="text/markdown")
 
 
 @endpoint("POST", "/alerts/test", "operator")

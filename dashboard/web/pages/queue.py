@@ -7,6 +7,7 @@ from flask import Blueprint, Response
 from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.diagram import neighbourhood
 from dashboard.web.listing import row_of
+from dashboard.web.pages.incidents import attention
 from dashboard.web.panels import live_page
 
 pages = Blueprint("queue", __name__)
@@ -20,6 +21,7 @@ def page(queue_id: str) -> Response:
 
     def panel() -> dict[str, Any]:
         return {
+            **attention({queue.id}),
             "row": row,
             "queue": queue,
             "snapshot": snapshot,

@@ -12,7 +12,8 @@ from dashboard.model.details import Consumer
 from dashboard.model.names import to_text
 
 # A long pending list is sampled: its head, the head of each consumer's part, and a moving stretch.
-_HEAD, _CONSUMER_HEAD, _STRETCH, _MAX_HOLDERS = 200, 20, 500, 200
+_HEAD, _CONSUMER_HEAD, _STRETCH = 200, 20, 500
+_HOLDERS_ENTRIES, _MAX_HOLDERS = 4000, 2000  # the more holders, the shorter the head of each
 _TRIP_MS = 250  # by which a round trip may make our clock differ from Redis's idle times
 _Entry = list[Any]  # as XPENDING gives it, since there are too many to convert
 ID, OWNER, IDLE_MS, DELIVERIES = range(4)
@@ -110,10 +111,11 @@ class PendingWatch:
         after = self._stretch[-1] if len(self._stretch) == _STRETCH else head[-1]
         worst = self.most_delivered or head[0]
         holders = [info[b"name"] for info in infos if info[b"pending"]][:_MAX_HOLDERS]
+        share = min(_CONSUMER_HEAD, _HOLDERS_ENTRIES // max(1, len(holders)))
         replies = yield [
             (*self._range, b"(" + after[ID], "+", _STRETCH),
             (*self._range, worst[ID], worst[ID], 1),
-            *((*self._range, "-", "+", _CONSUMER_HEAD, name) for name in holders),
+            *((*self._range, "-", "+", share, name) for name in holders),
         ]
         self._stretch, still_worst, *parts = map(checked, replies)
         entries = {entry[ID]: entry for part in (head, *parts) for entry in part}
@@ -141,12 +143,15 @@ class PendingWatch:
             took_more = group_moved and (received_at or 0) > self._read_at
             acked = left or fell or (took_more and pending <= had_count)
             acked_at = now if acked else before.acked_at
-        own = held.get(name)
+        # Without a sample, it has held its entries at least since it last received any.
+        held_since = received_at if pending else None
+        if own := held.get(name):
+            held_since = now - max([entry[IDLE_MS] for entry in own]) / 1000
         return Consumer(
             name=before.name if before else to_text(name),
             pending=pending,
             seen_at=now - idle / 1000,
-            held_since=now - max([entry[IDLE_MS] for entry in own]) / 1000 if own else None,
+            held_since=held_since,
             received_at=received_at,
             acked_at=acked_at,
         )

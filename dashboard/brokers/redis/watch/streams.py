@@ -14,6 +14,7 @@ from dashboard.brokers.redis.ids import (
 from dashboard.brokers.redis.node import Command, CommandRefused, as_dict, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
+from dashboard.brokers.redis.watch.group_exits import GroupExits, GroupState
 from dashboard.brokers.redis.watch.lag import LagIndex, StreamInfo, parse_span
 from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
 from dashboard.brokers.redis.watch.pending import DELIVERIES, ID, PendingWatch
@@ -41,6 +42,7 @@ class StreamWatch(Watch):
         self._index = LagIndex(key)
         self._trims = 0  # how many readings in a row looked like those of a capped stream
         self._groups: dict[bytes, GroupWatch] = {}
+        self._exits: dict[bytes, GroupExits] = {}  # these outlive a stream that is made anew
 
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         if failed(error := replies[1]):
@@ -58,6 +60,8 @@ class StreamWatch(Watch):
         groups = self._groups = {info[b"name"]: self._group(info[b"name"]) for info in infos}
         for gone in self._losses.keys() - map(to_text, groups):
             del self._losses[gone]
+        if len(self._exits) > len(groups):
+            self._exits = {name: each for name, each in self._exits.items() if name in groups}
         yield from gather([groups[info[b"name"]].read_counts(info, index, poll) for info in infos])
         positions = {group.position for group in groups.values()}
         index.forget_before(min(positions, default=stream.last))
@@ -105,6 +109,7 @@ class StreamWatch(Watch):
             self._index.key,
             name,
             self._losses.setdefault(to_text(name), Losses()),
+            self._exits.setdefault(name, GroupExits()),
             self._stale_after,
         )
 
@@ -156,14 +161,18 @@ class StreamWatch(Watch):
 
 
 class GroupWatch:
-    def __init__(self, key: bytes, name: bytes, losses: Losses, stale_after: float) -> None:
+    def __init__(
+        self, key: bytes, name: bytes, losses: Losses, exits: GroupExits, stale_after: float
+    ) -> None:
         self.position = ZERO
         self.lag, self.lag_exact = 0, False
         self.reported_lag: int | None = None  # Redis's own figure
         self.pending = PendingWatch(key, name)
         self.counts_changed = True  # since the details were read
         self._name = to_text(name)
-        self._losses = losses
+        self._losses, self._exits = losses, exits
+        self._identity = object()  # of this group of this stream, as against one made anew
+        self._reads: int | None = None  # Redis's own count
         self._stale_ms = stale_after * 1000
         self._unread = UnreadCheck(name, losses)
         self._raw_position, self._pending_count, self._consumer_count = b"", 0, 0
@@ -180,10 +189,11 @@ class GroupWatch:
             info.get(b"entries-read"),
             info.get(b"lag"),
         )
+        self._reads = None if poll.replica else read
         self.lag, self.lag_exact = yield from index.lag(position, poll, read)
         if self.lag_exact:
             # A replica's count of reads falls behind its master's.
-            yield from self._unread.run(index, position, None if poll.replica else read, self.lag)
+            yield from self._unread.run(index, position, self._reads, self.lag)
         if not self.lag:
             return
         if (first := index.stream.first) and position < first:
@@ -201,7 +211,23 @@ class GroupWatch:
 
     def describe(self, index: LagIndex, poll: Poll) -> Group:
         lag, exact, pending = self.lag, self.lag_exact, self.pending
-        worst = pending.most_delivered
+        worst, losses = pending.most_delivered, self._losses
+        if exact:
+            self._exits.count(
+                GroupState(
+                    poll.now,
+                    self._identity,
+                    index.stream,
+                    index.added - lag,
+                    lag,
+                    self._pending_count,
+                    self.position,
+                    pending.oldest or (self._next if lag else None),
+                    self._reads,
+                    losses.unread + losses.pending,
+                    pending.consumers,
+                )
+            )
         return Group(
             name=self._name,
             lag=lag,
@@ -216,4 +242,6 @@ class GroupWatch:
             most_delivered_id=worst[ID].decode() if worst else None,
             lost_unread=self._losses.unread,
             lost_pending=self._losses.pending,
+            exits=self._exits.exits,
+            oldest_pending=pending.oldest,
         )

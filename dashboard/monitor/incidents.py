@@ -1,0 +1,281 @@
+"""One broker's open incidents: it opens, follows, ends and stores them."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+
+import msgspec
+
+from dashboard.model.errors import NotFound
+from dashboard.model.finding import Code, LiveFinding, Silence
+from dashboard.model.incident import Incident, LiveIncident, worst_incident_first
+from dashboard.model.jobs import Job
+from dashboard.model.queue import Queue
+from dashboard.model.reading import Reading
+from dashboard.model.settings import Settings
+from dashboard.monitor.findings import Findings, FindingTracker, QueueId
+from dashboard.store.incidents import IncidentStore
+from dashboard.triage.incidents import causes, endings
+from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight
+from dashboard.triage.incidents.causes import BACKLOG, FAMILY
+from dashboard.triage.incidents.endings import Outcome
+from dashboard.triage.incidents.open_incident import Course, OpenIncident
+from dashboard.triage.incidents.progress import Level, Progress
+from dashboard.triage.incidents.recovery import Recovery
+
+_Key = tuple[str | None, Code]  # group and family
+_SAVE_SECONDS = 60  # for figures; an event is saved at once
+
+
+class IncidentTracker:
+    def __init__(
+        self, broker: str, settings: Settings, findings: FindingTracker, store: IncidentStore
+    ) -> None:
+        self._broker, self._settings, self._findings, self._store = (
+            broker,
+            settings,
+            findings,
+            store,
+        )
+        self._open: dict[QueueId, dict[_Key, OpenIncident]] = {}
+        self._deferred: dict[tuple[QueueId, _Key], float] = {}  # since when each could have opened
+        # What was last seen of each queue that needs no review until one of the two changes.
+        self._reviewed: dict[QueueId, tuple[Findings, Queue | None]] = {}
+        self._changed: set[OpenIncident] = set()
+        self._delay = 0.0  # how late the broker's counters may be
+        for record, course in store.still_open():
+            if record.broker == broker:
+                incident = OpenIncident(record, msgspec.json.decode(course, type=Course))
+                self._open.setdefault(record.queue, {})[_key(record)] = incident
+
+    def update(self, reading: Reading | None, now: float) -> None:
+        """There is no reading after a failed poll, and then nothing ends."""
+        self._findings.end_silences(now)
+        by_queue, queues = self._findings.by_queue, reading.queues if reading else {}
+        self._delay = reading.facts.evidence_seconds if reading else self._delay
+        deferred, self._deferred = self._deferred, {}
+        reviewed, self._reviewed = self._reviewed, {}
+        for queue_id in by_queue.keys() | self._open.keys():
+            seen = by_queue.get(queue_id, ()), queues.get(queue_id or "")
+            before = reviewed.get(queue_id)
+            is_same = before and before[0] is seen[0] and before[1] is seen[1]
+            if is_same or self._review(queue_id, *seen, reading, now, deferred):
+                self._reviewed[queue_id] = seen
+
+    def hindsight(self, queue_id: str, group: str | None) -> Hindsight:
+        incident = self._open.get(queue_id, {}).get((group, BACKLOG))
+        return incident.hindsight() if incident else NO_HINDSIGHT
+
+    def note_job(self, job: Job, now: float) -> None:
+        """A job belongs to the incidents that were open on its queue while it ran."""
+        for (group, _), incident in self._open.get(job.queue, {}).items():
+            is_its_group = group is None or job.request.get("group", group) == group
+            if job.id in incident.record.jobs or (is_its_group and job.state == "running"):
+                incident.note_job(job, now, self._delay)
+                incident.saved_at = 0
+                self._changed.add(incident)
+        self._reviewed.pop(job.queue, None)
+
+    def find(self, incident_id: str) -> OpenIncident:
+        """For a change that people make, which the next `current` saves."""
+        for incident in self._all():
+            if incident.record.id == incident_id:
+                self._changed.add(incident)
+                return incident
+        raise NotFound("no-such-incident", "That incident has ended.")
+
+    def silence(self, incident: OpenIncident, silence: Silence | None) -> None:
+        incident.set_silence(silence)
+        self._findings.silence(incident.record.queue, incident.course.finding_ids, silence)
+
+    def dismiss(self, incident: OpenIncident, outcome: Outcome, now: float, by: str) -> None:
+        for finding in incident.live.standing:
+            self._findings.dismiss(finding.worded, now)
+        self.end(incident, outcome, now, by)
+
+    def end(
+        self, incident: OpenIncident, outcome: Outcome, now: float, by: str | None = None
+    ) -> None:
+        """Its silence ends with it, so that the same trouble later is heard of."""
+        record = incident.record
+        incident.end(outcome, now, by)
+        self._findings.silence(record.queue, incident.course.finding_ids, None)
+        self._changed.add(incident)
+        del self._open[record.queue][_key(record)]
+        if not self._open[record.queue]:
+            del self._open[record.queue]
+
+    def current(self, now: float) -> tuple[LiveIncident, ...]:
+        """The open ones, worst first. This also saves what is due."""
+        self.save(now - _SAVE_SECONDS, now)
+        return tuple(sorted([each.live for each in self._all()], key=worst_incident_first))
+
+    def save(self, unless_since: float, now: float) -> None:
+        due = [each for each in self._changed if each.events or each.saved_at <= unless_since]
+        self._store.save((i.live.worded, None if i.record.ending else i.course) for i in due)
+        self._store.add_events(event for each in due for event in each.events)
+        self._changed.difference_update(due)
+        for each in due:
+            each.events, each.saved_at = [], now
+
+    def _all(self) -> Iterator[OpenIncident]:
+        return (incident for own in self._open.values() for incident in own.values())
+
+    def _review(
+        self,
+        queue_id: QueueId,
+        findings: Findings,
+        queue: Queue | None,
+        reading: Reading | None,
+        now: float,
+        deferred: dict[tuple[QueueId, _Key], float],
+    ) -> bool:
+        """Whether there is nothing more to do until the queue or its findings change."""
+        families: dict[_Key, list[LiveFinding]] = defaultdict(list)
+        for finding in sorted(findings, key=causes.likeliest_cause_first):
+            families[finding.group, FAMILY[finding.code]].append(finding)
+        is_at_rest = True
+        for key in families.keys() | self._open.get(queue_id, {}).keys():
+            family = families[key]
+            proven = [each for each in family if each.severity != "info"]
+            incident = self._open.get(queue_id, {}).get(key)
+            if proven and not incident:
+                since = deferred.get((queue_id, key), now)
+                if self._must_wait(family, proven, queue, now - since):
+                    self._deferred[queue_id, key], is_at_rest = since, False
+                    continue
+                incident = self._start(key, family, proven, queue, now)
+            if incident:
+                self._changed.add(incident)
+                self._follow(incident, family, proven, queue, reading, now)
+                recovery = incident.course.recovery
+                is_at_rest &= bool(proven) and not (recovery and recovery.polls_to_mark)
+                is_at_rest &= incident.course.missing_since is None
+        return is_at_rest
+
+    def _window(self, queue: Queue | None) -> float:
+        settings = self._settings
+        return (
+            settings.window_for(self._broker, queue.scope, queue.name)
+            if queue
+            else settings.stale_after
+        )
+
+    def _must_wait(
+        self,
+        family: Sequence[LiveFinding],
+        proven: Sequence[LiveFinding],
+        queue: Queue | None,
+        waited: float,
+    ) -> bool:
+        """So that the one notification names the cause, and not what follows from it."""
+        if explanation := causes.EXPLAINED_BY_BROKER.get(proven[0].code):
+            return any(each.code == explanation for each in self._findings.by_queue.get(None, ()))
+        has_suspect = causes.has_likelier_suspect(family, proven)
+        return has_suspect and waited < self._window(queue) / 2 + self._delay
+
+    def _start(
+        self,
+        key: _Key,
+        family: Sequence[LiveFinding],
+        proven: Sequence[LiveFinding],
+        queue: Queue | None,
+        now: float,
+    ) -> OpenIncident:
+        first = proven[0]
+        record = Incident(
+            id=secrets.token_hex(6),
+            broker=self._broker,
+            scope=queue.scope if queue else None,
+            queue=first.queue,
+            group=first.group,
+            subject=first.subject,
+            cause=first.code,
+            severity=first.severity,
+            since=min(each.since for each in proven),
+            opened_at=now,
+        )
+        has_backlog = key[1] == BACKLOG and queue is not None and queue.traits.stores_messages
+        recovery = Recovery(progress=Progress()) if has_backlog else None
+        incident = OpenIncident(record, Course(seconds=self._window(queue), recovery=recovery))
+        incident.open(family, proven)
+        self._open.setdefault(first.queue, {})[key] = incident
+        return incident
+
+    def _follow(
+        self,
+        incident: OpenIncident,
+        family: Sequence[LiveFinding],
+        proven: Sequence[LiveFinding],
+        queue: Queue | None,
+        reading: Reading | None,
+        now: float,
+    ) -> None:
+        record, course, recovery = incident.record, incident.course, incident.course.recovery
+        if record.silence and record.silence.until <= now:
+            incident.set_silence(None)
+            incident.log(now, "silence", "The silence ran out.")
+        if reading is None and record.queue:
+            return  # its findings are the old ones
+        if proven:
+            silence = incident.record.silence
+            incident.update(family, proven, now)
+            if silence and any(each.silence != incident.record.silence for each in proven):
+                self._findings.silence(record.queue, course.finding_ids, incident.record.silence)
+        if reading is None:
+            return
+        is_in_doubt = self._findings.any_unconfirmed(record.queue, course.finding_ids)
+        group = next((g for g in queue.groups if g.name == record.group), None) if queue else None
+        if record.queue and not (queue and (record.group is None or group or queue.error)):
+            self._note_missing(incident, queue, reading, now)
+            return
+        course.missing_since = None
+        level = Level.of(queue, group) if queue and recovery else None
+        if recovery and level:
+            has_symptom = any(each.seen_at == now for each in proven)
+            recovery.observe(level, now, has_symptom, reading.group_moves)
+        if proven or is_in_doubt:
+            return
+        verdict: Outcome | str = endings.of_symptom(record.cause, course.critical_at is not None)
+        if recovery:
+            timing = now, course.seconds, self._delay
+            verdict = recovery.verdict(level, course.codes, *timing, reading.group_moves)
+        elif queue and queue.error:
+            return
+        if isinstance(verdict, Outcome):
+            self.end(incident, verdict, now)
+        else:
+            incident.await_recovery(verdict, now)
+
+    def _note_missing(
+        self, incident: OpenIncident, queue: Queue | None, reading: Reading, now: float
+    ) -> None:
+        """A broker that is starting, or has a node down, may leave out a queue that it has."""
+        record, course, facts = incident.record, incident.course, reading.facts
+        course.missing_since = course.missing_since or now
+        is_sure = facts.discovered == 1 and not facts.alarms
+        if not (queue or (is_sure and now - course.missing_since >= self._delay)):
+            incident.await_recovery("The broker does not list the queue now.", now)
+            return
+        name = record.subject.removesuffix(f" › {record.group}")
+        what = "group" if queue and queue.figures.length else "queue"
+        outcome = endings.of_deletion(
+            what, course.recovery.progress.size if course.recovery else None
+        )
+        is_watched = queue or self._settings.brokers[self._broker].watches(name)
+        self._findings.forget(record.queue, course.finding_ids, now)
+        self.end(incident, outcome if is_watched else endings.NOT_WATCHED, now)
+
+
+def end_unwatched(store: IncidentStore, brokers: Set[str], now: float) -> None:
+    """End the incidents of brokers that the settings no longer name."""
+    for record, course in store.still_open():
+        if record.broker not in brokers:
+            incident = OpenIncident(record, msgspec.json.decode(course, type=Course))
+            incident.end(endings.NOT_WATCHED, now)
+            store.save([(incident.record, None)])
+            store.add_events(incident.events)
+
+
+def _key(record: Incident) -> _Key:
+    return record.group, FAMILY[record.cause]

@@ -1,0 +1,51 @@
+"""Gathers all that happened in a range of time, or in one incident, for a report."""
+
+from collections.abc import Sequence
+
+from dashboard.model.fleet import Fleet
+from dashboard.model.incident import Incident
+from dashboard.model.jobs import Act, Job
+from dashboard.services.incidents import Incidents
+from dashboard.services.resources import Resources
+from dashboard.triage.report import Report, as_markdown
+
+
+class Reports:
+    def __init__(self, resources: Resources, incidents: Incidents) -> None:
+        self._monitor, self._activity = resources.monitor, resources.activity
+        self._incidents = incidents
+
+    def on_range(self, fleet: Fleet, since: float, until: float) -> str:
+        until = min(until, fleet.at)
+        incidents = self._incidents.between(fleet, since, until)
+        records = self._activity.between(since, until)
+        return self._write("Incident report", fleet, since, until, incidents, records)
+
+    def on_incident(self, fleet: Fleet, incident_id: str) -> str:
+        incident = self._incidents.get(incident_id)
+        since, until = min(incident.since, incident.opened_at), incident.ended_at or fleet.at
+        jobs = list(filter(None, map(self._activity.job, incident.jobs)))
+        title = f"{incident.cause} on {incident.subject}"
+        return self._write(title, fleet, since, until, [incident], jobs, only_one=True)
+
+    def _write(
+        self,
+        title: str,
+        fleet: Fleet,
+        since: float,
+        until: float,
+        incidents: Sequence[Incident],
+        records: Sequence[Job | Act],
+        only_one: bool = False,
+    ) -> str:
+        incidents = sorted(incidents, key=lambda each: each.opened_at)
+        changes = [
+            each
+            for each in self._monitor.finding_events.since(since, None, limit=-1)
+            if each.at <= until
+            if not only_one or each.finding.id in {f.id for f in incidents[0].findings}
+        ]
+        timelines = {each.id: self._incidents.timeline(each.id) for each in incidents}
+        return as_markdown(
+            Report(title, since, until, fleet, incidents, timelines, changes, records)
+        )

@@ -1,0 +1,34 @@
+"""A week of findings opening and clearing, for the marks on charts."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from dashboard.model.finding import FindingEvent
+from dashboard.store.database import Database
+
+_KEPT_SECONDS = 7 * 86_400
+_MAX_EVENTS = 100_000
+
+
+class FindingEventStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, events: Sequence[FindingEvent]) -> None:
+        rows = [(each.at, each.finding.queue, msgspec.json.encode(each)) for each in events]
+        self._database.try_write("INSERT INTO finding_events VALUES (?, ?, ?)", rows)
+
+    def since(self, since: float, queue_id: str | None, limit: int = 200) -> list[FindingEvent]:
+        """The latest, oldest first."""
+        where = "at >= ?1 AND " + ("queue = ?2" if queue_id else "?2 IS NULL")
+        query = f"SELECT event FROM finding_events WHERE {where} ORDER BY at DESC LIMIT ?3"
+        rows = self._database.rows(query, since, queue_id, limit)
+        return [msgspec.json.decode(event, type=FindingEvent) for (event,) in reversed(rows)]
+
+    def prune(self, now: float) -> None:
+        self._database.try_write(
+            "DELETE FROM finding_events WHERE at < ?"
+            " OR rowid <= (SELECT max(rowid) FROM finding_events) - ?",
+            [(now - _KEPT_SECONDS, _MAX_EVENTS)],
+        )

@@ -1,0 +1,71 @@
+"""How an incident ended, and the evidence for saying so."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from dashboard.model.finding import Code
+from dashboard.model.incident import Ending
+from dashboard.model.wording import counted
+from dashboard.triage.incidents.attempts import Attempt
+from dashboard.triage.incidents.causes import ABOUT_LOSS
+from dashboard.triage.incidents.progress import Progress
+
+
+class Outcome(NamedTuple):
+    ending: Ending
+    text: str
+
+
+NOT_WATCHED = Outcome("recovered", "It is no longer watched, so no more can be told.")
+
+
+def of_symptom(cause: Code, was_critical: bool) -> Outcome:
+    """For an incident with no backlog to follow."""
+    if cause in ABOUT_LOSS and was_critical:
+        return Outcome("vanished", "It has stopped. The messages that were dropped are gone.")
+    if cause == "broker-unreachable":
+        return Outcome("recovered", "It answers again. Its queues are being judged anew.")
+    return Outcome("recovered", "The symptom has gone.")
+
+
+def of_deletion(what: str, size: int | None) -> Outcome:
+    held = f", with the {counted(size, 'message')} that it last held" if size else ""
+    return Outcome("vanished", f"The {what} has gone{held}.")
+
+
+def of_backlog(
+    progress: Progress, attempts: Collection[Attempt], still_there: int, doubt: str | None
+) -> Outcome:
+    """`doubt`: why even the acknowledgements that were counted are no proof."""
+    discarded = sum(each.discarded for each in attempts)
+    removed = sum(each.removed for each in attempts)
+    in_doubt = [each for each in attempts if each.in_doubt > 0]
+    # A job takes a group's entries by acknowledging them. Elsewhere it leaves no such trace.
+    finished, unproven = progress.finished, progress.unproven
+    if progress.position is None:
+        unproven = max(0, unproven - removed)
+    else:
+        finished = max(0, finished - removed)
+        unproven = max(0, unproven - discarded)
+    finished += sum(each.finished_elsewhere for each in attempts)
+    facts = (
+        (progress.dropped, f"At least {_were(progress.dropped)} removed without being consumed."),
+        (discarded, f"{_were(discarded)} discarded by a job."),
+        (finished and not doubt, f"{_were(finished)} acknowledged."),
+        (unproven, f"{counted(unproven, 'message')} left with no proof of being finished."),
+        *((True, each.account) for each in in_doubt),
+        (still_there, f"The symptom has gone, but {_were(still_there)} still there."),
+        (doubt, doubt or ""),
+    )
+    text = " ".join(sentence for applies, sentence in facts if applies)
+    if progress.dropped:
+        return Outcome("vanished", text)
+    if discarded:
+        return Outcome("discarded", text)
+    if finished and not (unproven or in_doubt or still_there or doubt):
+        return Outcome("resolved", text)
+    return Outcome("recovered", text or "The symptom has gone, and no more can be told.")
+
+
+def _were(count: int) -> str:
+    return counted(count, "message was", "messages were")

@@ -1,0 +1,85 @@
+"""Whether an incident about a backlog is over, once its symptoms have gone."""
+
+from collections.abc import Set
+
+from msgspec import Struct
+
+from dashboard.model.finding import Code
+from dashboard.model.jobs import Job
+from dashboard.model.wording import counted
+from dashboard.triage.backlog import LONG
+from dashboard.triage.incidents import endings
+from dashboard.triage.incidents.attempts import Attempt
+from dashboard.triage.incidents.causes import ABOUT_DEPTH, ABOUT_LIMITS
+from dashboard.triage.incidents.endings import Outcome
+from dashboard.triage.incidents.progress import Level, Progress
+
+_POLLS_AFTER_JOB = 2  # the poll that was under way may have read the broker before the job ended
+_LIMIT_PATIENCE_SECONDS = 10
+
+
+class Recovery(Struct, kw_only=True):
+    progress: Progress
+    attempts: dict[str, Attempt] = {}  # by job id
+    group_moves: int | None = None  # the broker's count, when the incident last had a symptom
+    polls_to_mark: int = 0
+    removing_until: float = 0
+    passed_at: float | None = None
+
+    def note_job(self, job: Job, now: float, delay: float) -> None:
+        before = self.attempts.get(job.id)
+        self.attempts[job.id] = Attempt.of(job)
+        if job.state != "running" and not (before and before.ended_at):
+            self.polls_to_mark, self.removing_until = _POLLS_AFTER_JOB, now + delay
+
+    def observe(self, level: Level, now: float, has_symptom: bool, group_moves: int | None) -> None:
+        """What a job leaves in the queue belongs to the incident, as do the copies that it adds."""
+        attempts = self.attempts.values()
+        is_changing = self.polls_to_mark > 0 or any(each.ended_at is None for each in attempts)
+        self.progress.observe(level, now, is_changing or now < self.removing_until)
+        if has_symptom or is_changing:
+            self.progress.mark(level, now)
+            self.passed_at = None
+        if self.group_moves is None or is_changing:
+            self.group_moves = group_moves
+        self.polls_to_mark = max(0, self.polls_to_mark - 1)
+
+    def verdict(
+        self,
+        level: Level | None,
+        codes: Set[Code],
+        now: float,
+        seconds: float,
+        delay: float,
+        group_moves: int | None,
+    ) -> Outcome | str:
+        """How it ended, or what is still awaited. `delay` is how late the counters may be."""
+        progress = self.progress
+        for each in self.attempts.values():
+            if not each.is_settled:
+                return f"{each.summary}: {each.account or 'running.'}"
+        if level is None:
+            return "Its figures cannot be read, so it is not known whether it is over."
+        must_shrink = not (codes.isdisjoint(ABOUT_DEPTH) or progress.is_worked_off)
+        if progress.has_passed and must_shrink and progress.is_shrinking:
+            progress.mark(level, now)
+        if progress.has_passed and not self.polls_to_mark:
+            self.passed_at = self.passed_at or now
+            if now <= self.passed_at + delay:
+                return "Its messages have left. The broker has yet to say how."
+            return self._outcome(level.size if must_shrink else 0, group_moves)
+        only_limits = codes <= ABOUT_LIMITS
+        patience = min(seconds, _LIMIT_PATIENCE_SECONDS) if only_limits else LONG * seconds
+        if now - progress.moved_at > patience + delay and (only_limits or not progress.holds_some):
+            return self._outcome(progress.left or level.size, group_moves)
+        if not progress.left:
+            return "Some entries that were delivered during it are not yet acknowledged."
+        return f"{counted(progress.left, 'message is', 'messages are')} still to be dealt with."
+
+    def _outcome(self, still_there: int, group_moves: int | None) -> Outcome:
+        was_moved = self.progress.position is not None and group_moves != self.group_moves
+        doubt = "A group on this server was moved meanwhile, which can skip entries unread."
+        attempts = self.attempts.values()
+        return endings.of_backlog(
+            self.progress, attempts, still_there, doubt if was_moved else None
+        )

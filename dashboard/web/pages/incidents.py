@@ -1,0 +1,131 @@
+"""The list of incidents, one incident's page, and the dialogs that act on one."""
+
+from collections.abc import Set
+from typing import Any
+
+from flask import Blueprint, Response, render_template, request
+
+from dashboard.model import requests
+from dashboard.model.incident import LiveIncident
+from dashboard.model.parsing import converted
+from dashboard.triage.rules import worst_first
+from dashboard.web.context import allow, fleet, services, user
+from dashboard.web.pages.selection import submitted
+from dashboard.web.panels import live_page, one_page
+
+pages = Blueprint("incidents", __name__, url_prefix="/incidents")
+_CHANGED = {"HX-Trigger": "changed"}
+_PAGE = 50
+_MOST_LISTED = 1000
+_JUST_ENDED_SECONDS = 3600
+_CHART_MARGIN_SECONDS = 120
+
+
+def attention(queue_ids: Set[str | None] | None = None) -> dict[str, Any]:
+    """What the top of the overview, or of a queue's page, shows of these queues, or of all."""
+    shown, now = fleet(), fleet().at
+    incidents = [each for each in shown.incidents if _is_among(each.record.queue, queue_ids)]
+    by_cause: dict[str, list[LiveIncident]] = {}
+    for each in (each for each in incidents if each.needs_attention):
+        by_cause.setdefault("recovering" if each.record.recovering else each.code, []).append(each)
+    told = {finding.id for each in incidents for finding in each.standing}
+    others = [f for f in shown.findings if f.id not in told and _is_among(f.queue, queue_ids)]
+    only = next(iter(queue_ids)) if queue_ids and len(queue_ids) == 1 else None
+    ended = services().incidents.ended(now - _JUST_ENDED_SECONDS, now, only, _PAGE)
+    ended = [i for i in ended if (i.ended_at or 0) <= now and _is_among(i.queue, queue_ids)]
+    return {
+        "attention": list(by_cause.values()),
+        "silenced": [each for each in incidents if not each.needs_attention],
+        "suspected": sorted(others, key=worst_first),
+        "ended": sorted(ended, key=lambda each: each.ending != "vanished"),
+        "is_fine": all(each.ending != "vanished" for each in ended),
+        "stale_brokers": {each.name for each in shown.snapshots if each.stale},
+    }
+
+
+def _is_among(queue_id: str | None, queue_ids: Set[str | None] | None) -> bool:
+    return queue_ids is None or queue_id in queue_ids
+
+
+@pages.get("")
+@allow("viewer")
+def index() -> Response:
+    given = {name: request.args[name] for name in ("since", "until") if request.args.get(name)}
+    asked = converted(given, requests.Range)
+    seconds = min(max(60, request.args.get("span", 7 * 86_400, int)), 90 * 86_400)
+
+    def panel() -> dict[str, Any]:
+        since, until = asked.bounds(fleet().at, seconds)
+        found = services().incidents.between(fleet(), since, until, limit=_MOST_LISTED)
+        incidents, pager = one_page(found, _PAGE)
+        is_cut = sum(each.ending is not None for each in found) == _MOST_LISTED
+        return {"incidents": incidents, "is_cut": is_cut, **pager}
+
+    since, _ = asked.bounds(fleet().at, seconds)
+    extra = {"since": int(since), "until": asked.until, "span": None if given else seconds}
+    return live_page("incidents.html", "panels/incidents.html", panel, **extra)
+
+
+@pages.get("/<incident_id>")
+@allow("viewer")
+def page(incident_id: str) -> Response:
+    incident = services().incidents.get(incident_id)
+
+    def panel() -> dict[str, Any]:
+        jobs = filter(None, map(services().activity.job, incident.jobs))
+        end = incident.ended_at or fleet().at
+        margin = max(_CHART_MARGIN_SECONDS, (end - incident.opened_at) / 5)
+        began = max(incident.since, incident.opened_at - 5 * margin)
+        return {
+            "incident": incident,
+            "is_stale": not incident.ending and fleet().snapshot(incident.broker).stale,
+            "chart_since": int(began - margin),
+            "chart_until": int(end + margin) if end + margin < fleet().at else None,
+            "timeline": services().incidents.timeline(incident.id),
+            "jobs": {each.id: each for each in jobs},
+        }
+
+    return live_page("incident.html", "panels/incident.html", panel, incident=incident)
+
+
+@pages.post("/<incident_id>/take")
+@allow("operator")
+def take(incident_id: str) -> Response:
+    asked = converted(submitted().filled("release"), requests.Taking)
+    services().incidents.take(user(), incident_id, asked)
+    return Response(status=204, headers=_CHANGED)
+
+
+@pages.get("/<incident_id>/note")
+@allow("operator")
+def note_form(incident_id: str) -> str:
+    return render_template("dialog/note.html", incident=services().incidents.get(incident_id))
+
+
+@pages.post("/<incident_id>/note")
+@allow("operator")
+def note(incident_id: str) -> Response:
+    asked = converted(submitted().filled("text"), requests.Noting)
+    services().incidents.note(user(), incident_id, asked)
+    return Response(status=204, headers=_CHANGED)
+
+
+@pages.get("/<incident_id>/silence")
+@allow("operator")
+def silence_form(incident_id: str) -> str:
+    return render_template("dialog/silence.html", incident=services().incidents.get(incident_id))
+
+
+@pages.post("/<incident_id>/silence")
+@allow("operator")
+def silence(incident_id: str) -> Response:
+    asked = converted(submitted().filled("seconds", "note"), requests.Silencing)
+    services().incidents.silence(user(), incident_id, asked)
+    return Response(status=204, headers=_CHANGED)
+
+
+@pages.post("/<incident_id>/dismiss")
+@allow("operator")
+def dismiss(incident_id: str) -> Response:
+    services().incidents.dismiss(user(), incident_id)
+    return Response(status=204, headers=_CHANGED)
