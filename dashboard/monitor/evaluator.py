@@ -140,6 +140,9 @@ class Evaluator:
             state.windows = {g.name: w for g in groups if (w := state.windows.get(g.name))}
         if queue.error:
             state.windows, state.since = {}, now
+        # What expires, or is flushed or trimmed, has not been seen to drain.
+        before, after = state.queue.figures.exits, figures.exits
+        was_dropped = bool(before and after and after.dropped > before.dropped)
         state.queue = queue
         since_change = now - self._own_changes.get(queue.id, 0)
         was_acted_on = since_change < _OWN_CHANGE_SECONDS + self._settings.interval
@@ -157,7 +160,7 @@ class Evaluator:
                 for symptom in detect(backlog, group_window):
                     symptoms[symptom.code, group.name, symptom.consumer] = symptom
         if window and not groups:
-            self._remember_draining(queue, window, was_acted_on)
+            self._remember_draining(queue, window, was_acted_on or was_dropped)
         known = self._hindsight(queue.id, None), state.note_arrivals(None, now)
         backlog = Backlog(*watched, delay, None, None, *known)
         for detect in WHOLE_CHECKS if groups else chain(WHOLE_CHECKS, QUEUE_CHECKS):

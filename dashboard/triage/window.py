@@ -101,6 +101,9 @@ class Window:
         added, taken, net = self.rates(span, now)
         if queue.traits.rates == "broker":
             added, taken = queue.figures.in_rate, queue.figures.out_rate
+        is_exact = queue.figures.are_totals_exact(max(self.since, now - span - self._step))
+        if not is_exact:  # "at least none" says nothing
+            added, taken = added or None, taken or None
         outlook: Literal["unknown", "empty", "clearing", "not-draining"] = "unknown"
         clears_in = None
         if ready == 0:
@@ -114,7 +117,12 @@ class Window:
             if not (has_fallen and 4 * min(lows, default=ready) < ready):
                 outlook = "not-draining"
         return Trend(
-            in_rate=added, out_rate=taken, net_rate=net, outlook=outlook, clears_in=clears_in
+            in_rate=added,
+            out_rate=taken,
+            rates_exact=is_exact,
+            net_rate=net,
+            outlook=outlook,
+            clears_in=clears_in,
         )
 
     def has_grown(self, seconds: float, now: float, least: int = 1) -> bool:

@@ -88,6 +88,9 @@ class TooQuiet(BacklogSymptom, frozen=True):
             rate, _, _ = window.rates(seconds, now)
         elif backlog.arrivals:
             rate = backlog.arrivals.rate(now)
+        counted_from = max(backlog.watched_since, now - seconds)
+        if (rate or 0) < limit and not backlog.queue.figures.are_totals_exact(counted_from):
+            rate = None  # more may have come and gone between two polls
         if rate is None or rate < limit:
             yield cls(backlog, rate, limit, proven=rate is not None, since=now - seconds)
 

@@ -1,6 +1,5 @@
 """Rules about messages that wait for longer than they should."""
 
-import re
 from collections.abc import Iterator
 from typing import Self
 
@@ -13,7 +12,6 @@ from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window
 
 MIN_BACKLOG = 5
-_LOG_NAME = re.compile(r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.I)
 
 
 class NoConsumer(BacklogSymptom, frozen=True):
@@ -33,6 +31,8 @@ class NoConsumer(BacklogSymptom, frozen=True):
             taken_at = [backlog.moved_at, *[each.acked_at for each in group.consumers]]
         elif figures.ready and (queue.role == "work" or window.drains) and not figures.in_flight:
             taken_at = [figures.acked_at, None if figures.consumers == 0 else window.fell_at]
+            if figures.hidden_take_at and _keeps_growing(backlog, window):
+                taken_at.append(figures.hidden_take_at)
         else:
             return
         last_taken = max(filter(None, taken_at), default=0)
@@ -71,6 +71,14 @@ class NoConsumer(BacklogSymptom, frozen=True):
         )
 
 
+def _keeps_growing(backlog: Backlog, window: Window) -> bool:
+    """Among equal elements a slow consumer cannot be seen, so this is left to `falling-behind`."""
+    seconds = min(window.seconds, backlog.now - window.since)
+    net = window.rates(seconds, backlog.now)[2] or 0
+    is_recent = backlog.now - window.latest.at < window.seconds / 3
+    return is_recent and net * seconds >= (backlog.settings.min_backlog or MIN_BACKLOG)
+
+
 class NoSubscriber(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching, must_last = "no-consumer", "queues", True, True
 
@@ -107,6 +115,8 @@ class FallingBehind(BacklogSymptom, frozen=True):
         arriving, leaving, net = window.rates(seconds, now)
         if queue.traits.rates == "broker":
             arriving, leaving = queue.figures.in_rate, queue.figures.out_rate
+        if not queue.figures.are_totals_exact(max(window.since, now - seconds)):
+            arriving = leaving = None
         if net and net > 0:
             proven = seconds >= window.seconds and not _may_grow_by_nature(queue, window)
             waiting = window.latest.backlog
@@ -118,6 +128,8 @@ class FallingBehind(BacklogSymptom, frozen=True):
         evidence = [f"It has grown all through the last {duration(self.seconds)}."]
         if arriving is not None and leaving is not None:
             evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
+        if backlog.is_recent(backlog.queue.figures.hidden_take_at):
+            evidence.append("Its messages cannot be told apart, so it may have no consumer at all.")
         next_step = advice.when_too_slow(backlog, leaving, self.growth)
         summary = f"Growing by {per_second(self.growth)}/s; {self.waiting:,} waiting."
         return Wording(summary, next_step, evidence)
@@ -131,5 +143,4 @@ def _may_grow_by_nature(queue: Queue, window: Window) -> bool:
     """Whether it may be a log or an index, with nothing to show that anything consumes it."""
     if queue.role == "work" or window.drains or queue.figures.acked_at:
         return False
-    traits = queue.traits
-    return traits.may_be_index or (traits.may_be_log and bool(_LOG_NAME.search(queue.name)))
+    return queue.traits.may_be_index or queue.is_named_like_log
