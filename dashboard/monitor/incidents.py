@@ -147,7 +147,7 @@ class IncidentTracker:
                 incident = self._start(key, family, proven, queue, now)
             if incident:
                 self._changed.add(incident)
-                self._follow(incident, family, proven, queue, reading, now)
+                self._follow(incident, proven, queue, reading, now)
                 recovery = incident.course.recovery
                 is_at_rest &= bool(proven) and not (recovery and recovery.polls_to_mark)
                 is_at_rest &= incident.course.missing_since is None
@@ -205,7 +205,6 @@ class IncidentTracker:
     def _follow(
         self,
         incident: OpenIncident,
-        family: Sequence[LiveFinding],
         proven: Sequence[LiveFinding],
         queue: Queue | None,
         reading: Reading | None,
@@ -219,7 +218,7 @@ class IncidentTracker:
             return  # its findings are the old ones
         if proven:
             silence = incident.record.silence
-            incident.update(family, proven, now)
+            incident.update(proven, now)
             if silence and any(each.silence != incident.record.silence for each in proven):
                 self._findings.silence(record.queue, course.finding_ids, incident.record.silence)
         if reading is None:

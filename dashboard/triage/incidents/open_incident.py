@@ -56,26 +56,25 @@ class OpenIncident:
         self.events.append((event, self.live.worded))
 
     def open(self, findings: Sequence[LiveFinding], proven: Sequence[LiveFinding]) -> None:
+        """`findings` are its family's, suspicions too, and `proven` those above `info`."""
         course, now = self.course, self.record.opened_at
-        course.announced_count = count = count_affected(findings)
+        # With its suspicions, or their being proven a moment later would pass for growth.
+        course.announced_count = count_affected(findings)
         course.codes, course.finding_ids = {proven[0].code}, {each.id for each in proven}
         self.live = LiveIncident(self.record, tuple(proven))
-        self.change(count=count, severity=_severity(proven))
+        self.change(count=count_affected(proven), severity=self._severity(proven))
         course.critical_at = now if self.record.severity == "critical" else None
         if all(each.silence for each in proven):
             self.set_silence(proven[0].silence)
         self.log(now, "opened", self.live.worded.summary)
 
-    def update(
-        self, findings: Sequence[LiveFinding], proven: Sequence[LiveFinding], now: float
-    ) -> None:
-        """`findings` are its family's, suspicions too, and `proven` those above `info`."""
+    def update(self, proven: Sequence[LiveFinding], now: float) -> None:
         before, course = self.live, self.course
-        record, count = before.record, count_affected(findings)
+        record, count = before.record, count_affected(proven)
         has_other_findings = [each.id for each in proven] != [each.id for each in before.standing]
         if has_other_findings:
             record = before.worded  # which keeps the last words of those that have cleared
-        record = replace(record, severity=_severity(proven), count=count, recovering=None)
+        record = replace(record, severity=self._severity(proven), count=count, recovering=None)
         self.live = LiveIncident(record, tuple(proven))
         is_new_problem = self._is_beyond_silence(proven)
         if has_other_findings or len(course.codes) < len(proven):
@@ -130,6 +129,14 @@ class OpenIncident:
         position = recovery.progress.position if was_stuck else None
         return Hindsight(tried, tuple(claims.values()), position)
 
+    def _severity(self, proven: Sequence[LiveFinding]) -> Severity:
+        """What becomes critical by lasting stays so, also if its finding clears and returns."""
+        was_critical = self.course.critical_at is not None
+        is_critical = any(
+            each.severity == "critical" or (was_critical and each.symptom.escalates) for each in proven
+        )
+        return "critical" if is_critical else "warning"
+
     def _is_beyond_silence(self, proven: Sequence[LiveFinding]) -> bool:
         """A silence covers the findings that it was set on, and what follows from their cause."""
         record, course = self.record, self.course
@@ -170,8 +177,10 @@ class OpenIncident:
             course.grew_at = now
         is_critical = record.severity == "critical"
         # A severity that comes and goes rises once, until it has stayed down for long.
-        was_critical = before.severity == "critical" or (
-            course.critical_at is not None and now - course.critical_at <= LONG * course.seconds
+        was_critical = course.critical_at is not None and (
+            before.severity == "critical"
+            or before.recovering is not None
+            or now - course.critical_at <= LONG * course.seconds
         )
         has_risen = is_critical and not was_critical
         has_grown = has_multiplied(course.announced_count, record.count, _WORSE)
@@ -185,7 +194,3 @@ class OpenIncident:
             words += ["It is now critical."] if has_risen else []
             words += ["That is more than was silenced."] if is_new_problem else []
             self.log(now, "worsened", " ".join(words))
-
-
-def _severity(proven: Sequence[LiveFinding]) -> Severity:
-    return "critical" if any(each.severity == "critical" for each in proven) else "warning"
