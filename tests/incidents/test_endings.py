@@ -170,13 +170,14 @@ def test_dead_letters_end_as_what_became_of_them(client, watch):
     for name in names:
         client.rpush(f"{name}:failed", *range(4))
     deck = watch(stale_after=1, queues=[{"match": name, "push": "right"} for name in names])
+    incident(deck, "deleted:")
+    client.delete("deleted:failed")
+    assert ended(deck, "deleted:")["ending"] == "vanished"
     with repeating((0.02, lambda: client.lpop("taken"))):
         run_remedy(deck, incident(deck, "taken:"))
         assert ended(deck, "taken:")["ending"] == "recovered"  # a list proves no more
     deck.do("discard", deck.queue("discarded:failed"))
     assert ended(deck, "discarded:")["ending"] == "discarded"
-    client.delete("deleted:failed")
-    assert ended(deck, "deleted:")["ending"] == "vanished"
 
 
 def test_dead_letters_that_fail_again_are_not_offered_the_same_remedy(client, watch):

@@ -133,7 +133,8 @@ class OpenIncident:
         """What becomes critical by lasting stays so, also if its finding clears and returns."""
         was_critical = self.course.critical_at is not None
         is_critical = any(
-            each.severity == "critical" or (was_critical and each.symptom.escalates) for each in proven
+            each.severity == "critical" or (was_critical and each.symptom.escalates)
+            for each in proven
         )
         return "critical" if is_critical else "warning"
 
