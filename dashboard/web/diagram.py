@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from flask import current_app
 from msgspec import Struct
 
 from dashboard.model.queue import Queue
@@ -52,11 +53,15 @@ class Cluster(Struct):
 
     @property
     def title(self) -> str:
-        """The name of the exchange with the most bindings, or else of the first queue."""
+        """The name of the exchange that branches most, or else of the first queue."""
         graph = self.graph
-        exchanges = (each for each in self.stops if graph.stops[each].kind == "exchange")
-        hub = max(exchanges, key=lambda each: len(graph.targets(each)), default=self.stops[0])
-        return graph.stops[hub].name
+
+        def branches(exchange: str) -> tuple[int, int]:
+            return len(set(map(graph.group, graph.targets(exchange)))), len(graph.targets(exchange))
+
+        return graph.stops[
+            max(graph.exchanges(self.stops), key=branches, default=self.stops[0])
+        ].name
 
     def parts(self, limits: Limits) -> Iterator[list[str]]:
         """The stops of each diagram that it takes to show all that are wanted."""
@@ -199,4 +204,17 @@ def _draw(
 
 
 def _graph_of(snapshot: Snapshot) -> RouteGraph:
-    return cached(("routes", snapshot.name), lambda: RouteGraph(snapshot))
+    """Routes seldom change, so a broker's graph is built again only when they do."""
+
+    def current() -> RouteGraph:
+        latest: dict[str, RouteGraph] = current_app.extensions.setdefault("route graphs", {})
+        last = latest.get(snapshot.name)
+        if last and last.snapshot.routes == snapshot.routes:
+            graph = last.with_figures_of(snapshot)
+        else:
+            graph = RouteGraph(snapshot)
+        if snapshot.routes:
+            latest[snapshot.name] = graph
+        return graph
+
+    return cached(("routes", snapshot.name), current)

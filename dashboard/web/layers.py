@@ -20,11 +20,16 @@ _SWEEPS = 4
 class Slot(Struct, eq=False):
     column: int
     box: Box | None = None  # None: arrows pass here
+    is_back: bool = False  # those that pass go back
 
 
 class Port(NamedTuple):
     slot: Slot
     is_above: bool = False
+
+    @property
+    def is_on_way_back(self) -> bool:
+        return self.is_above or self.slot.is_back
 
 
 class Hop(NamedTuple):
@@ -58,7 +63,9 @@ class Layers:
         label_at_right = (arrow.route.via == "binding") != arrow.is_back
         bundle = left if label_at_right else right, label_at_right, arrow.is_back
         passes = (
-            self._passes.setdefault((bundle, arrow.route.certain, column), Slot(column))
+            self._passes.setdefault(
+                (bundle, arrow.route.certain, column), Slot(column, None, arrow.is_back)
+            )
             for column in range(left.column + 1, right.column)
         )
         ports = [Port(left, arrow.is_back), *map(Port, passes), Port(right, arrow.is_back)]

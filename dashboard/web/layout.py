@@ -45,11 +45,8 @@ class Picture(Struct):
 
     @property
     def least_width(self) -> int:
+        """With less room than this, the outline is shown in its place."""
         return ceil(self.width * _LEAST_SCALE)
-
-    @property
-    def shown_width(self) -> int:
-        return min(self.width, max(self.least_width, _PAGE_WIDTH))
 
 
 def lay_out(boxes: list[Box], arrows: list[Arrow]) -> Picture:
@@ -141,10 +138,11 @@ class _Layout:
         for slot in column:
             hops = self._layers.before[slot] if rightward else self._layers.after[slot]
             ends = [(h.right, h.left) if rightward else (h.left, h.right) for h in hops]
-            ends = [pair for pair in ends if not pair[0].is_above] or ends
-            level = min(
-                (self._port_y(other) + self._rise * own.is_above for own, other in ends), default=0
-            )
+            # A way back keeps the height of the box that it leads to, and pulls no box down.
+            forward = [pair for pair in ends if not any(each.is_on_way_back for each in pair)]
+            ends = forward or (ends if rightward else [])
+            levels = [self._port_y(other) + self._rise * own.is_above for own, other in ends]
+            level = min(levels, default=self._y.get(slot, 0))
             shape = self._shapes.get(slot)
             above = self._rise + _APART // 2 if slot in self._hooked else _PORT if shape else 0
             own_labels = [h for h in self._layers.before[slot] if h not in self._at_left]

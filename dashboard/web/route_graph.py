@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from typing import TypeVar
@@ -51,6 +52,12 @@ class RouteGraph:
         for stop in sorted(self.stops.values(), key=lambda each: (each.name.casefold(), each.id)):
             group = self._group_of[stop.id] = self._groups[self._signature(stop)]
             group.append(stop.id)
+
+    def with_figures_of(self, snapshot: Snapshot) -> "RouteGraph":
+        """This graph for another snapshot that has the same routes."""
+        graph = copy(self)
+        graph.snapshot = snapshot
+        return graph
 
     def alike(self, stop_id: str) -> list[str]:
         """The stops, by name, that have the same neighbours as this one, and so can share a box."""

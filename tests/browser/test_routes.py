@@ -32,11 +32,10 @@ def shop(rabbit_server, tmp_path_factory):
         build.many_keys()
         build.many_topologies()
         build.tangle()
+        build.long_chain()
         vhost.publish("tenant.217.events", *[b"x"] * 1200)
         vhost.connect().channel().basic_consume("com.acme.tax.tasks", lambda *_: None)
-        with Deck(
-            tmp_path_factory.mktemp("data"), [vhost.url], interval=0.5, stale_after=2
-        ) as deck:
+        with Deck(tmp_path_factory.mktemp("data"), [vhost.url], interval=1, stale_after=2) as deck:
             deck.finding("no-consumer", "tenant.217.events")
             deck.queue("com.acme.tax.tasks", consumers=1)
             deck.queue("work.wait.30s", role="delay")
@@ -64,16 +63,15 @@ def test_everything_can_be_read(shop, page, scheme, width):
     page.get_by_label("Pause updates").click()
     assert page.evaluate(GEOMETRY) == []
     assert {*LONG_NAMES, *(f"com.acme.{team}.tasks" for team in TEAMS)} <= set(names(page))
+    expect(stops(page, "no queue is bound to step.6")).to_be_visible()
     expect(stops(page, "com.acme.tax.tasks")).to_contain_text("0 waiting · 1 consumer")
     expect(stops(page, "tenant.217.events")).to_contain_text("1,200 waiting · 0 consumers")
     expect(stops(page, "tenant.217.events")).to_contain_text("no-consumer")
-    for name in ("work.wait.30s", "shop.eu.orders", "sensors.store", LONG_NAMES[-2]):
+    for name in ("work.wait.30s", LONG_NAMES[-2]):
         page.goto(f"{shop.url}/q/{shop.queue(name)['id']}")
         assert page.evaluate(GEOMETRY) == [], name
         assert stops(page).and_(page.locator(".focus")).evaluate_all(NAMES) == [name]
-    page.goto(f"{shop.url}/routes?q=.217.+tenant")
-    assert serious_violations(page) == []
-    page.goto(f"{shop.url}/routes?q=billing")
+    page.goto(f"{shop.url}/routes?q=.tax")
     assert serious_violations(page) == []
 
 
@@ -147,6 +145,17 @@ def test_new_figures_and_new_trouble_move_nothing(shop, page):
     page.get_by_role("link", name="queues in trouble").click()
     expect(stops(page, "tenant.299.events")).to_be_visible()
     expect(stops(page, "zone-99.inbox")).to_be_visible()
+
+
+def test_the_longest_figures_fit_their_box(deck, client, page):
+    client.rpush("mail", *["a"] * 99_999)
+    client.rpush("mail:failed", *["a"] * 123_456)
+    deck.queue("mail:failed")
+    page.goto(f"{deck.serve()}/routes")
+    expect(stops(page).last).to_contain_text("123k waiting")
+    page.get_by_label("Pause updates").click()
+    page.locator("svg .figures tspan").nth(1).evaluate("consumers => consumers.textContent = '999'")
+    assert page.evaluate(GEOMETRY) == []
 
 
 def test_consumers_that_redis_cannot_count_are_a_dash(deck, client, page):

@@ -102,6 +102,13 @@ class Builder:
         self.queue("mail.send", "mail", "send", dead="mail", dead_key="dead")
         self.queue("mail.dead", "mail", "dead")
 
+    def long_chain(self):
+        """Wider than any page, with a dead end at its far end."""
+        self.exchange("step.0", "fanout")
+        for index in range(6):
+            self.exchange(f"step.{index + 1}", "fanout")
+            self.queue(f"step.{index}.wait", f"step.{index}", dead=f"step.{index + 1}", ttl=1000)
+
     def many_queues(self, count=300):
         self.exchange("tenants")
         for index in range(count):

@@ -5,14 +5,17 @@ import re
 from itertools import combinations, pairwise
 
 import pytest
+from flask import current_app
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from dashboard.model.details import AmqpDetails
-from dashboard.model.queue import Queue
+from dashboard.model.queue import Figures, Queue
 from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
 from dashboard.web.diagram import FULL, clusters, neighbourhood
+from dashboard.web.panels import SnapshotCache
 from dashboard.web.wrapping import cells, shared_ends, wrap
 
 
@@ -144,6 +147,21 @@ def test_a_loop_is_marked_whichever_of_many_queues_is_asked_for(drawn):
         ("q77", "q.wait"): "dead letters",
         ("q.wait", "xwork"): "↺ loops back, after 5 s, uncertain",
     }
+
+
+def test_a_diagram_follows_its_broker_s_figures_and_routes(drawn):
+    def shown(routes, ready):
+        snapshot = snapshot_of(routes, "changing")
+        queues = {
+            key: replace(q, figures=Figures(ready=ready)) for key, q in snapshot.queues.items()
+        }
+        current_app.extensions["snapshot cache"] = SnapshotCache()
+        tiles = neighbourhood(replace(snapshot, queues=queues), queues["q"]).picture.boxes[-1].tiles
+        return tiles[0].member.stop.name, tiles[0].member.row.queue.figures.ready
+
+    assert shown([route("x", "q")], 1) == ("q", 1)
+    assert shown([route("x", "q")], 2) == ("q", 2)
+    assert shown([route("x", "q"), route("q", "q.dead")], 3) == ("q.dead", 3)
 
 
 @given(st.text("ab.-_: 订单é", min_size=1, max_size=120), st.integers(8, 48))

@@ -11,7 +11,7 @@ from dashboard.web.listing import Row
 from dashboard.web.panels import cached, live_page, one_page
 
 pages = Blueprint("routes", __name__)
-_TOPOLOGIES, _PARTS = 20, 4  # on a page
+_TOPOLOGIES, _PARTS = 20, 2  # on a page
 _FIRST = 60  # queues; their ids must fit in an address
 
 
