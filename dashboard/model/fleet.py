@@ -7,6 +7,7 @@ from dashboard.model.finding import Finding, LiveFinding
 from dashboard.model.incident import LiveIncident, worst_incident_first
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Snapshot
+from dashboard.model.wording import listed
 
 
 class Fleet(Struct, frozen=True):
@@ -14,6 +15,7 @@ class Fleet(Struct, frozen=True):
     version: str  # the same for as long as every snapshot is
     snapshots: tuple[Snapshot, ...]
     is_past: bool = False  # made from the history, so nothing in it can be acted on
+    period: int = 0  # in the past, each figure is its peak over this many seconds
 
     @property
     def findings(self) -> list[LiveFinding]:
@@ -29,7 +31,14 @@ class Fleet(Struct, frozen=True):
         for snapshot in self.snapshots:
             if queue := snapshot.queues.get(queue_id):
                 return queue
-        raise NotFound("no-such-queue", "No broker has that queue. It may have been deleted.")
+        raise NotFound("no-such-queue", self._why_missing())
+
+    def _why_missing(self) -> str:
+        if self.is_past:
+            return "No broker had that queue at that time."
+        if unread := [each.name for each in self.snapshots if each.polled_at is None]:
+            return f"That queue is not known yet: {listed(unread)} has not been read."
+        return "No broker has that queue. It may have been deleted."
 
     def snapshot(self, broker: str) -> Snapshot:
         return next(each for each in self.snapshots if each.name == broker)

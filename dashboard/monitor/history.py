@@ -1,143 +1,123 @@
-"""One broker's past figures: 15 minutes in memory, and each minute's peak on disk for a week."""
+"""Records one broker's polls as steps of five seconds, each with every figure's peak."""
 
-import math
-import threading
 from array import array
 from collections import deque
-from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from dashboard.model.queue import Queue
-from dashboard.model.snapshot import Series
-from dashboard.store.history import UNKNOWN, UNKNOWN_HOUR, HistoryStore
+from dashboard.model.past import MINUTE, STEP, STEPS_KEPT, start_of
+from dashboard.model.reading import BrokerState
+from dashboard.model.snapshot import Snapshot
+from dashboard.monitor.past.rollup import roll_up
+from dashboard.monitor.past.slots import RECENT_SECONDS, Slots
+from dashboard.monitor.past.spans import Spans
+from dashboard.store.blocks import BACKLOG, BLOCK_SIZE, Block, merged
+from dashboard.store.history import LAST_READING, Frame, HistoryStore, Poll
 
-STEP = 5  # seconds
-RECENT_SECONDS = 900
-_MINUTE = 60 // STEP  # steps
-_READY, _IN_FLIGHT = 0, 1  # the two columns of a slot
-_POINTS = 360
-
-
-class _Frame(Struct, gc=False):
-    step: int  # time divided by STEP
-    values: "array[float]"  # two for each slot: waiting and in flight
+_SMALL_BROKER = 200  # slots; with no more than this, a change is saved without waiting for its step
+_LEAST_PAUSE = 1  # seconds between such saves
 
 
 class History:
-    def __init__(self, broker: str, store: HistoryStore, interval: float) -> None:
-        self._broker, self._store = broker, store
-        self._longest_pause = max(2.5 * interval, 2 * STEP)  # any longer between polls is a gap
-        self._slots: dict[str, int] = {}  # where in a frame each queue's figures are
-        self._released: dict[str, float] = {}  # when each queue that still has a slot vanished
-        self._free: list[int] = []
-        self._current = array("f")
-        self._frames: deque[_Frame] = deque(maxlen=RECENT_SECONDS // STEP + 1)
-        self._queues: dict[str, Queue] = {}
-        self._recorded_at = 0.0
-        self._saved_until = 0  # the first step that is not on disk
-        self._lock = threading.Lock()
+    """Only the poller changes it. Frames are replaced and never changed, so any thread may read."""
 
-    def record(self, queues: dict[str, Queue], now: float) -> None:
-        with self._lock:
-            self._update(queues, now)
-            step, frames = int(now // STEP), self._frames
-            if frames and frames[-1].step >= step:
-                frames.pop()
-            elif frames and now - self._recorded_at <= self._longest_pause:
-                skipped = range(max(frames[-1].step + 1, step - (frames.maxlen or 0)), step)
-                frames.extend([_Frame(each, frames[-1].values) for each in skipped])
-            frames.append(_Frame(step, self._current[:]))
-            self._recorded_at = now
+    def __init__(self, store: HistoryStore, interval: float) -> None:
+        self.store, self.spans = store, Spans(store, interval)
+        self.unsaved: tuple[Frame, ...] = ()  # steps; the last may still be going on
+        self._slots = Slots(store)
+        self._is_loaded = False
+        self._reading: Frame | None = None  # the last poll, unless that is stored
+        # Each step's start and backlogs by block, since sparklines are drawn at every poll.
+        self._recent: deque[tuple[int, dict[int, array[float]]]] = deque(
+            maxlen=RECENT_SECONDS // STEP + 1
+        )
+        self._now = self._saved_at = self._rolled_at = self._reviewed_at = 0.0
+        self._has_changed = False
 
-    def note_gap(self) -> None:
-        self._recorded_at = 0
+    def record(self, snapshot: Snapshot, now: float) -> None:
+        start, last = start_of(now, STEP), self.unsaved[-1] if self.unsaved else None
+        if not self._is_loaded:
+            self._slots.load(now)
+            self._is_loaded = True
+        if not last or start < last.start:
+            self.store.backdate_tenures(start)
+            last = self.store.frame(STEP, start)
+        self._has_changed |= self._slots.update(snapshot.queues, snapshot.trends, now)
+        self._slots.save()
+        poll, blocks = Poll(now, snapshot.judged, snapshot.facts), self._slots.blocks(now)
+        steps = []
+        if self.spans.note(now, "ok") and last and self._reading:
+            skipped = range(max(last.start + STEP, start - STEPS_KEPT), start, STEP)
+            steps = [replace(self._reading, seconds=STEP, start=each) for each in skipped]
+        peaks = _peaks(last.blocks, blocks) if last and last.start == start else blocks
+        steps.append(Frame(STEP, start, poll, peaks))
+        self.unsaved = (*(each for each in self.unsaved if each.start != start), *steps)
+        self._reading, self._now = Frame(LAST_READING, start, poll, blocks), now
+        for step in steps:
+            self._remember(step)
 
-    def save(self, until: float) -> None:
-        """Write the minutes that ended before `until`."""
-        limit = int(until // 60) * _MINUTE
-        with self._lock:
-            frames = [each for each in self._frames if self._saved_until <= each.step < limit]
-            slots, self._saved_until = dict(self._slots), limit
-        for minute in sorted({frame.step // _MINUTE for frame in frames}):
-            peaks = _peaks(each.values for each in frames if each.step // _MINUTE == minute)
-            pairs = {i: peaks[slot : slot + 2] for i, slot in slots.items() if slot < len(peaks)}
-            self._store.write_minute(self._broker, minute, pairs)
+    def note_failure(self, state: BrokerState, error: str, now: float) -> None:
+        self.spans.note(now, state, error)
+        self._now = now
+
+    def save(self, is_last: bool = False) -> None:
+        """Write the steps that have ended; all, if polls have stopped or that costs little."""
+        now, store, span = self._now, self.store, self.spans.latest
+        has_stopped = is_last or (span is not None and span.state != "ok")
+        is_small = len(self._slots) <= _SMALL_BROKER
+        is_early = is_small and self._has_changed and abs(now - self._saved_at) >= _LEAST_PAUSE
+        is_new_step = start_of(now, STEP) != start_of(self._saved_at, STEP)
+        if not (is_new_step or is_early or (has_stopped and self._reading) or is_last):
+            return
+        if is_small or has_stopped or abs(now - self._reviewed_at) >= MINUTE:
+            self._slots.review(now)
+            self._slots.save()
+            self._reviewed_at = now
+        self._save_steps(include_open=has_stopped or is_early)
+        self.spans.save()
+        if has_stopped:
+            self._reading = None
+        self._saved_at = now
+        if start_of(now, MINUTE) != start_of(self._rolled_at, MINUTE) and roll_up(store, now):
+            self._rolled_at = now
+        if is_new_step:
+            store.prune(now)
+
+    def _save_steps(self, include_open: bool) -> None:
+        current = start_of(self._now, STEP)
+        for step in self.unsaved:
+            if step.start != current or (include_open and self._reading):
+                self.store.write_frame(step)
+        self.unsaved = tuple(each for each in self.unsaved if each.start == current)
+        if include_open and self._reading:
+            self.store.write_frame(self._reading)
+            self._has_changed = False
 
     def recent(self, queue_id: str, seconds: float, now: float) -> list[float | None]:
-        """What was waiting at each step of the last `seconds`."""
-        return self._recent(queue_id, int((now - seconds) // STEP), int(now // STEP), _READY)
-
-    def series(self, queue_id: str, seconds: float, now: float) -> Series:
-        first, last = int((now - seconds) // STEP), int(now // STEP)
-        hours = self._store.read(self._broker, queue_id, now - seconds, now)
-        per_point = 1 if seconds <= RECENT_SECONDS else _MINUTE * math.ceil(seconds / 60 / _POINTS)
-        starts = range(first // per_point * per_point, last + 1, per_point)
-        lines = []
-        with self._lock:
-            in_memory = on_disk = self._frames[0].step if self._frames else last + 1
-            if per_point == 1 and self._saved_until > in_memory:
-                # That minute's stored peak is of steps in memory, so says nothing of earlier ones.
-                on_disk -= on_disk % _MINUTE
-        for column in (_READY, _IN_FLIGHT):
-            points: list[float | None] = []
-            for start in starts:
-                end = start + per_point
-                minutes = range(start // _MINUTE, math.ceil(min(end, on_disk) / _MINUTE))
-                values = [
-                    hours.get(minute // 60, UNKNOWN_HOUR)[minute % 60 * 2 + column]
-                    for minute in (minutes if start < on_disk else ())
-                ]
-                if end > in_memory:
-                    recent = self._recent(queue_id, max(start, in_memory), end - 1, column)
-                    values += [each for each in recent if each is not None]
-                points.append(peak if (peak := max(values, default=UNKNOWN)) >= 0 else None)
-            lines.append(points)
-        return Series(
-            at=[float(start * STEP) for start in starts], ready=lines[0], in_flight=lines[1]
-        )
-
-    def _recent(self, queue_id: str, first: int, last: int, column: int) -> list[float | None]:
-        points: list[float | None] = [None] * (last - first + 1)
-        with self._lock:
-            if (slot := self._slots.get(queue_id)) is None:
-                return points
-            slot += column
-            for frame in self._frames:
-                if first <= frame.step <= last and slot < len(frame.values):
-                    value = frame.values[slot]
-                    points[frame.step - first] = value if value >= 0 else None
+        """What was waiting at each step of the last `seconds`, in this run."""
+        first = start_of(now - seconds, STEP)
+        points: list[float | None] = [None] * ((start_of(now, STEP) - first) // STEP + 1)
+        if (slot := self._slots.slot(queue_id)) is not None:
+            number, place = divmod(slot, BLOCK_SIZE)
+            for start, backlogs in self._recent.copy():
+                values = backlogs.get(number, ())
+                if first <= start <= now and place < len(values) and values[place]:
+                    points[(start - first) // STEP] = values[place] - 1
         return points
 
-    def _update(self, queues: dict[str, Queue], now: float) -> None:
-        before, current, slots = self._queues, self._current, self._slots
-        for queue_id, queue in queues.items():
-            if before.get(queue_id) is not queue:
-                slot = slots[queue_id] if queue_id in slots else self._assign(queue_id)
-                waiting, in_flight = queue.figures.backlog, queue.figures.in_flight
-                current[slot] = UNKNOWN if waiting is None else waiting
-                current[slot + 1] = UNKNOWN if in_flight is None else in_flight
-        for gone in before.keys() - queues.keys():
-            current[slots[gone]] = current[slots[gone] + 1] = UNKNOWN
-            self._released[gone] = now
-        for gone, since in list(self._released.items()):
-            if gone in queues:
-                del self._released[gone]
-            elif since < (self._frames[0].step - 1) * STEP:  # no frame holds its figures any more
-                del self._released[gone]
-                self._free.append(slots.pop(gone))
-        self._queues = queues
-
-    def _assign(self, queue_id: str) -> int:
-        if not self._free:
-            self._free.append(len(self._current))
-            self._current.extend((UNKNOWN, UNKNOWN))
-        self._slots[queue_id] = self._free.pop()
-        return self._slots[queue_id]
+    def _remember(self, step: Frame) -> None:
+        earlier = self._recent[-1][1] if self._recent else {}
+        backlogs = {}
+        for number, block in step.blocks.items():
+            if self._slots.holds_queues(number):
+                values, before = array("f", block[BACKLOG].tolist()), earlier.get(number)
+                backlogs[number] = before if before and bytes(before) == bytes(values) else values
+        if self._recent and self._recent[-1][0] == step.start:
+            self._recent[-1] = (step.start, backlogs)
+        else:
+            self._recent.append((step.start, backlogs))
 
 
-def _peaks(frames: Iterable["array[float]"]) -> "array[float]":
-    listed = list(frames)
-    size = max(map(len, listed))
-    padded = [each + array("f", [UNKNOWN]) * (size - len(each)) for each in listed]
-    return array("f", map(max, padded[0], *padded))
+def _peaks(earlier: dict[int, Block], later: dict[int, Block]) -> dict[int, Block]:
+    both = {number: merged((earlier[number], later[number])) for number in earlier.keys() & later}
+    return earlier | later | both

@@ -1,20 +1,24 @@
 """All the brokers' latest snapshots. Reading from here costs a broker nothing."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import chain
 
 from dashboard.brokers.base import Broker
 from dashboard.model.clock import Clock
 from dashboard.model.errors import NotFound
 from dashboard.model.finding import FindingEvent
 from dashboard.model.fleet import Fleet
+from dashboard.model.past import Gap, Peak
 from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
 from dashboard.monitor.history import History
 from dashboard.monitor.incidents import end_unwatched
+from dashboard.monitor.past import fleets, series, snapshots
 from dashboard.monitor.poller import Poller
 from dashboard.store.database import Database
 from dashboard.store.finding_events import FindingEventStore
+from dashboard.store.history import forget_other_brokers
 from dashboard.store.incidents import IncidentStore
 
 
@@ -28,6 +32,7 @@ class Monitor:
         self.incident_store = IncidentStore(database)
         self.finding_events = FindingEventStore(database)
         end_unwatched(self.incident_store, self.pollers.keys(), self.started_at)
+        forget_other_brokers(database, list(self.pollers))
         self._run = uuid.uuid4().hex[:6]
 
     def start(self) -> None:
@@ -48,6 +53,35 @@ class Monitor:
         pollers = self.pollers.values()
         version = f"{self._run}-{sum(poller.version for poller in pollers)}"
         return Fleet(self._clock.now(), version, tuple(poller.snapshot for poller in pollers))
+
+    def fleet_at(self, at: float) -> Fleet:
+        """Every broker as it was. Raises `NoHistory` if nothing was recorded then."""
+        return fleets.fleet_at(self.pollers.values(), self.incident_store, at, self._clock.now())
+
+    def known_queue(self, queue_id: str) -> Queue:
+        """A queue of now, or without its figures one that only the history still has."""
+        pollers = self.pollers.values()
+        live = (each.snapshot.queues.get(queue_id) for each in pollers)
+        recorded = (snapshots.known_queue(each.history.store, queue_id) for each in pollers)
+        if queue := next(filter(None, chain(live, recorded)), None):
+            return queue
+        raise NotFound("no-such-queue", "No broker has that queue, or had it in the last week.")
+
+    def peaks(self, queue_ids: Collection[str], since: float, until: float) -> dict[str, Peak]:
+        """By id, for those of the queues that have figures in the range."""
+        now, found = self._clock.now(), {}
+        for poller in self.pollers.values():
+            found.update(series.peaks(poller.history, queue_ids, since, min(until, now), now))
+        return found
+
+    def nearest_seen(self, queue_id: str, at: float) -> tuple[float | None, float | None]:
+        """The last time before `at` that has figures of this queue, and the first after it."""
+        now = self._clock.now()
+        found = (series.nearest_seen(p.history, queue_id, at, now) for p in self.pollers.values())
+        return next(filter(any, found), (None, None))
+
+    def gaps(self, broker: str, since: float, until: float) -> list[Gap]:
+        return self.poller(broker).history.spans.gaps(since, until)
 
     def poller(self, broker: str) -> Poller:
         if broker not in self.pollers:

@@ -21,6 +21,7 @@ from dashboard.monitor.evaluator import Evaluator
 from dashboard.monitor.findings import FindingTracker
 from dashboard.monitor.history import History
 from dashboard.monitor.incidents import IncidentTracker
+from dashboard.monitor.past.snapshots import last_snapshot
 from dashboard.store.database import Database
 from dashboard.store.finding_events import FindingEventStore
 from dashboard.store.history import HistoryStore
@@ -41,8 +42,7 @@ class Poller(threading.Thread):
         self.snapshot = Snapshot(name=broker.name, kind=broker.kind, state="starting")
         self.version = 0
         self._settings, self._clock = settings, clock
-        self._store = HistoryStore(database)
-        self.history = History(broker.name, self._store, settings.interval)
+        self.history = History(HistoryStore(database, broker.name), settings.interval)
         memory = StoredMemory(database, broker.name)
         self._findings = FindingTracker(memory)
         self._events = FindingEventStore(database)
@@ -61,7 +61,7 @@ class Poller(threading.Thread):
             started = monotonic()
             self._woken.clear()
             self.poll()
-            self._save_history(self._clock.now())
+            self._save_history()
             took = monotonic() - started
             # Even a poll that overran is followed by a rest, as is one that a job hurries.
             if self._woken.wait(max(self._settings.interval - took, min(took, 1) / 4)):
@@ -82,7 +82,6 @@ class Poller(threading.Thread):
         started = monotonic()
         reading = self.broker.poll()
         now, facts, evaluator = self._clock.now(), reading.facts, self._evaluator
-        self.history.record(reading.queues, now)
         with self._lock:
             evaluator.evaluate(reading, now)
             self._incidents.update(reading, now)
@@ -98,6 +97,7 @@ class Poller(threading.Thread):
                 routes=reading.routes,
                 trends=evaluator.trends,
             )
+            self.history.record(snapshot, now)
             return self._publish(snapshot, now, started)
 
     def note_change(self, queue_id: str, *, ended: bool) -> None:
@@ -133,30 +133,46 @@ class Poller(threading.Thread):
         self._woken.set()
 
     def finish(self) -> None:
-        """Save the minute in progress and close the broker. A poll that hangs is abandoned."""
+        """Save the step in progress and close the broker. A poll that hangs is abandoned."""
         if self.is_alive():
             self.join(2)
-        self._save_history(self._clock.now() + 60)
+        with self._lock:
+            self._save_history(is_last=True)
         if not self.is_alive():
             with self._lock:
                 self._incidents.save(math.inf, self._clock.now())
             self.broker.close()
 
-    def _save_history(self, until: float) -> None:
+    def _save_history(self, *, is_last: bool = False) -> None:
         try:
-            self.history.save(until)
+            self.history.save(is_last)
         except Exception:
             log.exception("The history of %s could not be saved", self.broker.name)
 
     def _go_stale(self, state: BrokerState, failure: Symptom) -> Snapshot:
         now = self._clock.now()
-        self.history.note_gap()
+        last = self._last_snapshot()
         with self._lock:
             self._evaluator.note_failed_poll(failure, now)
             self._incidents.update(None, now)
             error = failure.describe().summary
-            stale = replace(self.snapshot, state=state, error=error, stale=True, judged=False)
+            self.history.note_failure(state, error, now)
+            stale = replace(last, state=state, error=error, stale=True, judged=False)
             return self._publish(stale, now)
+
+    def _last_snapshot(self) -> Snapshot:
+        """If the first poll of this run has failed, that is an earlier run's."""
+        if self.snapshot.state != "starting":
+            return self.snapshot
+        try:
+            last = last_snapshot(self.history.store, self.snapshot)
+        except Exception:
+            log.exception("The last figures of %s could not be read", self.broker.name)
+            return self.snapshot
+        watches = self._settings.brokers[self.broker.name].watches
+        return replace(
+            last, queues={i: q for i, q in last.queues.items() if watches(q.key or q.name)}
+        )
 
     def _publish(self, snapshot: Snapshot, now: float, started: float | None = None) -> Snapshot:
         findings, by_queue = self._findings.current(now)

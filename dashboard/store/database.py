@@ -17,6 +17,8 @@ FILE_NAME = "queuedeck.sqlite3"
 _MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*"))
 SCHEMA_VERSION = len(_MIGRATIONS)
 
+Statement = tuple[str, Sequence[tuple[object, ...]]]  # SQL, and the values for each run of it
+
 
 class Database:
     """One connection that threads take in turn. With no folder, nothing is written to disk."""
@@ -50,15 +52,22 @@ class Database:
         with self.transaction() as sql:
             return sql.execute(query, values).fetchall()
 
-    def try_write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+    def try_write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> bool:
         """For what watching records: a full or damaged disk must not stop the watching itself."""
+        return self.try_together((statement, rows))
+
+    def try_together(self, *statements: Statement) -> bool:
+        """Like `try_write`, for statements that take effect all or none. Says whether they did."""
         try:
-            if rows:
+            if any(rows for _, rows in statements):
                 with self.transaction() as sql:
-                    sql.executemany(statement, rows)
+                    for statement, rows in statements:
+                        sql.executemany(statement, rows)
         except sqlite3.DatabaseError as error:
             is_disk = isinstance(error, sqlite3.OperationalError)
             log.warning("The data folder cannot be written: %s", error, exc_info=not is_disk)
+            return False
+        return True
 
     def close(self) -> None:
         with self._lock:

@@ -1,84 +1,217 @@
-"""A week of figures by the minute, and of findings opening and clearing.
+"""One broker's history on disk: frames of figures, whose slots they are in, and how polls went.
 
-A block holds an hour of a share of one broker's queues, compressed. A row for each sample would be
-too slow to write, and one block for all queues too slow to read a week of one queue from.
+A frame is written once, and no statement moves more than a few megabytes, so that pages and jobs
+get their turn at the connection.
 """
 
+import math
 import zlib
-from array import array
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
 
-from dashboard.model.finding import FindingEvent
-from dashboard.store.database import Database
+from dashboard.model.past import KEPT, STEP, STEPS_KEPT, SUMMARY
+from dashboard.model.reading import BrokerFacts, BrokerState
+from dashboard.store.blocks import CHART_COLUMNS, Block, decoded, encoded
+from dashboard.store.database import Database, Statement
+from dashboard.store.old_history import OldHistory
 
-KEPT_HOURS = 7 * 24
-UNKNOWN = -1.0  # how the stored arrays of floats say None
-UNKNOWN_HOUR = array("f", [UNKNOWN]) * 120  # waiting and in flight, for each minute
-_SHARDS = 128
-_MAX_EVENTS = 100_000
-_block = msgspec.msgpack.Decoder(dict[str, bytearray])
+LAST_READING = 0  # the length of the frame that has one poll's figures, and not a period's peaks
+_BLOCKS_READ_AT_ONCE = 100
+_FRAMES_PRUNED_AT_ONCE = 8
+_SLOTS_PRUNED_AT_ONCE = 2000
+_FRAME = "broker = ? AND seconds = ? AND start = ?"
+_FRAMES = "broker = ? AND seconds = ? AND start >= ? AND start < ?"
 
 
-def _shard(queue_id: str) -> int:
-    return zlib.crc32(queue_id.encode()) % _SHARDS
+class Poll(Struct, frozen=True):
+    """The last poll of a frame."""
+
+    at: float
+    judged: bool
+    facts: BrokerFacts
+
+
+class Frame(Struct, frozen=True):
+    seconds: int
+    start: int
+    poll: Poll
+    blocks: dict[int, Block]
+
+
+class Tenure(Struct, frozen=True, gc=False):
+    """A queue or group holding a slot, for as long as it was described the same."""
+
+    slot: int
+    since: float
+    until: float
+    queue: str
+    group: str | None
+    description: bytes | None  # a group has none
+
+
+class Span(Struct, frozen=True, gc=False):
+    since: float
+    until: float
+    state: BrokerState
+    error: str | None = None
 
 
 class HistoryStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._pruned_hour = 0
+    def __init__(self, database: Database, broker: str) -> None:
+        self._database, self.broker = database, broker
+        self.old = OldHistory(database, broker)
 
-    def write_minute(self, broker: str, minute: int, values: dict[str, "array[float]"]) -> None:
-        hour, offset = minute // 60, minute % 60 * 8  # a minute is two floats of four bytes
-        shards = defaultdict(list)
-        for queue_id, pair in values.items():
-            if max(pair) >= 0:
-                shards[_shard(queue_id)].append((queue_id, pair.tobytes()))
-        query = "SELECT shard, block FROM history WHERE broker = ? AND hour = ?"
-        stored = dict(self._database.rows(query, broker, hour))
-        rows = []
-        for shard, pairs in shards.items():
-            block = _block.decode(zlib.decompress(stored[shard])) if shard in stored else {}
-            for queue_id, raw in pairs:
-                block.setdefault(queue_id, bytearray(UNKNOWN_HOUR))[offset : offset + 8] = raw
-            rows.append((broker, hour, shard, zlib.compress(msgspec.msgpack.encode(block), 1)))
-        self._database.try_write("REPLACE INTO history VALUES (?, ?, ?, ?)", rows)
-        if hour != self._pruned_hour:
-            self._prune(hour)
+    def write_frame(self, frame: Frame) -> bool:
+        blocks = {
+            n: encoded(each, rounded=frame.seconds > STEP) for n, each in frame.blocks.items()
+        }
+        return self.write_encoded(frame.seconds, frame.start, frame.poll, blocks)
 
-    def read(
-        self, broker: str, queue_id: str, since: float, until: float
-    ) -> dict[int, "array[float]"]:
-        hours = range(int(since // 3600), int(until // 3600) + 1)
+    def write_encoded(self, seconds: int, start: int, poll: Poll, blocks: dict[int, bytes]) -> bool:
+        key = (self.broker, seconds, start)
+        replaced = (-math.inf, math.inf) if seconds == LAST_READING else (start, start + 1)
+        return self._database.try_together(
+            (f"DELETE FROM history_frames WHERE {_FRAMES}", [(self.broker, seconds, *replaced)]),
+            (
+                "INSERT INTO history_frames VALUES (?, ?, ?, ?)",
+                [(*key, zlib.compress(msgspec.json.encode(poll), 1))],
+            ),
+            (
+                "INSERT INTO history_blocks VALUES (?, ?, ?, ?, ?)",
+                [(*key, *each) for each in blocks.items()],
+            ),
+        )
+
+    def frame(self, seconds: int, start: int) -> Frame | None:
+        key = (self.broker, seconds, start)
+        with self._database.transaction() as sql:
+            poll = sql.execute(f"SELECT poll FROM history_frames WHERE {_FRAME}", key).fetchone()
+            query = f"SELECT number, block FROM history_blocks WHERE {_FRAME}"
+            blocks = sql.execute(query, key).fetchall()
+        if poll is None:
+            return None
+        return Frame(seconds, start, _poll(*poll), {n: decoded(data) for n, data in blocks})
+
+    def poll(self, seconds: int, start: int) -> Poll:
+        query = f"SELECT poll FROM history_frames WHERE {_FRAME}"
+        return _poll(*self._database.rows(query, self.broker, seconds, start)[0])
+
+    def starts(self, seconds: int, since: float, until: float) -> list[int]:
+        query = f"SELECT start FROM history_frames WHERE {_FRAMES} ORDER BY start"
+        return [each for (each,) in self._database.rows(query, self.broker, seconds, since, until)]
+
+    def last_start(self, seconds: int, before: float = math.inf) -> int | None:
+        query = f"SELECT max(start) FROM history_frames WHERE {_FRAMES}"
+        start: int | None = self._database.rows(query, self.broker, seconds, 0, before)[0][0]
+        return start
+
+    def block_numbers(self, seconds: int, since: float, until: float) -> list[int]:
+        query = f"SELECT DISTINCT number FROM history_blocks WHERE {_FRAMES}"
+        return [each for (each,) in self._database.rows(query, self.broker, seconds, since, until)]
+
+    def blocks(
+        self, number: int, seconds: int, since: float, until: float, columns: int = CHART_COLUMNS
+    ) -> Iterator[tuple[int, Block]]:
+        """One block of each frame that starts in the range, with that start."""
         query = (
-            "SELECT hour, block FROM history WHERE broker = ? AND shard = ?"
-            f" AND hour IN ({','.join('?' * len(hours))})"
+            f"SELECT start, block FROM history_blocks WHERE {_FRAMES} AND number = ?"
+            f" ORDER BY start LIMIT {_BLOCKS_READ_AT_ONCE}"
         )
-        rows = self._database.rows(query, broker, _shard(queue_id), *hours)
-        found = (
-            (hour, _block.decode(zlib.decompress(block)).get(queue_id)) for hour, block in rows
+        while rows := self._database.rows(query, self.broker, seconds, since, until, number):
+            yield from ((start, decoded(data, columns)) for start, data in rows)
+            since = rows[-1][0] + 1
+
+    def write_tenures(self, tenures: Sequence[Tenure], ended: Sequence[tuple[int, float]]) -> bool:
+        """`ended`: slots whose present tenure ends, and when. That comes first."""
+        return self._database.try_together(
+            (
+                "UPDATE history_slots SET until = ? WHERE broker = ? AND slot = ? AND +until = ?",
+                [(until, self.broker, slot, math.inf) for slot, until in ended],
+            ),
+            (
+                "REPLACE INTO history_slots VALUES (?, ?, ?, ?, ?, ?, ?)",
+                [(self.broker, *astuple(each)) for each in tenures],
+            ),
         )
-        return {hour: array("f", raw) for hour, raw in found if raw}
 
-    def add_events(self, events: Sequence[FindingEvent]) -> None:
-        rows = [(each.at, each.finding.queue, msgspec.json.encode(each)) for each in events]
-        self._database.try_write("INSERT INTO finding_events VALUES (?, ?, ?)", rows)
-
-    def events(self, since: float, queue_id: str | None) -> list[FindingEvent]:
-        """The latest 200, oldest first."""
-        where = "at >= ?1 AND " + ("queue = ?2" if queue_id else "?2 IS NULL")
-        query = f"SELECT event FROM finding_events WHERE {where} ORDER BY at DESC LIMIT 200"
-        rows = self._database.rows(query, since, queue_id)
-        return [msgspec.json.decode(event, type=FindingEvent) for (event,) in reversed(rows)]
-
-    def _prune(self, hour: int) -> None:
-        self._pruned_hour = hour
-        self._database.try_write("DELETE FROM history WHERE hour < ?", [(hour - KEPT_HOURS,)])
+    def backdate_tenures(self, since: float) -> None:
+        """For a clock that was set back: those that go on must cover what is recorded next."""
         self._database.try_write(
-            "DELETE FROM finding_events WHERE at < ?"
-            " OR rowid <= (SELECT max(rowid) FROM finding_events) - ?",
-            [((hour - KEPT_HOURS) * 3600, _MAX_EVENTS)],
+            "UPDATE OR REPLACE history_slots SET since = ?1"
+            " WHERE broker = ?2 AND until = ?3 AND since > ?1",
+            [(since, self.broker, math.inf)],
         )
+
+    def tenures(self, since: float, until: float) -> list[Tenure]:
+        """Those that overlap the range, oldest first."""
+        return self._tenures("broker = ? AND until > ? AND since < ?", self.broker, since, until)
+
+    def open_tenures(self) -> list[Tenure]:
+        return self._tenures("broker = ? AND until = ?", self.broker, math.inf)
+
+    def tenures_of(self, queue_id: str) -> list[Tenure]:
+        """Its groups' too, oldest first."""
+        # The plus keeps SQLite from choosing the index of brokers.
+        return self._tenures("queue = ? AND +broker = ?", queue_id, self.broker)
+
+    def _tenures(self, where: str, *values: object) -> list[Tenure]:
+        query = (
+            "SELECT slot, since, until, queue, group_name, description FROM history_slots"
+            f" WHERE {where} ORDER BY since"
+        )
+        return [Tenure(*row) for row in self._database.rows(query, *values)]
+
+    def write_spans(self, spans: Sequence[Span]) -> bool:
+        rows = [(self.broker, *astuple(each)) for each in spans]
+        return self._database.try_write("REPLACE INTO history_spans VALUES (?, ?, ?, ?, ?)", rows)
+
+    def spans(self) -> list[Span]:
+        query = "SELECT since, until, state, error FROM history_spans WHERE broker = ?"
+        return [Span(*row) for row in self._database.rows(query, self.broker)]
+
+    def prune(self, now: float) -> None:
+        """A little of what is too old, of any broker. Called at every step, it soon catches up."""
+        oldest = now - KEPT - SUMMARY
+        # Each broker removes its own steps, so that it has made minutes of them first.
+        steps = (self.broker, STEP, 0, now - STEPS_KEPT - STEP)
+        self._database.try_together(
+            _delete_some("history_frames", _FRAMES, steps, _FRAMES_PRUNED_AT_ONCE),
+            _delete_some(
+                "history_frames",
+                "start < ? AND seconds != ?",
+                (oldest, LAST_READING),
+                _FRAMES_PRUNED_AT_ONCE,
+            ),
+            _delete_some(
+                "history_slots",
+                "broker = ? AND until < ?",
+                (self.broker, oldest),
+                _SLOTS_PRUNED_AT_ONCE,
+            ),
+            ("DELETE FROM history_spans WHERE until < ?", [(oldest,)]),
+        )
+        self.old.prune(oldest)
+
+
+def forget_other_brokers(database: Database, watched: Sequence[str]) -> None:
+    """Of a broker that left the settings, these would outlast the rest of its history."""
+    others = (
+        f"broker NOT IN ({', '.join('?' * len(watched))})"
+        " AND broker NOT IN (SELECT broker FROM history_spans)"
+    )
+    database.try_together(
+        (f"DELETE FROM history_slots WHERE {others}", [tuple(watched)]),
+        (f"DELETE FROM history_frames WHERE seconds = ? AND {others}", [(LAST_READING, *watched)]),
+    )
+
+
+def _delete_some(table: str, where: str, values: tuple[object, ...], most: int) -> Statement:
+    chosen = f"SELECT rowid FROM {table} WHERE {where} LIMIT {most}"
+    return f"DELETE FROM {table} WHERE rowid IN ({chosen})", [values]
+
+
+def _poll(data: bytes) -> Poll:
+    return msgspec.json.decode(zlib.decompress(data), type=Poll)

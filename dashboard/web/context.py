@@ -28,6 +28,12 @@ def fleet() -> Fleet:
     return found
 
 
+def show_past(at: float | None) -> None:
+    """From here on, this request shows that time. With None it stays in the present."""
+    if at is not None:
+        g.fleet = services().monitor.fleet_at(at)
+
+
 def user() -> User:
     found: User = g.user
     return found

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from dashboard.model import wording
 from dashboard.model.names import stable_id
 from dashboard.model.queue import Queue
+from dashboard.model.times import in_utc
 from dashboard.web.context import fleet
 from dashboard.web.job_status import job_status
 
@@ -47,6 +48,11 @@ def age(moment: float | None, suffix: str = "") -> str:
     since = fleet().at - moment
     text = f"in {wording.duration(-since)}" if since < -1 else wording.duration(int(since)) + suffix
     return Markup(f'<time data-at="{moment:.0f}">{text}</time>')
+
+
+def clock_time(moment: float) -> Markup:
+    """In UTC, until a script puts it in the browser's zone."""
+    return Markup('<time data-clock="{}">{}</time>').format(int(moment), in_utc(moment))
 
 
 def label(queue: Queue) -> str:
@@ -107,7 +113,18 @@ def here(**changes: object) -> str:
 
 
 def add_filters(site: Flask) -> None:
-    own = (figure, rate, age, label, explanation, sparkline, one_line, laid_out, as_json)
+    own = (
+        figure,
+        rate,
+        age,
+        clock_time,
+        label,
+        explanation,
+        sparkline,
+        one_line,
+        laid_out,
+        as_json,
+    )
     shared = (wording.counted, wording.duration, wording.byte_size, job_status)
     site.jinja_env.filters.update({each.__name__: each for each in (*own, *shared)})
     site.jinja_env.globals.update(here=here, stable_id=stable_id)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from flask import Response, current_app, render_template, request
+from flask import Response, current_app, g, render_template, request
 from markupsafe import Markup
 
 from dashboard.model.finding import SEVERITY_RANK
@@ -41,6 +41,8 @@ def version() -> str:
 
 def cached(key: Hashable, make: Callable[[], T]) -> T:
     cache: SnapshotCache = current_app.extensions["snapshot cache"]
+    if fleet().is_past:  # its one viewer must not empty the cache that all the others share
+        cache = g.setdefault("past_cache", SnapshotCache())
     return cache.get(version(), key, make)
 
 

@@ -12,7 +12,7 @@ from dashboard.web import metrics
 from dashboard.web.api.endpoints import api
 from dashboard.web.assets import ROOT, serve_assets
 from dashboard.web.auth import require_login
-from dashboard.web.context import allow, htmx
+from dashboard.web.context import allow, fleet, htmx
 from dashboard.web.errors import explain_errors
 from dashboard.web.formatting import add_filters
 from dashboard.web.logins import Logins
@@ -27,6 +27,7 @@ from dashboard.web.pages import (
     routes,
 )
 from dashboard.web.panels import SnapshotCache, worst
+from dashboard.web.past import add_past
 from dashboard.web.security import secure
 
 _REQUEST_BYTES = 2_000_000
@@ -49,6 +50,7 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     explain_errors(site)
     serve_assets(site)
     add_filters(site)
+    add_past(site)
     site.jinja_env.globals.update(
         settings=services.settings, has_lab=lab is not None, worst=worst, actions=ACTIONS
     )
@@ -64,10 +66,13 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     @site.context_processor
     def permissions() -> dict[str, Any]:
         known = g.get("user")
-        return {
-            "user": known,
-            "may_change": lambda broker=None: known and known.may_change(services.settings, broker),
-        }
+
+        def may_change(broker: str | None = None) -> bool:
+            return (
+                bool(known and known.may_change(services.settings, broker)) and not fleet().is_past
+            )
+
+        return {"user": known, "may_change": may_change}
 
     @site.get("/healthz")
     @allow("anyone")

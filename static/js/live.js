@@ -5,6 +5,7 @@ const pause = document.getElementById("pause");
 const offline = document.getElementById("offline");
 const interval = Math.min(Math.max(document.body.dataset.interval * 1000, 250), 5000);
 const patience = Math.max(3 * interval, 5000);
+const isPast = "past" in document.body.dataset;
 let seen = {};
 let answeredAt = Date.now();
 let unansweredSince = null;
@@ -53,8 +54,7 @@ function showWorst(worst) {
   if (icon.getAttribute("href") !== icon.dataset[severity]) icon.href = icon.dataset[severity];
 }
 
-function keepLive() {
-  pulse.hidden = pause.hidden = false;
+function connectPanel() {
   panel.addEventListener("htmx:configRequest", ({ target, detail }) => {
     if (target !== panel) return;
     detail.path = location.pathname + location.search;
@@ -81,20 +81,11 @@ function keepLive() {
     if (!detail.successful) return;
     answeredAt = Date.now();
     unansweredSince = null;
-    showWorst(detail.xhr.getResponseHeader("X-Worst"));
-  });
-  pause.addEventListener("click", () => {
-    pause.setAttribute("aria-pressed", !isPaused());
-    showPulse();
-    tick();
+    if (!isPast) showWorst(detail.xhr.getResponseHeader("X-Worst"));
   });
   for (const name of ["pointerdown", "pointerup", "pointercancel", "contextmenu", "dragend"]) {
     addEventListener(name, () => (pressed = name === "pointerdown"), true);
   }
-  document.addEventListener("visibilitychange", () => {
-    unansweredSince = null;
-    tick();
-  });
   document.addEventListener("changed", refresh);
   document.querySelector("[data-filter]")?.addEventListener("input", ({ target }) => {
     const address = new URL(location);
@@ -108,11 +99,25 @@ function keepLive() {
     event.preventDefault();
     panel.querySelector("tr[data-row] a")?.focus();
   });
+}
+
+function keepLive() {
+  pulse.hidden = pause.hidden = false;
+  pause.addEventListener("click", () => {
+    pause.setAttribute("aria-pressed", !isPaused());
+    showPulse();
+    tick();
+  });
+  document.addEventListener("visibilitychange", () => {
+    unansweredSince = null;
+    tick();
+  });
   setInterval(tick, interval);
   setInterval(showPulse, 500);
 }
 
-if (panel) keepLive();
+if (panel) connectPanel();
+if (panel && !isPast) keepLive();
 
 document.addEventListener("pointerover", ({ target }) => {
   const at = target.dataset?.at;

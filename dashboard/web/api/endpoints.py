@@ -11,20 +11,25 @@ from dashboard.model import requests
 from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
 from dashboard.services.reader import Messages, Shares
-from dashboard.web.api import incidents, views
+from dashboard.web.api import history, incidents, views
 from dashboard.web.api.openapi import openapi_document
 from dashboard.web.api.routing import api, endpoint
 from dashboard.web.assets import CachedBody
-from dashboard.web.context import fleet, services, user
+from dashboard.web.context import fleet, services, show_past, user
 from dashboard.web.downloads import attachment
 from dashboard.web.listing import list_queues, row_of
 from dashboard.web.panels import cached
 
-__all__ = ["api", "incidents"]  # importing a module of endpoints adds them to the blueprint
+# Importing a module of endpoints adds them to the blueprint.
+__all__ = ["api", "history", "incidents"]
 Position = Annotated[int, Meta(ge=0, le=2**31)]
 
 
-class Listing(requests.Request, frozen=True):
+class When(requests.Request, frozen=True):
+    at: history.Moment | None = None
+
+
+class Listing(When, frozen=True):
     q: str = ""
     sort: str = "name"
     limit: requests.Count = 2**31
@@ -42,7 +47,8 @@ class Span(requests.Request, frozen=True):
 
 @endpoint("GET", "/queues", "viewer", returns=views.Queues)
 def queues(query: Listing) -> Response:
-    """Every broker, and every queue unless `q`, `limit` or `cursor` narrow it."""
+    """Every broker, and every queue unless `q`, `limit` or `cursor` narrow it; now, or `at`."""
+    show_past(query.at)
 
     def encode() -> CachedBody:
         rows, end = list_queues(query.q, query.sort), query.cursor + query.limit
@@ -55,28 +61,10 @@ def queues(query: Listing) -> Response:
 
 
 @endpoint("GET", "/queues/<queue_id>", "viewer")
-def queue(queue_id: str) -> views.QueueView:
-    """One queue."""
+def queue(queue_id: str, query: When) -> views.QueueView:
+    """One queue, now or `at` a past time."""
+    show_past(query.at)
     return views.queue_view(row_of(queue_id))
-
-
-@endpoint("GET", "/queues/<queue_id>/history", "viewer")
-def history(queue_id: str, query: Span) -> views.HistoryView:
-    """Its past figures, with null for a gap, and marks for findings and jobs."""
-    found = fleet().queue(queue_id)
-    since = fleet().at - query.seconds
-    marks = [
-        views.Mark(
-            e.at,
-            e.finding.severity if e.change == "opened" else "cleared",
-            f"{e.finding.code} {e.change}",
-        )
-        for e in services().monitor.events(since, queue_id)
-    ]
-    jobs = services().activity.jobs_since(since, queue_id)
-    marks += [views.Mark(job.started_at, "job", f"{job.user}: {job.summary}") for job in jobs]
-    series = services().monitor.history(found).series(queue_id, query.seconds, fleet().at)
-    return views.HistoryView(series, marks)
 
 
 @endpoint("POST", "/queues/<queue_id>/browse", "reader")

@@ -9,24 +9,27 @@ from dashboard.web.diagram import neighbourhood
 from dashboard.web.listing import row_of
 from dashboard.web.pages.incidents import attention
 from dashboard.web.panels import live_page
+from dashboard.web.past import at_any_time
 
 pages = Blueprint("queue", __name__)
 
 
 @pages.get("/q/<queue_id>")
 @allow("viewer")
+@at_any_time
 def page(queue_id: str) -> Response:
     row = row_of(queue_id)
     queue, snapshot = row.queue, row.snapshot
 
     def panel() -> dict[str, Any]:
+        jobs = services().activity.jobs_since(fleet().at - 86_400, queue.id)
         return {
             **attention({queue.id}),
             "row": row,
             "queue": queue,
             "snapshot": snapshot,
             "diagram": neighbourhood(snapshot, queue),
-            "jobs": services().activity.jobs_since(fleet().at - 86_400, queue.id)[:5],
+            "jobs": [job for job in jobs if job.started_at <= fleet().at][:5],
         }
 
     may_read = user().may_read(services().settings, queue)

@@ -1,0 +1,1 @@
+"""How figures are laid out in the history, and read back from it."""
