@@ -282,5 +282,4 @@ def test_a_week_of_ten_thousand_restless_queues_fits_in_two_gigabytes(tmp_path):
         play(database, times, lambda at: restless(chance, 2000, at))
         week = (size_of(MINUTE) + size_of(SUMMARY)) * KEPT / SUMMARY
         hour = size_of(STEP) / len(times) * STEPS_KEPT / STEP
-        print(week * 5, hour * 5)
     assert 1e9 < 5 * (week + hour) < 2e9

@@ -1,5 +1,6 @@
 """One queue's figures over a range of time."""
 
+import math
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -13,6 +14,7 @@ from dashboard.monitor.past.series import series
 from dashboard.web.api.routing import endpoint
 from dashboard.web.context import fleet, services
 
+_MOST_MARKS = 200
 Moment = Annotated[float, Meta(ge=0, le=1e11, description="Seconds since the epoch.")]
 
 
@@ -46,7 +48,7 @@ def history(queue_id: str, query: Range) -> HistoryView:
     since, until = _bounds(query, now)
     return HistoryView(
         series(monitor.history(queue), queue_id, since, until, now, query.group),
-        [mark for mark in _marks(queue_id, since) if query.until is None or mark.at <= query.until],
+        _marks(queue_id, since, query.until or math.inf),
         monitor.gaps(queue.broker, since, until),
     )
 
@@ -64,14 +66,20 @@ def _bounds(query: Range, now: float) -> tuple[float, float]:
     return min(max(since, now - KEPT), until), until
 
 
-def _marks(queue_id: str, since: float) -> list[Mark]:
+def _marks(queue_id: str, since: float, until: float) -> list[Mark]:
+    # All of them, since the latest may be after the range.
+    events = services().monitor.finding_events.since(since, queue_id, limit=-1)
     marks = [
         Mark(
             e.at,
             e.finding.severity if e.change == "opened" else "cleared",
             f"{e.finding.code} {e.change}",
         )
-        for e in services().monitor.events(since, queue_id)
+        for e in [each for each in events if each.at <= until][-_MOST_MARKS:]
     ]
     jobs = services().activity.jobs_since(since, queue_id)
-    return marks + [Mark(job.started_at, "job", f"{job.user}: {job.summary}") for job in jobs]
+    return marks + [
+        Mark(job.started_at, "job", f"{job.user}: {job.summary}")
+        for job in jobs
+        if job.started_at <= until
+    ]
