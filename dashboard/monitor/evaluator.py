@@ -190,7 +190,8 @@ class Evaluator:
         else:
             # Growth cannot be told from fewer than three polls.
             seconds = max(state.subject.seconds, 2.5 * self._settings.interval)
-            window = state.windows[group] = Window(seconds, now, size, added, taken)
+            may_be_log = state.queue.is_named_like_log
+            window = state.windows[group] = Window(seconds, now, size, added, taken, may_be_log)
         return window
 
     def _remember_draining(self, queue: Queue, window: Window, was_acted_on: bool) -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Trend
+from dashboard.triage.rise import Rise
 
 RATE_SECONDS = 30
 _SAMPLES = 12
@@ -31,9 +32,16 @@ class Window:
     """Each poll updates it in place, so a symptom may keep figures from it, but not the window."""
 
     def __init__(
-        self, seconds: float, now: float, backlog: int, added: int | None, taken: int | None
+        self,
+        seconds: float,
+        now: float,
+        backlog: int,
+        added: int | None,
+        taken: int | None,
+        may_be_log: bool = False,
     ) -> None:
         self.seconds = seconds
+        self._may_be_log = may_be_log
         self._step = min(seconds / _SAMPLES, RATE_SECONDS / 3) if seconds < 1200 else seconds / 120
         self._kept_seconds = max(seconds * 4 / 3, _rate_span(seconds))
         self._restart(_Sample(now, backlog, added, taken, backlog, backlog, backlog))
@@ -41,6 +49,7 @@ class Window:
     def _restart(self, first: _Sample) -> None:
         self.since = first.at  # watched without a break from here on
         self.latest = first
+        self.rise: Rise | None = None
         self._samples = [first]  # only where something changed, and seldom more than 20
         self.waiting_since = first.at if first.backlog else None  # not seen empty from here on
         self.fell_at: float | None = None
@@ -77,9 +86,30 @@ class Window:
             self.rose_at = now
         self.rose_from = min(self.rose_from, backlog)
         if backlog < before.backlog:
-            # One small fall, or several to the same length, is as likely a feed being trimmed.
-            self.drains |= backlog < self.fell_to or 2 * backlog <= before.backlog
+            self.drains |= self._is_consumed(now, before.backlog, backlog)
             self.fell_at, self.fell_to = now, backlog
+        if self.rise or backlog > before.backlog:
+            self._follow_rise(previous_poll, before)
+
+    def _is_consumed(self, now: float, before: int, backlog: int) -> bool:
+        """One small fall, or several to the same length, is as likely a feed being trimmed."""
+        if self._may_be_log:  # which may also be cut far back, now and then
+            is_falling = now - (self.fell_at or 0) <= self._step and before <= self.fell_to
+            return not backlog or is_falling
+        return backlog < self.fell_to or 2 * backlog <= before
+
+    def _follow_rise(self, previous_poll: float, before: _Sample) -> None:
+        latest, now = self.latest, self.latest.at
+        rise = self.rise or Rise(previous_poll, before.backlog)
+        if previous_poll - rise.high_at > self.seconds:
+            rise = rise.since_high(previous_poll, before.backlog)
+        left = None if latest.taken is None or before.taken is None else latest.taken - before.taken
+        rise.add(now, before.backlog, latest.backlog, left and max(0, left))
+        self.rise = rise if latest.backlog > rise.floor else None
+        if rise.high_at == now >= rise.began_at + self.seconds and not rise.is_established:
+            rise.is_established = rise.is_beyond_chance and (
+                self.has_grown(self.seconds, now, evenly=True) or rise.outgrows_dips(self.seconds)
+            )
 
     def rates(self, span: float, now: float) -> tuple[float | None, float | None, float | None]:
         """In, out and net, a second, over about the last `span` seconds."""
@@ -125,12 +155,15 @@ class Window:
             clears_in=clears_in,
         )
 
-    def has_grown(self, seconds: float, now: float, least: int = 1) -> bool:
+    def has_grown(
+        self, seconds: float, now: float, least: int = 1, *, evenly: bool = False
+    ) -> bool:
         """Whether the backlog grew by `least` or more, and all through the last `seconds`.
 
         Its floor must rise from each third to the next, and end above the first third's peak. A
         sawtooth does neither, however its teeth fall between our polls. Where we saw the third
         before, the floor must have risen from that too, or the growth began within the window.
+        `evenly` also rules out a late burst that follows a trickle.
         """
         latest, start, length = self.latest, now - seconds, seconds / 3
         if latest.at <= now - length or (self.waiting_since or now) > now - length:
@@ -152,6 +185,8 @@ class Window:
             return False
         first = first or second[2:] or second
         if before and self.since <= start - length and min(before) >= min(first):
+            return False
+        if evenly and 2 * (min(second) - min(first)) < min(last) - min(second):
             return False
         floors_rise = min(first) < min(second) < min(last) < latest.backlog
         return floors_rise and max(first) < min(last) and latest.backlog >= min(first) + least

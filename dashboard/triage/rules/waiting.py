@@ -12,6 +12,7 @@ from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window
 
 MIN_BACKLOG = 5
+_TRIMS = 2  # how many times something may leave a growing log
 
 
 class NoConsumer(BacklogSymptom, frozen=True):
@@ -29,7 +30,7 @@ class NoConsumer(BacklogSymptom, frozen=True):
         figures = queue.figures
         if group:
             taken_at = [backlog.moved_at, *[each.acked_at for each in group.consumers]]
-        elif figures.ready and (queue.role == "work" or window.drains) and not figures.in_flight:
+        elif figures.ready and not figures.in_flight and _is_meant_to_be_read(backlog, window):
             taken_at = [figures.acked_at, None if figures.consumers == 0 else window.fell_at]
             if figures.hidden_take_at and _keeps_growing(backlog, window):
                 taken_at.append(figures.hidden_take_at)
@@ -79,6 +80,18 @@ def _keeps_growing(backlog: Backlog, window: Window) -> bool:
     return is_recent and net * seconds >= (backlog.settings.min_backlog or MIN_BACKLOG)
 
 
+def _is_meant_to_be_read(backlog: Backlog, window: Window) -> bool:
+    """A healthy list may be empty at every poll, so that we first see it when it grows unread."""
+    queue, rise = backlog.queue, window.rise
+    if queue.role == "work" or window.drains:
+        return True
+    if not (rise and rise.paused_at and queue.traits.is_popped) or queue.is_named_like_log:
+        return False
+    least = backlog.settings.min_backlog or MIN_BACKLOG
+    has_kept_growing = 3 * (rise.high_at - rise.paused_at) >= 2 * window.seconds
+    return has_kept_growing and backlog.is_recent(rise.high_at) and rise.high - rise.floor >= least
+
+
 class NoSubscriber(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching, must_last = "no-consumer", "queues", True, True
 
@@ -110,7 +123,12 @@ class FallingBehind(BacklogSymptom, frozen=True):
         if not backlog.group and queue.figures.ready is None:
             return
         seconds = min(window.seconds, now - window.since)
-        if not window.has_grown(seconds, now, backlog.settings.min_backlog or MIN_BACKLOG):
+        least, rise = backlog.settings.min_backlog or MIN_BACKLOG, window.rise
+        has_grown = window.has_grown(seconds, now, least)
+        goes_on = rise is not None and rise.goes_on(
+            now, window.seconds, window.latest.backlog, least
+        )
+        if not (has_grown or goes_on):
             return
         arriving, leaving, net = window.rates(seconds, now)
         if queue.traits.rates == "broker":
@@ -118,7 +136,8 @@ class FallingBehind(BacklogSymptom, frozen=True):
         if not queue.figures.are_totals_exact(max(window.since, now - seconds)):
             arriving = leaving = None
         if net and net > 0:
-            proven = seconds >= window.seconds and not _may_grow_by_nature(queue, window)
+            is_shown = goes_on or _grows_unread(backlog, window)
+            proven = is_shown and not _may_grow_by_nature(queue, window)
             waiting = window.latest.backlog
             facts = backlog, waiting, seconds, arriving, leaving, net
             yield cls(*facts, proven=proven, since=now - seconds, affected=waiting)
@@ -139,8 +158,20 @@ class FallingBehind(BacklogSymptom, frozen=True):
         return window_seconds / 2
 
 
+def _grows_unread(backlog: Backlog, window: Window) -> bool:
+    """Nothing has left for a window. Consumers that have stopped are named first, as the cause."""
+    if not (window.rise and (paused_at := window.rise.paused_at)):
+        return False
+    group, now, wait = backlog.group, backlog.now, window.seconds + backlog.evidence_seconds
+    acked_at = max((each.acked_at or 0 for each in group.consumers), default=0) if group else 0
+    is_working = now - acked_at < window.seconds / 4
+    return now - (paused_at if is_working else max(paused_at, acked_at)) >= wait
+
+
 def _may_grow_by_nature(queue: Queue, window: Window) -> bool:
     """Whether it may be a log or an index, with nothing to show that anything consumes it."""
-    if queue.role == "work" or window.drains or queue.figures.acked_at:
+    # A trim takes from it too, but seldom, or only once it has stopped growing.
+    is_consumed = window.drains or (window.rise and window.rise.takings > _TRIMS)
+    if queue.role == "work" or is_consumed:
         return False
     return queue.traits.may_be_index or queue.is_named_like_log

@@ -1,0 +1,89 @@
+"""One climb of a backlog, and whether more than chance or a single event explains it."""
+
+import math
+
+# Standard deviations. Queues at 80–95% load seldom wander so far; docs/diagnoses.md has figures.
+_BEYOND_CHANCE = 3.5
+
+
+class Rise:
+    """From a low point, for as long as the backlog stays above it and keeps reaching new highs."""
+
+    __slots__ = (
+        "_deepest_dip",
+        "_falls_squared",
+        "_largest_jump",
+        "_left",
+        "_low",
+        "_pause_floor",
+        "_takings",
+        "began_at",
+        "floor",
+        "high",
+        "high_at",
+        "is_established",
+        "paused_at",
+        "takings",
+    )
+
+    def __init__(self, began_at: float, floor: int) -> None:
+        self.began_at = self.high_at = began_at
+        self.floor = self.high = self._pause_floor = floor
+        self.paused_at: float | None = None  # from here on it has grown and nothing has left
+        self.takings = 0  # polls at which something had left, up to its high
+        self.is_established = False  # it has once been shown to be lasting growth
+        self._takings = self._left = self._falls_squared = 0
+        self._largest_jump = self._deepest_dip = 0
+        self._low = (began_at, floor, 0, 0)  # since the high: when, how low, and the sums by then
+
+    def add(self, now: float, before: int, backlog: int, left: int | None) -> None:
+        """`left` is how many have left since the poll before, where that is counted."""
+        fall = max(0, before - backlog)
+        self._falls_squared += fall * fall
+        self._left += max(fall, left or 0)
+        self._takings += bool(fall or left)
+        self._largest_jump = max(self._largest_jump, backlog - self._pause_floor)
+        if fall or left != 0:
+            self._pause_floor, self.paused_at = backlog, None
+        elif self.paused_at is None:
+            self.paused_at = now
+        if backlog > self.high:
+            self.high, self.high_at, self.takings = backlog, now, self._takings
+        self._deepest_dip = max(self._deepest_dip, self.high - backlog)
+        if self.high_at == now or backlog <= self._low[1]:
+            self._low = (now, backlog, self._left, self._falls_squared)
+
+    def since_high(self, now: float, backlog: int) -> "Rise":
+        """The climb that has begun since this one's high."""
+        at, low, left, falls_squared = self._low
+        if backlog <= low:
+            return Rise(now, backlog)
+        rise = Rise(at, low)
+        rise._left, rise._falls_squared = self._left - left, self._falls_squared - falls_squared
+        rise.paused_at, rise._pause_floor = self.paused_at, max(low, self._pause_floor)
+        return rise
+
+    @property
+    def is_beyond_chance(self) -> bool:
+        """Leaving out its largest jump, which one burst or one pause of the consumers explains.
+
+        A backlog that only wanders falls as much as it rises, so its falls measure the noise.
+        Batches make large falls that are no noise, so it is at most that of Poisson traffic.
+        """
+        gain = self.high - self.floor
+        rest = gain - self._largest_jump
+        noise = math.sqrt(2 * min(self._falls_squared, self._left))
+        return 4 * rest >= gain and rest >= _BEYOND_CHANCE * noise
+
+    def outgrows_dips(self, seconds: float) -> bool:
+        """Large batches can hide growth within any one window, but not over several."""
+        gain = self.high - self.floor
+        is_long = self.high_at - self.began_at >= 2 * seconds
+        return is_long and 0 < 2 * self._deepest_dip <= gain
+
+    def goes_on(self, now: float, seconds: float, backlog: int, least: int) -> bool:
+        """It is established, gains `least` in a window, and has neither stalled nor turned."""
+        gain = self.high - self.floor
+        is_steep = gain * seconds >= least * (self.high_at - self.began_at)
+        is_near_high = now - self.high_at < seconds / 2 and 2 * (self.high - backlog) <= gain
+        return self.is_established and is_steep and is_near_high
