@@ -51,7 +51,7 @@ class RabbitBroker:
         try:
             reading = self._watcher.poll()
         except Unavailable as error:
-            self._watcher.statistics.forget()
+            self._watcher.note_outage()
             return self._fall_back(error)
         self._is_managed = True
         self._passive.close()

@@ -24,6 +24,7 @@ class About(msgspec.Struct, frozen=True):
 
     version: tuple[int, ...]  # major and minor
     has_statistics: bool
+    counts_messages: bool = True  # with `rates_mode = none` the statistics have no counters
 
 
 class Management:
@@ -42,9 +43,11 @@ class Management:
 
     def about(self) -> About:
         if self._about is None or monotonic() >= self._about_due:
-            row = self.get("overview", columns=("rabbitmq_version", "disable_stats")) or {}
+            columns = ("rabbitmq_version", "disable_stats", "rates_mode")
+            row = self.get("overview", columns=columns) or {}
             numbers = re.findall(r"\d+", row.get("rabbitmq_version", ""))
-            self._about = About(tuple(map(int, numbers[:2])), not row.get("disable_stats"))
+            is_on, version = not row.get("disable_stats"), tuple(map(int, numbers[:2]))
+            self._about = About(version, is_on, is_on and row.get("rates_mode") != "none")
             self._about_due = monotonic() + _ABOUT_SECONDS
         return self._about
 

@@ -1,6 +1,7 @@
 """A queue's figures from the management API. They count everyone's messages, and come late."""
 
 import re
+from operator import add, sub
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -18,7 +19,7 @@ _COUNTERS = ("name", "message_stats")
 _TOTALS = ("name", "messages", "messages_ready", "messages_unacknowledged")
 
 
-class Counts(Struct, frozen=True):
+class Counts(Struct, frozen=True, gc=False):
     published: int = 0  # dead letters that arrive are not among them
     delivered: int = 0  # to be acknowledged, and including redeliveries
     auto_acked: int = 0  # delivered to a consumer that does not acknowledge
@@ -27,14 +28,16 @@ class Counts(Struct, frozen=True):
 
     @classmethod
     def of(cls, stats: Row) -> "Counts":
-        def total(*names: str) -> int:
-            return sum(stats.get(name, 0) for name in names)
+        get = stats.get
+        delivered = get("deliver", 0) + get("get", 0)
+        auto_acked = get("deliver_no_ack", 0) + get("get_no_ack", 0)
+        return cls(get("publish", 0), delivered, auto_acked, get("redeliver", 0), get("ack", 0))
 
-        delivered, auto_acked = total("deliver", "get"), total("deliver_no_ack", "get_no_ack")
-        return cls(total("publish"), delivered, auto_acked, total("redeliver"), total("ack"))
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*map(add, astuple(self), astuple(other)))
 
     def __sub__(self, other: "Counts") -> "Counts":
-        return Counts(*(a - b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Counts(*map(sub, astuple(self), astuple(other)))
 
     def has_same_deliveries(self, other: "Counts") -> bool:
         """Publishes are gathered on one timer, and all the other counts together on another."""

@@ -1,11 +1,14 @@
 """All that the management API knows beyond counts. It is slow and late, so is read less often."""
 
+import math
+
 from msgspec import Struct
 
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import POLICY_COLUMNS, has_dead_letter_exchange
 from dashboard.brokers.rabbitmq.watch import consumers
 from dashboard.brokers.rabbitmq.watch.consumers import ConsumerWatch, QueueKey
+from dashboard.brokers.rabbitmq.watch.losses import LATE_SECONDS
 from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name, read_topologies
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.reading import BrokerFacts
@@ -13,8 +16,9 @@ from dashboard.model.reading import BrokerFacts
 TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
 _COLUMNS = (
     *POLICY_COLUMNS,
-    *("consumers", "messages_unacknowledged", "head_message_timestamp"),
-    *(f"message_stats.{name}" for name in TAKEN),
+    *("consumers", "messages_unacknowledged", "head_message_timestamp", "messages_persistent"),
+    "durable",
+    *(f"message_stats.{name}" for name in (*TAKEN, "publish", "deliver", "get", "redeliver")),
     *(f"message_stats.{name}_details.rate" for name in (*TAKEN, "publish")),
 )
 _NODE_COLUMNS = (
@@ -36,9 +40,9 @@ class Alarm(Struct, frozen=True):
 
 class Statistics:
     def __init__(
-        self, broker: str, management: Management, vhost: str | None, clock: Clock
+        self, broker: str, management: Management, vhost: str | None, clock: Clock, interval: float
     ) -> None:
-        self._clock = clock
+        self._clock, self._interval = clock, interval
         self.rows: dict[QueueKey, Row] = {}
         self.consumers = ConsumerWatch()
         self.topologies: dict[str, Topology] = {}
@@ -68,7 +72,7 @@ class Statistics:
         if monotonic() >= self.topology_due or any(map(has_dead_letter_exchange, new)):
             self.topologies = read_topologies(self._management, self._broker, vhost)
             self.topology_due = monotonic() + 3 * period - 0.5
-        self.rows, self.facts = rows, self._read_facts()
+        self.rows, self.facts = rows, self._read_facts(period)
         self.due = monotonic() + period - 0.5
         return True
 
@@ -81,7 +85,7 @@ class Statistics:
         """As they are now. Empty also if this user may not read them."""
         return _alarms(self._management.optional("nodes", None, _NODE_COLUMNS) or [])
 
-    def _read_facts(self) -> BrokerFacts:
+    def _read_facts(self, period: float) -> BrokerFacts:
         version = self.facts.version or (
             self._management.get("overview", columns=["rabbitmq_version"]) or {}
         ).get("rabbitmq_version")
@@ -95,6 +99,7 @@ class Statistics:
             "permission (^$ for all three) is enough.": not self.topologies,
         }
         memory = [node["mem_used"] for node in nodes or () if "mem_used" in node]
+        between_readings = math.ceil((period - 0.5) / self._interval) * self._interval
         return BrokerFacts(
             product="RabbitMQ",
             version=version,
@@ -102,7 +107,7 @@ class Statistics:
             alarms=None if nodes is None else tuple(alarm.text for alarm in _alarms(nodes)),
             scopes=tuple(sorted(self.topologies)),
             kinds=("rabbitmq", "exchange"),
-            evidence_seconds=12,
+            evidence_seconds=max(12, LATE_SECONDS + 2 * between_readings),
             gaps=tuple(gap for gap, applies in gaps.items() if applies),
         )
 

@@ -6,9 +6,11 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.rabbitmq import refusals
+from dashboard.brokers.rabbitmq.evidence.counters import Counts
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withheld_of
 from dashboard.brokers.rabbitmq.watch.consumers import AckProgress, QueueKey
+from dashboard.brokers.rabbitmq.watch.exits import ExitCounter, Observation
 from dashboard.brokers.rabbitmq.watch.roles import QueueProfile, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import (
@@ -17,7 +19,7 @@ from dashboard.brokers.rabbitmq.watch.topology import (
     Topology,
     display_name,
 )
-from dashboard.model.clock import Clock
+from dashboard.model.clock import Clock, monotonic
 from dashboard.model.details import AmqpDetails
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Figures, Queue
@@ -44,12 +46,13 @@ class Watcher:
         memory: Memory,
         clock: Clock,
     ) -> None:
-        self.statistics = Statistics(name, management, vhost, clock)
+        self.statistics = Statistics(name, management, vhost, clock, settings.interval)
         self.queues: dict[str, Queue] = {}
         self._name, self._management, self._vhost = name, management, vhost
         self._settings, self._memory, self._clock = settings, memory, clock
         self._described: dict[QueueKey, Queue] = {}
         self._progress: dict[QueueKey, AckProgress] = {}
+        self._exits: dict[QueueKey, ExitCounter] = {}
         self._first_seen: dict[QueueKey, float] = {}
         self._routes: tuple[Route, ...] = ()
         self._consumed = memory.load("consumed")  # by queue id
@@ -64,9 +67,14 @@ class Watcher:
     def seconds_since_own_use(self, used_id: str) -> float:
         return self._clock.now() - self._own_use_at.get(used_id, 0)
 
+    def note_outage(self) -> None:
+        self.statistics.forget()
+        for counter in self._exits.values():
+            counter.note_outage()
+
     def poll(self) -> Reading:
         # Statistics first: a quorum queue's totals are a false 0 until it has some.
-        if self.statistics.refresh():
+        if is_fresh := self.statistics.refresh():
             self._describe_all()
         asked_at = self._clock.now()
         rows = self._management.listing("queues", self._vhost, _TOTALS, **TOTALS_ONLY)
@@ -78,6 +86,8 @@ class Watcher:
             if described is None and watches(key[1]):
                 described = self._template(key)
             if described and len(queues) < MAX_QUEUES:
+                if is_fresh:
+                    self._count_exits(key, described, row, asked_at)
                 queues[described.id] = self._with_counts(key, described, row, asked_at)
         self.queues = queues
         facts = self.statistics.facts
@@ -91,6 +101,37 @@ class Watcher:
     def _watches(self, name: str) -> bool:
         is_private = name.startswith((OWN_QUEUES, OWN_EXCHANGES))
         return not is_private and self._settings.brokers[self._name].watches(name)
+
+    def _count_exits(self, key: QueueKey, queue: Queue, totals: Row, now: float) -> None:
+        ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
+        row, policy = self.statistics.rows.get(key, {}), queue.policy
+        if ready is None or held is None or policy is None or policy.type == "stream":
+            return
+        about = self._management.about()
+        if about.has_statistics and "messages" not in row:
+            if policy.type == "quorum" or key not in self._exits:
+                return
+            counts = None
+        else:
+            counts = Counts.of(row.get("message_stats") or {})
+        kept = row.get("messages_persistent", 0) if row.get("durable") else 0
+        leads_on = queue.role == "delay" and not policy.dead_end
+        seen = Observation(
+            counts=counts,
+            ready=ready,
+            held=held,
+            length=ready + held + withheld_of(totals),
+            policy=policy,
+            consumers=queue.figures.consumers or 0,
+            own_acks=self._own_acks[queue.id],
+            size_bytes=queue.figures.size_bytes or 0,
+            transient=max(0, row.get("messages", 0) - kept),
+            can_prove_drops=about.counts_messages and not leads_on and not row.get("messages_dlx"),
+        )
+        if counter := self._exits.get(key):
+            counter.note(monotonic(), seen)
+        else:
+            self._exits[key] = ExitCounter(now, monotonic(), seen)
 
     def _with_counts(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
@@ -118,6 +159,7 @@ class Watcher:
                 length=ready + held + withheld_of(totals),
                 ready=ready,
                 in_flight=held,
+                exits=counter.exits if (counter := self._exits.get(key)) else None,
                 acked_at=progress.moved_at,
                 held_since=progress.held_since,
                 oldest_waiting_at=figures.oldest_waiting_at if ready else None,
@@ -176,6 +218,7 @@ class Watcher:
             routes += topology.routes(described)
         self._routes = tuple(routes)
         self._progress = {key: each for key, each in self._progress.items() if key in templates}
+        self._exits = {key: each for key, each in self._exits.items() if key in templates}
         self._first_seen = {key: at for key, at in self._first_seen.items() if key in templates}
 
     def _was_consumed(

@@ -1,0 +1,97 @@
+"""A model of a queue whose counters are gathered every 5 s, on timers with any phase."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from dashboard.brokers.rabbitmq.evidence.counters import Counts
+from dashboard.brokers.rabbitmq.watch.exits import ExitCounter, Observation
+from dashboard.model.routing import QueuePolicy
+
+TICKS = 10  # a second
+KINDS = ("classic", "quorum")
+SEEDS = range(25)
+
+
+def play(seed, kind, arriving, leaving, *, backlog=600, purge_at=None, rejects=0.0, period=2):
+    """Rates are functions of the second. Returns the exits, and how many were purged."""
+    chance = random.Random(seed)
+    phases = [chance.randrange(5 * TICKS) for _ in range(3)]
+    ready, published, delivered, acked, purged = backlog, backlog, 0, 0, 0
+    shown, shown_ready, counter = Counts(published), ready, None
+    for tick in range(70 * TICKS):
+        second = tick / TICKS
+        new = int(arriving(second) / TICKS + chance.random())
+        taken = min(ready + new, int(leaving(second) / TICKS + chance.random()))
+        ready, published, delivered = ready + new - taken, published + new, delivered + taken
+        acked += sum(chance.random() >= rejects for _ in range(taken))
+        if purge_at and not purged and second > 20 and ready <= purge_at:
+            purged, ready = ready, 0
+        gathers = [tick % (5 * TICKS) == phase for phase in phases]
+        shown = replace(shown, published=published) if gathers[0] else shown
+        shown = replace(shown, delivered=delivered, acked=acked) if gathers[1] else shown
+        shown_ready = ready if gathers[2] or kind == "classic" else shown_ready
+        if tick % (period * TICKS) == 0:
+            lengths = {"ready": shown_ready, "held": 0, "length": shown_ready}
+            seen = Observation(counts=shown, policy=QueuePolicy(type=kind), **lengths)
+            if counter:
+                counter.note(100 + second, seen)
+            counter = counter or ExitCounter(0, 100, seen)
+    return counter.exits, purged
+
+
+def steady(rate, start=0):
+    return lambda second: rate if second >= start else 0
+
+
+def bursts(size, every):
+    return lambda second: size * TICKS if round(second * TICKS) % (every * TICKS) == 0 else 0
+
+
+HEALTHY = {
+    "a slow drain": (steady(20), steady(45, 10)),
+    "a drain at once": (steady(20), steady(5000, 20)),
+    "more consumers join": (steady(20), lambda second: 25 if second < 30 else 400),
+    "a producer that sends in bursts": (bursts(100, 5), steady(45, 10)),
+    "no traffic": (steady(0), steady(30, 10)),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("traffic", HEALTHY)
+def test_a_healthy_drain_is_all_finished(kind, traffic):
+    for seed in SEEDS:
+        exits, _ = play(seed, kind, *HEALTHY[traffic], period=6 if seed % 5 == 0 else 2)
+        assert (exits.dropped, exits.unproven, exits.finished >= 400) == (0, 0, True), seed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_consumer_that_takes_batches_drops_nothing(kind):
+    for seed in SEEDS:
+        exits, _ = play(seed, kind, steady(20), bursts(200, 4))
+        # A quorum queue's late lengths can make a batch look like a purge, which is not proven.
+        assert (exits.dropped, exits.unproven if kind == "classic" else 0) == (0, 0), seed
+
+
+@pytest.mark.parametrize(("kind", "size"), [("classic", 200), ("quorum", 500)])
+def test_a_purge_in_the_middle_of_a_drain_is_never_all_finished(kind, size):
+    for seed in SEEDS:
+        exits, purged = play(seed, kind, steady(20), steady(45, 10), purge_at=size)
+        assert exits.dropped <= purged, seed
+        assert exits.dropped + exits.unproven > 0, seed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_purge_with_no_consumer_is_dropped_under_any_traffic(kind):
+    for seed in SEEDS:
+        exits, purged = play(seed, kind, steady(50), steady(0), backlog=0, purge_at=5000)
+        assert (exits.finished, exits.unproven) == (0, 0), seed
+        assert purged / 2 < exits.dropped <= purged, seed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_few_rejections_among_many_are_unproven(kind):
+    for seed in SEEDS:
+        exits, _ = play(seed, kind, steady(20), steady(60, 10), rejects=0.02)
+        assert (exits.dropped, exits.unproven > 0) == (0, True), seed
