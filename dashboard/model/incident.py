@@ -52,7 +52,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     evidence: tuple[str, ...] = ()
     next_step: str = ""
     remedy: Remedy | None = None
-    count: int | None = None  # of the messages that it affects
+    count: int | None = None  # of the messages that it affects; once it has ended, the most
     findings: tuple[Finding, ...] = ()  # likeliest cause first, with those that have cleared
     cleared: tuple[str, ...] = ()  # ids of the findings that no longer stand
     jobs: tuple[str, ...] = ()  # ids
@@ -78,6 +78,17 @@ class IncidentEvent(Struct, frozen=True, kw_only=True):
     text: str
     by: str | None = None
     job: str | None = None  # id
+
+    def heading(self, incident: Incident) -> str:
+        """What goes before its text, where that does not say what happened."""
+        ended = f"Ended as {incident.ending}:"
+        return {
+            "opened": "Opened as",
+            "finding": "Found",
+            "worsened": "Worse:",
+            "note": "Note:",
+            "ended": ended,
+        }.get(self.kind, "")
 
 
 class LiveIncident(Struct, frozen=True, dict=True):

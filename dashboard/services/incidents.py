@@ -52,8 +52,7 @@ class Incidents:
         before = self._changeable(user, incident_id, must_be_open=True)
         owner = None if request.release else user.name
         if owner != before.owner:
-            text = "Is on it." if owner else f"Released it from {before.owner}."
-            text = "Let go of it." if not owner and before.owner == user.name else text
+            text = "took the incident." if owner else "released the incident."
             self._record(user, "take", before, "Took" if owner else "Released")
             with self._monitor.poller(before.broker).changing_incidents() as (tracker, now):
                 incident = tracker.find(incident_id)
@@ -87,8 +86,8 @@ class Incidents:
         with self._monitor.poller(before.broker).changing_incidents() as (tracker, now):
             incident = tracker.find(incident_id)
             tracker.silence(incident, silence)
-            text = f"Silenced it for {duration(request.seconds)}. {request.note}".strip()
-            incident.log(now, "silence", text if silence else "Ended the silence.", user.name)
+            text = f"silenced it for {duration(request.seconds)}. {request.note}".strip()
+            incident.log(now, "silence", text if silence else "ended the silence.", user.name)
         return self.get(incident_id)
 
     def silence_finding(self, user: User, finding_id: str, request: Silencing) -> Finding:

@@ -88,9 +88,8 @@ def _timeline(report: Report) -> Iterator[Sequence[object]]:
     rows: list[tuple[float, str, str, str]] = []
     for incident in report.incidents:
         for event in report.timelines[incident.id]:
-            what = {"opened": f"{incident.cause} opened", "ended": f"Ended as {incident.ending}"}
-            lead = what.get(event.kind, event.kind.capitalize())
-            rows.append((event.at, incident.subject, event.by or "", f"{lead}: {event.text}"))
+            text = f"{event.heading(incident)} {event.text}"
+            rows.append((event.at, incident.subject, event.by or "", text))
     told = {finding.id for incident in report.incidents for finding in incident.findings}
     rows += [
         (e.at, e.finding.subject, "", f"{e.finding.code} {e.change}: {e.finding.subject}")

@@ -46,7 +46,13 @@ def cached(key: Hashable, make: Callable[[], T]) -> T:
     return cache.get(version(), key, make)
 
 
-def live_page(page: str, panel: str, data: Callable[[], dict[str, Any]], **extra: Any) -> Response:
+def live_page(
+    page: str,
+    panel: str,
+    data: Callable[[], dict[str, Any]],
+    is_personal: bool = False,
+    **extra: Any,
+) -> Response:
     """The whole page, or for htmx only its panel; 204 if the asker has that already."""
     seen = version()
     headers = {"X-Version": seen, "X-Worst": worst()}
@@ -56,7 +62,7 @@ def live_page(page: str, panel: str, data: Callable[[], dict[str, Any]], **extra
     def render() -> CachedBody:
         return CachedBody(render_template(panel, **data()).encode(), "text/html")
 
-    body = cached((request.full_path, user().role), render)
+    body = cached((request.full_path, user() if is_personal else user().role), render)
     if not htmx:
         return Response(render_template(page, panel=Markup(body.plain.decode()), **extra))
     response = body.response()

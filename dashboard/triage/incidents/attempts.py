@@ -11,7 +11,6 @@ from dashboard.model.jobs import Job
 
 class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     action: str
-    summary: str
     ended_at: float | None
     is_settled: bool  # it has ended, and so has its follow-up
     done: int = 0
@@ -37,7 +36,6 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
         is_left_held = news is not None and news.final and news.held > 0 and not has_moved
         return cls(
             action=job.action,
-            summary=job.summary,
             ended_at=job.ended_at,
             is_settled=job.is_settled,
             done=job.done,

@@ -31,6 +31,7 @@ class Course(Struct, kw_only=True):
     announced_count: int | None = None  # when it opened, or last got worse
     surge_until: float = 0  # growth until then is part of the last worsening
     grew_at: float = 0
+    peak_count: int = 0
     missing_since: float | None = None  # its queue or group has not been listed from here on
     silenced_count: int | None = None
     was_silenced_urgent: bool = False
@@ -66,7 +67,7 @@ class OpenIncident:
         course.critical_at = now if self.record.severity == "critical" else None
         if all(each.silence for each in proven):
             self.set_silence(proven[0].silence)
-        self.log(now, "opened", self.live.worded.summary)
+        self.log(now, "opened", f"{self.record.cause}: {self.live.worded.summary}")
 
     def update(self, proven: Sequence[LiveFinding], now: float) -> None:
         before, course = self.live, self.course
@@ -86,7 +87,8 @@ class OpenIncident:
         if self.record.recovering != awaited:
             is_news, last = self.record.recovering is None, self.live.worded
             self.live = LiveIncident(replace(last, recovering=awaited, severity="warning"))
-            if is_news:
+            recovery = self.course.recovery
+            if is_news and not (recovery and recovery.passed_at):
                 self.log(now, "recovering", f"The symptoms have gone. {awaited}")
 
     def end(self, outcome: Outcome, now: float, by: str | None = None) -> None:
@@ -95,6 +97,7 @@ class OpenIncident:
             last,
             severity="critical" if self.course.critical_at else "warning",
             findings=tuple(replace(each, remedy=None) for each in last.findings),
+            count=self.course.peak_count or last.count,
             cleared=tuple(each.id for each in last.findings),
             next_step="",
             remedy=None,
@@ -176,6 +179,7 @@ class OpenIncident:
             if now < course.surge_until and now - course.grew_at <= _SURGE_PAUSE_SECONDS:
                 course.announced_count = max(record.count or 0, course.announced_count or 0)
             course.grew_at = now
+        course.peak_count = max(course.peak_count, record.count or 0)
         is_critical = record.severity == "critical"
         # A severity that comes and goes rises once, until it has stayed down for long.
         was_critical = course.critical_at is not None and (

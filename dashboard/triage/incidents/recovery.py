@@ -57,7 +57,11 @@ class Recovery(Struct, kw_only=True):
         progress = self.progress
         for each in self.attempts.values():
             if not each.is_settled:
-                return f"{each.summary}: {each.account or 'running.'}"
+                return (
+                    f"A job is being followed: {each.account}"
+                    if each.ended_at
+                    else "A job is running."
+                )
         if level is None:
             return "Its figures cannot be read, so it is not known whether it is over."
         must_shrink = not (codes.isdisjoint(ABOUT_DEPTH) or progress.is_worked_off)
@@ -66,7 +70,7 @@ class Recovery(Struct, kw_only=True):
         if progress.has_passed and not self.polls_to_mark:
             self.passed_at = self.passed_at or now
             if now <= self.passed_at + delay:
-                return "Its messages have left. The broker has yet to say how."
+                return "Its messages have left, and how they did is being checked."
             return self._outcome(level.size if must_shrink else 0, group_moves)
         only_limits = codes <= ABOUT_LIMITS
         patience = min(seconds, _LIMIT_PATIENCE_SECONDS) if only_limits else LONG * seconds

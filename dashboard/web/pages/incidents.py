@@ -85,7 +85,9 @@ def page(incident_id: str) -> Response:
             "jobs": {each.id: each for each in jobs},
         }
 
-    return live_page("incident.html", "panels/incident.html", panel, incident=incident)
+    return live_page(
+        "incident.html", "panels/incident.html", panel, is_personal=True, incident=incident
+    )
 
 
 @pages.post("/<incident_id>/take")
