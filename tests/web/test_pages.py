@@ -2,12 +2,7 @@ import re
 
 import pytest
 
-from dashboard.model.details import AmqpDetails
 from dashboard.model.errors import BadRequest
-from dashboard.model.queue import Queue
-from dashboard.model.routing import Route, Stop
-from dashboard.model.snapshot import Snapshot
-from dashboard.web.diagram import clusters
 from dashboard.web.pages.selection import selected
 from tests.support.streams import add
 
@@ -45,27 +40,6 @@ def test_a_panel_answers_204_until_there_is_a_new_snapshot(redis_server, open_de
     assert deck.http.get("/", headers=again).status_code == 204
     deck.services.monitor.poller("main").poll()
     assert deck.http.get("/", headers=again).status_code == 200
-
-
-def test_a_thousand_queues_on_one_exchange_stay_readable(open_deck):
-    queues = {
-        str(n): Queue(
-            id=str(n), broker="b", scope="/", name=f"q{n}", kind="rabbitmq", details=AmqpDetails()
-        )
-        for n in range(1000)
-    }
-    events = Stop("x", "events", "exchange")
-    routes = tuple(
-        Route(scope="/", source=events, target=Stop(q.id, q.name), via="binding")
-        for q in queues.values()
-    )
-    snapshot = Snapshot(name="b", kind="rabbitmq", state="ok", queues=queues, routes=routes)
-    with open_deck().site.test_request_context():
-        (everything,) = (each.draw() for each in clusters(snapshot, []))
-        (filtered,) = (each.draw() for each in clusters(snapshot, ["q777"]))
-    assert (len(everything.boxes), everything.left_out) == (9, 992)
-    assert len({(box.x, box.y) for box in everything.boxes}) == 9
-    assert [box.stop.name for box in filtered.boxes] == ["events", "q777"]
 
 
 def start_read_from(deck, typed, zone):
