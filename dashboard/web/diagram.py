@@ -1,6 +1,6 @@
 """Which routes to draw together. A large topology is drawn in parts, each with whole paths."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -149,7 +149,7 @@ def clusters(
             whole = " ".join(words)
             exact = [each for each in matches if graph.stops[each].name.casefold() == whole]
             urgent = sorted((each for each in wanted if each in ranks), key=ranks.__getitem__)
-            wanted = list(dict.fromkeys((*exact, *urgent, *wanted)))
+            wanted = list(dict.fromkeys((*exact, *urgent, *_box_by_box(graph, wanted))))
             yield Cluster(graph, stops, wanted, set(matches), words)
 
 
@@ -164,6 +164,14 @@ def neighbourhood(snapshot: Snapshot, queue: Queue) -> Drawing | None:
     neighbours = {*graph.sources(queue.id), *graph.next_queues(queue.id), *graph.feeders(queue.id)}
     drawing.left_out = sum(graph.group(each) not in boxes for each in neighbours)
     return drawing
+
+
+def _box_by_box(graph: RouteGraph, stop_ids: list[str]) -> Iterator[str]:
+    """Stops that share a box follow the first of them, so that no part splits a small box."""
+    boxes: dict[str, list[str]] = defaultdict(list)
+    for each in stop_ids:
+        boxes[graph.group(each)].append(each)
+    return chain.from_iterable(boxes.values())
 
 
 def _matches(graph: RouteGraph, stop_id: str, words: Sequence[str]) -> bool:
