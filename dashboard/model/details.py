@@ -55,6 +55,7 @@ class ListDetails(Struct, frozen=True, gc=False):
     push: Side | None = None  # the end that producers add to
     failure_queue: str | None = None  # id of the list where its failures are parked
     is_push_seen: bool = False  # its producers were seen to use that end, so nobody need be asked
+    taken_from: str | None = None  # name of the list whose workers keep here what they work on
 
 
 class Schedule(Struct, frozen=True, gc=False):

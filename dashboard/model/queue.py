@@ -24,6 +24,7 @@ from dashboard.model.kinds import TRAITS, Kind, Traits
 from dashboard.model.routing import QueuePolicy
 
 _LOG_NAME = re.compile(r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.I)
+_SCHEDULE_NAME = re.compile(r"delay|schedul|retr[yi]|defer|due|timer|later", re.I)
 
 # work: known to be consumed. log: retains what was read. bookkeeping: a framework's own.
 Role = Literal["work", "delay", "dead-letter", "log", "bookkeeping"]
@@ -101,6 +102,8 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     details: Details
     framework: Framework | None = None
     expires_at: float | None = None  # when the broker deletes it, with all that it then holds
+    # When that time was first read, as producers may renew it. It stays once the key has gone.
+    expiry_seen_at: float | None = None
     error: str | None = None  # why its figures are unknown
 
     @property
@@ -132,5 +135,19 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
         return self.traits.may_be_log and bool(_LOG_NAME.search(self.name))
 
     @property
+    def may_hold_work(self) -> bool:
+        """False for what looks like a cache, a feed or an index, whose loss wakes nobody."""
+        traits = self.traits
+        if self.role or self.groups:
+            return traits.stores_messages and self.role not in ("log", "bookkeeping")
+        if traits.keeps_read_messages or self.expiry_seen_at or self.is_named_like_log:
+            return False
+        return is_named_like_schedule(self.name) if traits.may_be_index else traits.stores_messages
+
+    @property
     def failure_queue(self) -> str | None:
         return self.details.failure_queue if type(self.details) is ListDetails else None
+
+
+def is_named_like_schedule(name: str) -> bool:
+    return bool(_SCHEDULE_NAME.search(name))

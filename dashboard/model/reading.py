@@ -31,9 +31,29 @@ class BrokerFacts(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # limits of this way of connecting that hide no queue
 
 
+class Loss(Struct, frozen=True, kw_only=True):
+    """The latest time that the broker itself dropped messages that were waiting or pending."""
+
+    cause: LossCause
+    at: float
+    counts: dict[str, int]  # lower bounds, by the queue's name
+    earlier: int = 0  # how many the losses before it took
+
+
+class Hazards(Struct, frozen=True, kw_only=True):
+    """What rules about a whole Redis need, beyond its facts."""
+
+    loss: Loss | None = None
+    evicts_expiring: str | None = None  # the eviction policy, where it takes only keys with a TTL
+    expiring_share: float = 0  # of all keys
+    slow_subscribers: tuple[str, ...] = ()  # their addresses
+    alarm_advice: tuple[str, ...] = ()
+
+
 class Reading(Struct, frozen=True, kw_only=True):
     facts: BrokerFacts
     queues: dict[str, Queue]  # by id; never changed once returned
     routes: tuple[Route, ...] = ()
     traffic: BrokerTraffic | None = None
+    hazards: Hazards = Hazards()
     group_moves: int | None = None  # counts the commands that may have set a group's position

@@ -24,3 +24,11 @@ class Polled:
 
     def close(self):
         self.broker.close()
+
+
+def later(deck, clock, seconds, step=20):
+    """Lets that much time pass for a running Queuedeck, with a poll after each step."""
+    for _ in range(seconds // step):
+        clock.skip(step)
+        deck.polls(1)
+    deck.polls(1)

@@ -36,7 +36,7 @@ class RedisBroker:
         self._deployment = Deployment(endpoint, clock)
         self._tails = Subscriptions(clock)
         self._overlap = Overlap()
-        self._watcher = Watcher(name, self._deployment, settings, memory, self._tails.is_tailed)
+        self._watcher = Watcher(name, self._deployment, settings, memory, self._tails)
 
     def poll(self) -> Reading:
         return self._watcher.poll()
@@ -61,7 +61,11 @@ class RedisBroker:
             case "schedule":
                 return scan_schedule(keyspace, key, selection, cursor, length)
             case _:
-                return self._tails.tail(self._deployment.primaries(keyspace.db)[0], key)
+                is_sharded = self._watcher.channels.is_sharded(key)
+                node = self._deployment.primaries(keyspace.db)[0]
+                if is_sharded:
+                    node = self._deployment.node(keyspace.servers_for([key])[0], keyspace.db)
+                return self._tails.tail(node, key, is_sharded=is_sharded)
 
     def prepare(self, order: Order[Action], scans: Scans) -> Operation:
         keyspace = self._keyspace(order.address)

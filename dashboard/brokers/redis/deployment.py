@@ -72,6 +72,9 @@ class Deployment:
         nodes = [self.node(server, db) for server in sorted(self._replicas)]
         return nodes or [self.node(self._master, db)]
 
+    def cluster_replicas(self, db: int) -> list[Node]:
+        return [self.node(server, db) for each in self._replicas.values() for server in each]
+
     def ask(self, db: int, commands: Sequence[Command], *, writing: bool = False) -> list[Any]:
         if not self.clustered:
             return self.node(self._master, db).ask(commands, writing=writing)
@@ -135,15 +138,13 @@ class Deployment:
 
     def _probe(self) -> None:
         node = self.node(self._master, self.endpoint.db or 0)
-        slots, two_slots, read_only, plain = node.ask(
-            [
-                ("CLUSTER", "SLOTS"),
-                ("EXISTS", "{a}", "{b}"),
-                ("EVAL_RO", "return 1", 0),
-                ("EVAL", "return 1", 0),
-            ]
+        slots, two_slots, read_only = node.ask(
+            [("CLUSTER", "SLOTS"), ("EXISTS", "{a}", "{b}"), ("EVAL_RO", "return 1", 0)]
         )
-        self.read_script = "EVAL_RO" if read_only == 1 else "EVAL" if plain == 1 else None
+        self.read_script = "EVAL_RO" if read_only == 1 else None
+        # Only where it is needed, as a server whose writes are paused does not answer it.
+        if not self.read_script and node.ask([("EVAL", "return 1", 0)]) == [1]:
+            self.read_script = "EVAL"
         self.clustered = not failed(slots) or classify(two_slots) == "cross-slot"
         if self.clustered and failed(slots):
             self.gap = "This user may not run CLUSTER SLOTS, so only one node is searched."

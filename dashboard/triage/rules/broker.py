@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Self
 
 from dashboard.model.finding import Symptom, Wording
+from dashboard.model.queue import Queue
 from dashboard.model.reading import BrokerFacts, Reading
-from dashboard.model.wording import byte_size
+from dashboard.model.wording import byte_size, counted, listed
 
 _NEAR_MEMORY_LIMIT = 0.9
+_CACHE_SHARE = 0.5  # of keys with a TTL
 
 
 class Unreachable(Symptom, frozen=True):
@@ -40,49 +42,96 @@ class BrokerSymptom(Symptom, frozen=True):
 
 class Alarm(BrokerSymptom, frozen=True):
     code = "broker-alarm"
+    advice: tuple[str, ...] = ()
 
     @classmethod
     def detect(cls, reading: Reading) -> Iterator[Self]:
         if reading.facts.alarms:
-            yield cls(reading.facts, urgent=True)
+            yield cls(reading.facts, reading.hazards.alarm_advice, urgent=True)
 
     def describe(self) -> Wording:
         return Wording(
             f"Alarm: {'; '.join(self.facts.alarms or ())}.",
-            "Free memory or disk space, or bring the node back, before anything else.",
+            " ".join(self.advice)
+            or "Free memory or disk space, or bring the node back, before anything else.",
         )
 
 
 class EvictionRisk(BrokerSymptom, frozen=True):
-    code = "eviction-risk"
+    code, escalates = "eviction-risk", False
+    policy: str
+    names: tuple[str, ...]  # of the queues at risk, where not all are
 
     @classmethod
     def detect(cls, reading: Reading) -> Iterator[Self]:
-        if reading.facts.evicts_queues and reading.queues:
-            yield cls(reading.facts, urgent=_is_nearly_full(reading.facts))
+        facts, queues = reading.facts, reading.queues.values()
+        if (policy := facts.evicts_queues) and queues:
+            exposed = [each for each in queues if each.may_hold_work and _is_in_use(each)]
+        elif policy := reading.hazards.evicts_expiring:
+            exposed = [each for each in queues if each.expires_at and each.may_hold_work]
+        else:
+            return
+        if exposed or facts.evicts_queues:
+            names = () if facts.evicts_queues else tuple(each.name for each in exposed)
+            is_urgent = _is_nearly_full(facts) and bool(exposed)
+            yield cls(facts, policy, names, proven=bool(exposed), urgent=is_urgent)
 
     def describe(self) -> Wording:
+        if self.names:
+            return Wording(
+                f"When memory is full, {self.policy} can delete {listed(list(self.names))}, "
+                "as it can any key with a TTL.",
+                "PERSIST each key and stop setting its TTL, or set maxmemory-policy to noeviction.",
+                [_memory_use(self.facts)],
+            )
         return Wording(
-            f"When memory is full, {self.facts.evicts_queues} can delete a whole queue.",
-            "Set maxmemory-policy to noeviction, or keep queues apart from the cache.",
+            f"When memory is full, {self.policy} can delete a whole queue.",
+            "Set maxmemory-policy to noeviction. If the server is also a cache, whose writes would "
+            "then be refused, use volatile-lru with a TTL on cached keys, or move the queues.",
             [_memory_use(self.facts)],
         )
 
 
 class NearMemoryLimit(BrokerSymptom, frozen=True):
-    code = "near-limit"
+    code, escalates = "near-limit", False
 
     @classmethod
     def detect(cls, reading: Reading) -> Iterator[Self]:
-        facts = reading.facts
+        facts, hazards = reading.facts, reading.hazards
         if _is_nearly_full(facts) and not facts.evicts_queues and not facts.alarms:
-            yield cls(facts)
+            # A cache is meant to be full, and makes room by itself.
+            is_cache = hazards.evicts_expiring and hazards.expiring_share >= _CACHE_SHARE
+            yield cls(facts, proven=not is_cache)
 
     def describe(self) -> Wording:
         return Wording(
             f"Memory is nearly full, and then writes are refused. {_memory_use(self.facts)}",
             "Trim streams, drain lists, or raise maxmemory.",
         )
+
+
+class SlowSubscribers(BrokerSymptom, frozen=True):
+    code = "near-limit"
+    addresses: tuple[str, ...]
+
+    @classmethod
+    def detect(cls, reading: Reading) -> Iterator[Self]:
+        if slow := reading.hazards.slow_subscribers:
+            yield cls(reading.facts, slow)
+
+    def describe(self) -> Wording:
+        return Wording(
+            f"Megabytes of messages wait in Redis for {counted(len(self.addresses), 'subscriber')}"
+            f" ({listed(list(self.addresses))}). At its buffer's limit a subscriber is cut off, "
+            "and they are gone.",
+            "Make it read faster, or raise client-output-buffer-limit for pubsub. Restarting it "
+            "loses them too; a stream would keep them.",
+        )
+
+
+def _is_in_use(queue: Queue) -> bool:
+    exits = queue.figures.exits
+    return bool(queue.role or queue.groups or queue.figures.length or (exits and exits.unproven))
 
 
 def _is_nearly_full(facts: BrokerFacts) -> bool:

@@ -69,8 +69,11 @@ def _to_channel(order: PublishOrder, context: Context) -> Operation:
     keyspace, channel = context.keyspace, to_bytes(order.address.name)
 
     def send(batch: list[Message]) -> Iterator[Step]:
-        replies = keyspace.ask([("PUBLISH", channel, each.body) for each in batch], writing=True)
-        receivers = max(0, min(map(checked, replies)) - context.tails.is_tailed(channel))
+        receivers = 0
+        for command in context.watcher.channels.publish_commands(channel):
+            replies = keyspace.ask([(command, channel, each.body) for each in batch], writing=True)
+            is_tailed = channel in context.tails.own(command.replace("PUBLISH", "SUBSCRIBE"))
+            receivers += max(0, min(map(checked, replies)) - is_tailed)
         detail = f"Received by {counted(receivers, 'subscriber')}"
         if keyspace.deployment.clustered:
             detail += " on one node; Redis does not count those on the others"

@@ -23,19 +23,21 @@ class Subscriptions:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._channels: list[bytes] = []
+        self._tails: list[tuple[bytes, tuple[str, ...]]] = []  # channel, and how it is subscribed
 
-    def is_tailed(self, channel: bytes) -> bool:
-        return channel in self._channels
+    def own(self, command: str) -> list[bytes]:
+        """The channels that we have subscribed to with this command."""
+        return [channel for channel, commands in self._tails.copy() if command in commands]
 
-    def tail(self, node: Node, channel: bytes) -> Batches:
+    def tail(self, node: Node, channel: bytes, *, is_sharded: bool) -> Batches:
         """The first batch is empty, and comes once Redis has confirmed the subscription."""
-        if len(self._channels) >= _MAX_TAILS:
+        if len(self._tails) >= _MAX_TAILS:
             raise Refused("too-many-tails", f"{_MAX_TAILS} channels are being tailed already.")
         connection = node.connect()
-        self._channels.append(channel)
+        commands = ("SSUBSCRIBE", "SUBSCRIBE") if is_sharded else ("SUBSCRIBE",)
+        self._tails.append((channel, commands))
         try:
-            _subscribe(connection, node, channel)
+            _subscribe(connection, node, channel, commands)
             numbers = count(int(self._clock.now() * 1e6))  # so that ids rise from tail to tail
             heard: list[Message] = []
             with suppress(redis.RedisError):  # the tail ends, and the next one reports the gap
@@ -48,13 +50,15 @@ class Subscriptions:
         finally:
             connection.disconnect()
             node.pool.release(connection)
-            self._channels.remove(channel)
+            self._tails.remove((channel, commands))
 
 
-def _subscribe(connection: Any, node: Node, channel: bytes) -> None:
+def _subscribe(connection: Any, node: Node, channel: bytes, commands: tuple[str, ...]) -> None:
+    """Sent together, so that no message comes between their confirmations."""
     try:
-        connection.send_command("SUBSCRIBE", channel)
-        connection.read_response()
+        connection.send_packed_command(connection.pack_commands([(c, channel) for c in commands]))
+        for _ in commands:
+            connection.read_response()
     except redis.ResponseError as error:
         raise refusal(error) from None
     except redis.RedisError:
@@ -66,6 +70,8 @@ def _arrivals(connection: Any) -> Iterator[bytes]:
     for number in range(_BATCH_ITEMS):
         if size >= BATCH_BYTES or not connection.can_read(timeout=0 if number else _QUIET_SECONDS):
             return
-        body = connection.read_response()[2]
+        kind, _, body = connection.read_response()
+        if kind not in (b"message", b"smessage"):  # its slot has moved to another node
+            raise redis.ConnectionError
         size += len(body)
         yield body

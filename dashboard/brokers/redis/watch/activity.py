@@ -16,6 +16,7 @@ from dashboard.brokers.redis.watch.counters import (
     parse_servers,
 )
 from dashboard.model.errors import Unavailable
+from dashboard.model.reading import LossCause
 
 _QUIET_POLLS = 3  # without a push, before empty lists are taken to have no traffic
 _SLOW_POLL_SECONDS = 10
@@ -40,17 +41,16 @@ class Activity:
         self.popped_at = 0.0
         self.read_at: dict[Popped, float] = {"list": 0, "schedule": 0}  # in place, by others
         self.popped_before = 0.0  # as it was at the previous poll
-        self.before_previous_at = self.current.at
+        self.polls = 0
         self.is_pushed_to = True
         self._deployment, self._db, self._interval = deployment, db, interval
         self._failing_since: float | None = None
-        self._latest: Moment | None = None  # read after the keys were
-        self._changes: dict[float, Change | None] = {}  # up to then, by when each began
+        self._latest: tuple[Servers | None, Change | None] | None = None  # after the keys were read
         self._others_reads: dict[Popped, int] = {}
         self._polls_since_push = 0
 
     def begin_poll(self, infos: list[Info], now: float) -> None:
-        self.before_previous_at, self.popped_before = self.previous.at, self.popped_at
+        self.polls, self.popped_before = self.polls + 1, self.popped_at
         self.previous, self.current = self.current, Moment(now, parse_servers(infos))
         self.failed_at, self._failing_since = self._failing_since, None
         change = change_between(self.previous.servers, self.current.servers)
@@ -70,7 +70,7 @@ class Activity:
         self._failing_since = self._failing_since or self._deployment.clock.local.now()
 
     def note_keys_read(self) -> None:
-        self._latest, self._changes = None, {}
+        self._latest = None
 
     @property
     def is_on_time(self) -> bool:
@@ -82,33 +82,41 @@ class Activity:
         servers = self.current.servers
         return sum(each.calls["group moves"] for each in servers.values()) if servers else None
 
-    def now(self) -> float:
-        return self._deployment.clock.local.now()
+    @property
+    def polls_unseen(self) -> float:
+        """For how many polls' time the server can have gone on working after the last one."""
+        return max(1, ((self.failed_at or self.current.at) - self.previous.at) / self._interval)
 
-    def polls_missed_since(self, start: Moment) -> float:
-        """For how many polls' time the server can have gone on working, unseen."""
-        return max(1, ((self.failed_at or self.current.at) - start.at) / self._interval)
+    @property
+    def has_expiring_keys(self) -> bool:
+        servers = self.current.servers
+        return not servers or any(each.expiring for each in servers.values())
 
-    def is_emptied(self, db: int, start: Moment) -> bool:
+    def change(self) -> Change | None:
+        """From before the last poll's reads to after this one's. It is asked for only if needed."""
+        if self._latest is None:
+            servers = self._read() if self.current.servers else None
+            self._latest = servers, change_between(self.previous.servers, servers)
+            self._note_reads(servers, has_restarted=False)
+        return self._latest[1]
+
+    def cause_of_loss(self, expires_at: float | None) -> LossCause | None:
+        """What has removed a key, if no consumer has. None if a command may have named it."""
+        if (change := self.change()) is None:
+            return None
+        if change.is_replaced or change.calls["flushes"]:
+            return "restart" if change.is_replaced else "flush"
+        if change.expired and expires_at and expires_at <= self._deployment.clock.local.now():
+            return "expiry"
+        return "eviction" if change.evicted > change.calls["deletions"] else None
+
+    def is_emptied(self, db: int) -> bool:
         """Whether a server came up without data, or a flush is likely to have been of `db`."""
-        before, after = start.servers or {}, self.latest() or {}
+        before, after = self.previous.servers or {}, (self._latest and self._latest[0]) or {}
         if new := after.keys() - before.keys():
             return all(after[run].started_empty for run in new)
         then, now = (sum(each.keys.get(db, 0) for each in s.values()) for s in (before, after))
         return then - now > max(_MANY_KEYS, then / 2)
-
-    def latest(self) -> Servers | None:
-        """The counters as they were after the keys were read. They are asked for only if needed."""
-        if self._latest is None:
-            servers = self._read() if self.current.servers else None
-            self._latest = Moment(self.current.at, servers)
-            self._note_reads(servers, has_restarted=False)
-        return self._latest.servers
-
-    def since(self, start: Moment) -> Change | None:
-        if start.at not in self._changes:
-            self._changes[start.at] = change_between(start.servers, self.latest())
-        return self._changes[start.at]
 
     def _read(self) -> Servers | None:
         with suppress(Unavailable):

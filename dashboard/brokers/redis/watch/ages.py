@@ -3,6 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
+from dashboard.model.details import Side
+
 _PRECISION = 30  # arrivals are merged where that makes an age too short by a thirtieth at most
 _FEW_MARKS = 64
 
@@ -20,23 +22,27 @@ class Arrival(NamedTuple):
     is_exact: bool  # to within a poll. Otherwise they may have come any time before
 
 
+class _End(NamedTuple):
+    digest: int
+    since: float  # when it became the outermost
+    arrival: Arrival
+
+
 class Arrivals:
-    """Elements leave in the order that they came, unless the head is seen to stay."""
+    """Elements leave in the order that they came, except one that is seen to stay at an end."""
 
     def __init__(self) -> None:
         self.oldest: Arrival | None = None
         self._marks: deque[Arrival] = deque()
+        self._ends: dict[Side, _End] = {}
         self._total = 0
         self._most_marks = _FEW_MARKS
 
     def restart(self, length: int, at: float, *, is_exact: bool) -> None:
         self._total = length
         self._marks = deque([Arrival(length, at, is_exact)] if length else ())
-        self.oldest = self._marks[0] if length else None
 
-    def advance(
-        self, added: int, length: int, now: float, *, is_exact: bool, has_same_head: bool
-    ) -> None:
+    def advance(self, added: int, length: int, now: float, *, is_exact: bool) -> None:
         if added:
             self._total += added
             self._marks.append(Arrival(self._total, now, is_exact))
@@ -45,8 +51,33 @@ class Arrivals:
             marks.popleft()
         if len(marks) > self._most_marks:
             self._thin(now)
-        if not has_same_head:
-            self.oldest = marks[0]
+
+    def note_ends(
+        self, digests: dict[Side, tuple[int, ...]], head: Side | None, now: float
+    ) -> None:
+        """Called after each look, once the counts are in."""
+        marks, before, self._ends = self._marks, self._ends, {}
+        oldest = marks[0] if marks else None
+        for side, (digest, *_) in digests.items() if oldest else ():
+            end = before.get(side)
+            if end is None or end.digest != digest:
+                is_first = side == head or len(marks) == 1
+                end = _End(digest, now, marks[0] if is_first else Arrival(0, now, False))
+            self._ends[side] = end
+            if oldest and end.arrival.at < oldest.at:
+                oldest = end.arrival
+        self.oldest = oldest
+
+    def recall(self, head: Head, digests: dict[Side, tuple[int, ...]]) -> None:
+        for side, (digest, *_) in digests.items():
+            if digest == head.digest:
+                self._ends[side] = _End(digest, head.there_by, Arrival(0, head.there_by, False))
+
+    def lasting_head(self, since: float) -> Head | None:
+        """The oldest element that has been at an end ever since then."""
+        ends = [end for end in self._ends.values() if end.since <= since]
+        end = min(ends, key=lambda each: each.arrival.at) if ends else None
+        return Head(end.digest, end.arrival.at) if end else None
 
     def _thin(self, now: float) -> None:
         first, *rest = self._marks

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.redis.deployment import Deployment
-from dashboard.brokers.redis.node import Command, CommandRefused, ErrorKind
+from dashboard.brokers.redis.node import Command, CommandRefused, ErrorKind, failed
 from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.departures import Departures
 from dashboard.brokers.redis.watch.ends import Budget
+from dashboard.model.names import to_bytes
 from dashboard.model.queue import Queue
 
 _REDIS_OWN = rb"^__(sentinel|keyspace@\d+|keyevent@\d+)__:"
@@ -20,16 +22,20 @@ BOOKKEEPING = re.compile(
     b"|".join([_REDIS_OWN, *filter(None, (each.bookkeeping_keys for each in FRAMEWORKS))])
 )
 _ENTRIES_COUNTED_PER_POLL = 200_000
+_NO_TTL, _NO_KEY = -1, -2  # as PTTL answers
 
 
 class Poll:
     """What every watch needs to know about the poll under way."""
 
-    def __init__(self, deployment: Deployment, replica: bool = False) -> None:
+    def __init__(
+        self, deployment: Deployment, replica: bool = False, has_expiring_keys: bool = False
+    ) -> None:
         self.clock = deployment.clock
         self.now = self.clock.local.now()
         self.read_script = deployment.read_script
         self.replica = replica
+        self.has_expiring_keys = has_expiring_keys
         self.entries_left: float = _ENTRIES_COUNTED_PER_POLL  # the budget for counting lag
         self.list_budget = Budget()
 
@@ -39,7 +45,7 @@ class DetailsTurn:
 
     def __init__(self, interval: float, stale_after: float) -> None:
         # Several times in a rule's window, and within ten seconds once a poll's delay is added.
-        self._period = min(9 - interval, stale_after / 4)
+        self.period = min(9 - interval, stale_after / 4)
         self.request()
 
     def request(self) -> None:
@@ -48,7 +54,7 @@ class DetailsTurn:
     def postpone(self, now: float, *, is_first: bool = False, turns: int = 1) -> None:
         """The first wait is random, which spreads a fleet's reads over the polls."""
         self.is_requested = False
-        self.at = now + self._period * (random.random() if is_first else turns)
+        self.at = now + self.period * (random.random() if is_first else turns)
 
     def hurry(self) -> None:
         """Have it come in the next poll."""
@@ -73,11 +79,15 @@ class Watch:
         self.probe = probe
         self.expected: list[Any] | None = None  # None: read the counts whatever the replies are
         self.turn = turn
+        self.departures: Departures | None = None  # a stream's are its groups'
         self._is_read = False
+        self._expiry_due = 0.0
 
     def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         self._is_read = False
         try:
+            if poll.has_expiring_keys or self.template.expires_at or self.queue is None:
+                yield from self._read_expiry(replies, poll)
             if replies != self.expected:
                 yield from self.read_counts(replies, poll)
             elif not self.turn.is_requested and (yield from self.is_untouched(poll)):
@@ -92,6 +102,27 @@ class Watch:
         """Called once every queue has been read, so the server's counters cover all that was."""
         if self._is_read:
             self.queue, self._is_read = self.describe(poll), False
+        if self.template.expires_at and self.queue and self.queue.figures.length == 0:
+            self.template = replace(self.template, expires_at=None)
+            self.queue = replace(self.queue, expires_at=None)
+
+    def _read_expiry(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        """A key that is gone keeps its last time, which may explain why."""
+        known = self.template.expires_at
+        is_near = known is not None and known - poll.now < 2 * self.turn.period
+        if not replies[0]:
+            self._expiry_due = 0
+        elif is_near or poll.now >= self._expiry_due:
+            (left,) = yield [("PTTL", to_bytes(self.template.key or self.template.name))]
+            if failed(left) or left == _NO_KEY:
+                return
+            self._expiry_due = poll.now + self.turn.period
+            at = None if left == _NO_TTL else poll.now + left / 1000
+            if at != known and not (at and known and abs(at - known) < 1):
+                self.template = replace(
+                    self.template, expires_at=at, expiry_seen_at=at and poll.now
+                )
+                self.expected = None
 
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         """Take in the probe's replies, read what else the counts need, and set `expected`."""

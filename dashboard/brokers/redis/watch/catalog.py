@@ -1,6 +1,5 @@
 """The queues of one database: declared, remembered or discovered."""
 
-import re
 from collections import deque
 from functools import partial
 
@@ -18,10 +17,12 @@ from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
 from dashboard.brokers.redis.watch.flow import Flow
+from dashboard.brokers.redis.watch.links import link_lists
 from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch
 from dashboard.brokers.redis.watch.loss import Losses
 from dashboard.brokers.redis.watch.schedules import ScheduleWatch
 from dashboard.brokers.redis.watch.streams import StreamWatch
+from dashboard.brokers.redis.watch.wipes import LossRecord
 from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
 from dashboard.model.errors import Unavailable
 from dashboard.model.kinds import Kind
@@ -31,7 +32,6 @@ from dashboard.model.settings import QueueRule, Settings
 
 _FORGET_EMPTY_SECONDS = 86_400
 _MAX_EMPTY = 2000
-_FAILURE_NAME = re.compile(rb"(.+)[:._-](?:failed|failures|dead|dlq|errors?|parked)", re.I | re.S)
 _ADAPTERS = {adapter.framework: adapter for adapter in FRAMEWORKS}
 _LIST_ACTIONS = frozenset(("requeue", "discard", "publish"))
 
@@ -57,6 +57,7 @@ class Catalog:
         settings: Settings,
         memory: Memory,
         activity: Activity,
+        losses: LossRecord,
     ) -> None:
         self.keyspace = keyspace
         self.discovery = Discovery(keyspace, self._is_new)
@@ -65,14 +66,14 @@ class Catalog:
         self.overflowed = False
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self.own_changes = OwnChanges()
-        self._activity = activity
+        self._activity, self._losses = activity, losses
         self._broker, self._scope = broker, str(keyspace.db)
         self._settings, self._memory = settings, memory
         self._topic = f"keys/{keyspace.db}"
         self._saved = memory.load(self._topic)
         self._unsaved: dict[str, str | None] = {}
         self._records: dict[bytes, Remembered] = {}
-        self._failure_lists_linked = False
+        self._lists_linked = False
         self._recall()
         self._declare()
 
@@ -92,6 +93,7 @@ class Catalog:
             start, end = end, end + len(watch.probe)
             if replies[start:end] != watch.expected or poll.now >= watch.turn.at:
                 due.append((key, watch, replies[start:end]))
+        earlier = [watch.queue for _, watch, _ in due]
         try:
             self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in due))
         except Unavailable:
@@ -99,8 +101,10 @@ class Catalog:
                 watch.expected = None
             raise
         self._activity.note_keys_read()
-        for key, watch, _ in due:
+        for (key, watch, _), before in zip(due, earlier, strict=True):
             watch.conclude(poll)
+            if before:
+                self._losses.note(before, watch)
             self._remember(key, watch, poll.now)
         self._forget_empty(poll.now)
         if self._unsaved:
@@ -143,8 +147,8 @@ class Catalog:
                     self._add(found)
                 elif found.key not in self.watches:
                     self.overflowed = True
-        if not self._failure_lists_linked:
-            self._link_failure_lists()
+        if not self._lists_linked:
+            self._link_lists()
 
     def _is_new(self, key: bytes) -> bool:
         return (
@@ -193,7 +197,7 @@ class Catalog:
         self._records[key] = record
         self.watches[key] = self._new_watch(found, record)
         self._show_push(key)
-        self._failure_lists_linked = self._failure_lists_linked and found.kind != "list"
+        self._lists_linked = self._lists_linked and found.kind != "list"
 
     def _new_watch(self, found: Found, record: Remembered) -> Watch:
         key, owner, name = found.key, found.owner, to_text(found.key)
@@ -229,27 +233,14 @@ class Catalog:
     def _rule(self, name: str) -> QueueRule:
         return self._settings.rule_for(self._broker, self._scope, name)
 
-    def _link_failure_lists(self) -> None:
-        """A failure list is named in the settings, or is `x:failed` beside a list `x`."""
-        self._failure_lists_linked = True
-        lists = {key: each for key, each in self.watches.items() if isinstance(each, ListWatch)}
-        pairs = [(found[1], key) for key in lists if (found := _FAILURE_NAME.fullmatch(key))]
-        if any(rule.failure_list for rule in self._settings.queues):
-            named = (
-                (key, self._rule(each.template.name).failure_list) for key, each in lists.items()
-            )
-            pairs += [(key, to_bytes(failures)) for key, failures in named if failures]
-        for work_key, failures_key in pairs:
-            work, failures = lists.get(work_key), lists.get(failures_key)
-            if not (work and failures):
-                continue
-            details = replace(work.template.details, failure_queue=failures.template.id)
-            if work.template.details != details:
-                self._change_template(work, details=details, role=work.template.role or "work")
-                role = self._rule(failures.template.name).role or "dead-letter"
-                self._change_template(
-                    failures, role=role, can=failures.template.can | {"requeue-to-origin"}
-                )
+    def _link_lists(self) -> None:
+        self._lists_linked = True
+        lists = {
+            k: each.template for k, each in self.watches.items() if isinstance(each, ListWatch)
+        }
+        for key, template in link_lists(lists, self._settings).items():
+            if template != self.watches[key].template:
+                self.watches[key].template, self.watches[key].expected = template, None
 
     def _change_template(self, watch: Watch, **changes: object) -> None:
         watch.template, watch.expected = replace(watch.template, **changes), None

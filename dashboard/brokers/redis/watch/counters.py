@@ -14,7 +14,7 @@ from dashboard.brokers.redis.node import ELEMENT_READS
 
 Info = dict[str, str]
 Popped = Literal["list", "schedule"]
-COUNTED_SECTIONS = ("server", "persistence", "stats", "commandstats", "keyspace")
+COUNTED_SECTIONS = ("server", "persistence", "stats", "commandstats", "keyspace", "replication")
 
 _COMMANDS = {
     "list pops": "lpop rpop blpop brpop lmpop blmpop lmove blmove rpoplpush brpoplpush lrem",
@@ -42,7 +42,8 @@ class Counters(Struct, frozen=True):
     evicted: int = 0
     commands: int = 0
     keys: dict[int, int] = {}  # by database
-    started_empty: bool = False
+    expiring: int = 0  # keys with a TTL
+    started_empty: bool = False  # and has not been a replica since
 
     @classmethod
     def parse(cls, info: Info) -> "Counters":
@@ -54,6 +55,8 @@ class Counters(Struct, frozen=True):
         saved_at, saves = info.get("rdb_last_save_time", "0"), info.get("rdb_saves", "0")
         started_at = int(info.get("server_time_usec", 0)) / 1e6 - int(info["uptime_in_seconds"])
         has_saved = saves != "0" or int(saved_at) > started_at + 1 or "cmdstat_save" in info
+        is_unloaded = info.get("rdb_last_load_keys_loaded") == "0" == info.get("aof_enabled")
+        is_original = info.get("role") == "master" and info.get("second_repl_offset") == "-1"
         return cls(
             calls,
             changes=int(info.get("rdb_changes_since_last_save", 0)),
@@ -62,7 +65,8 @@ class Counters(Struct, frozen=True):
             evicted=int(info.get("evicted_keys", 0)),
             commands=int(info.get("total_commands_processed", 0)),
             keys=database_sizes(info),
-            started_empty=info.get("rdb_last_load_keys_loaded") == "0" == info.get("aof_enabled"),
+            expiring=sum(database_sizes(info, "expires").values()),
+            started_empty=is_unloaded and is_original,
         )
 
 

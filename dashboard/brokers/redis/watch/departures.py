@@ -1,88 +1,94 @@
 """How the elements of a list or a schedule left it. Neither can show that one was finished."""
 
 import math
-from collections import Counter
 
-from dashboard.brokers.redis.watch.activity import Activity, Moment
-from dashboard.brokers.redis.watch.counters import Change, Popped
+from dashboard.brokers.redis.watch.activity import Activity
+from dashboard.brokers.redis.watch.counters import Popped
 from dashboard.model.exits import Exits
 from dashboard.model.reading import LossCause
 
-_PACE_MARGIN = 2  # consumers may have gone this much faster than they were ever seen to
+_PACE_MARGIN = 2  # consumers may have gone this much faster than they were seen to
+_ACTIVE_POLLS = 3
+_IN_PASSING = 5  # so many new elements may be on their way to a consumer that keeps up
+
+
+class Pace:
+    """How many messages a queue's consumers may have taken after our last look at it."""
+
+    def __init__(self, activity: Activity, window: float) -> None:
+        self._activity, self._window = activity, window
+        self._most_in_a_poll, self._at, self._poll = 0, -math.inf, 0
+
+    def note(self, taken: int) -> None:
+        now = self._activity.current.at
+        earlier = self._most_in_a_poll if now - self._at < self._window else 0
+        self._most_in_a_poll, self._at, self._poll = max(taken, earlier), now, self._activity.polls
+
+    def most_unseen(self, *, is_wiped: bool) -> int | None:
+        """None if none was at work. Of a certain wipe, one that had paused gets no credit."""
+        activity = self._activity
+        has_paused = activity.polls - self._poll > _ACTIVE_POLLS
+        if activity.previous.at - self._at >= self._window or (is_wiped and has_paused):
+            return None
+        return math.ceil(_PACE_MARGIN * self._most_in_a_poll * activity.polls_unseen)
 
 
 class Departures:
     def __init__(self, activity: Activity, db: int, window: float, kind: Popped) -> None:
         self.exits = Exits(activity.current.at)
-        self.losses: Counter[LossCause] = Counter()  # dropped, and not by a command naming the key
-        self.left_at = -math.inf  # when any last left
+        self.losses: list[tuple[LossCause, int]] = []  # for the catalog to take
+        self.is_trimmed = False  # its producers keep it short, as they do a feed
         self._activity, self._db, self._window, self._kind = activity, db, window, kind
-        self._most_in_a_poll, self._consumed_at = 0, -math.inf
+        self._pace = Pace(activity, window)
 
-    def add(
-        self,
-        count: int,
-        remaining: int,
-        start: Moment,
-        expires_at: float | None,
-        there_by: float,
-    ) -> int:
-        """Judge `count` elements that have left since `start`, and return how many were dropped.
+    def add(self, count: int, remaining: int, expires_at: float | None, there_by: float) -> int:
+        """Judge `count` elements that left since the last poll, and return how many were dropped.
 
         `remaining`: how many of those that it held then are left. `there_by`: when the oldest came.
         """
-        dropped, cause = self._dropped(count, remaining, start, expires_at, there_by)
-        if dropped and cause:
-            self.losses[cause] += dropped
+        dropped, cause = self._dropped(count, remaining, expires_at, there_by)
         if not dropped:
-            is_recent = self._activity.current.at - self._consumed_at < self._window
-            self._most_in_a_poll = max(count, self._most_in_a_poll if is_recent else 0)
-            self._consumed_at = self._activity.current.at
+            self._pace.note(count)
+        elif cause:
+            self.losses.append((cause, dropped))
+        elif remaining:
+            self.is_trimmed = True
         self._count(dropped, count - dropped)
         return dropped
 
     def add_unproven(self, count: int) -> None:
-        if count:
-            self._count(0, count)
+        self._count(0, count)
 
     def _count(self, dropped: int, unproven: int) -> None:
-        exits, self.left_at = self.exits, self._activity.current.at
+        exits = self.exits
         self.exits = Exits(exits.since, 0, exits.dropped + dropped, exits.unproven + unproven)
 
     def _dropped(
-        self, count: int, remaining: int, start: Moment, expires_at: float | None, there_by: float
+        self, count: int, remaining: int, expires_at: float | None, there_by: float
     ) -> tuple[int, LossCause | None]:
-        activity = self._activity
-        unexplained = max(0, count - self._usual(count, start, there_by))
-        has_expired = not remaining and expires_at is not None and expires_at <= activity.now()
-        if (change := activity.since(start)) is None:
-            return unexplained if has_expired else 0, "expiry"
-        was_read = activity.read_at[self._kind] >= min(there_by, start.at)
-        proven = int(max(0, count - change.most_consumed(self._kind, was_read)))
-        is_wiped = not remaining and activity.is_emptied(self._db, start)
-        if change.is_replaced:  # what the old server's consumers did at the end is not counted
-            return unexplained if is_wiped else min(proven, unexplained), "restart"
-        if not remaining and change.calls["flushes"]:
-            return max(proven, unexplained if is_wiped else 0), "flush"
-        if has_expired and change.expired:
-            return proven, "expiry"
-        return (proven, self._cause(change, remaining)) if self._may_drop(change) else (0, None)
-
-    def _usual(self, count: int, start: Moment, there_by: float) -> int:
-        """How many its consumers may have taken unseen, going by what they did before."""
-        activity = self._activity
-        if start.at - self._consumed_at < self._window:
-            most = _PACE_MARGIN * self._most_in_a_poll
-            return math.ceil(most * activity.polls_missed_since(start))
-        # No pace is known for a list that is mostly empty, as a healthy one is.
-        is_new = self._kind == "list" and there_by >= activity.before_previous_at
-        return count if is_new and start.at - activity.popped_before < self._window else 0
-
-    def _may_drop(self, change: Change) -> bool:
+        activity, kind = self._activity, self._kind
+        if (change := activity.change()) is None:
+            return 0, None
+        was_read = activity.read_at[kind] >= min(there_by, activity.previous.at)
+        proven = int(max(0, count - change.most_consumed(kind, was_read)))
+        cause = activity.cause_of_loss(expires_at) if change.is_replaced or not remaining else None
+        if cause in ("restart", "flush", "expiry"):
+            is_wiped = cause == "expiry" or (not remaining and activity.is_emptied(self._db))
+            unexplained = max(0, count - self._most_unseen(count, there_by, is_wiped=is_wiped))
+            if cause != "restart":
+                return max(proven, unexplained if is_wiped else 0), cause
+            # What the old server's consumers did at the very end is in no counter.
+            return unexplained if is_wiped else min(proven, unexplained), cause
         calls = change.calls
-        return any(
-            (calls["deletions"], calls[f"{self._kind} trims"], change.expired, change.evicted)
-        )
+        may_drop = calls["deletions"] or calls[f"{kind} trims"] or change.expired or change.evicted
+        return proven if may_drop else 0, cause
 
-    def _cause(self, change: Change, remaining: int) -> LossCause | None:
-        return "eviction" if change.evicted and not remaining else None
+    def _most_unseen(self, count: int, there_by: float, *, is_wiped: bool) -> int:
+        activity = self._activity
+        if (most := self._pace.most_unseen(is_wiped=is_wiped)) is not None:
+            return most
+        # No pace is known for a list that is mostly empty, as a healthy one is.
+        is_new = self._kind == "list" and there_by >= activity.previous.at
+        if is_new and activity.previous.at - activity.popped_before < self._window:
+            return _IN_PASSING if is_wiped else count
+        return 0

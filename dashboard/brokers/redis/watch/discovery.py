@@ -1,6 +1,5 @@
 """Finding the keys that are queues, a little in each poll."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,8 @@ from dashboard.brokers.redis.watch.base import BOOKKEEPING
 from dashboard.brokers.redis.watch.schedules import EARLIEST, LATEST
 from dashboard.model.clock import monotonic
 from dashboard.model.kinds import Kind
+from dashboard.model.names import to_text
+from dashboard.model.queue import is_named_like_schedule
 
 Sought = str | type[FrameworkQueue]  # keys of this Redis type, or this framework's registries
 _FILTERS: dict[Sought, Command] = {
@@ -25,7 +26,6 @@ _COUNT = 1000
 _FIRST_PASS_SECONDS, _LATER_PASS_SECONDS = 0.3, 0.02  # the most to spend in one poll
 _REST_SECONDS = 15  # between passes, while the number of keys stands still
 _MAX_REJECTED = 10_000
-_SCHEDULE_NAME = re.compile(rb"delay|schedul|retr[yi]|defer|due|timer|later", re.IGNORECASE)
 
 
 class Found(Struct, frozen=True):
@@ -133,4 +133,4 @@ def _is_schedule(key: bytes, now: float) -> Pipelined[bool]:
     size, as_seconds, as_milliseconds, *to_come = counts
     if any(map(failed, counts)) or not size or size not in (as_seconds, as_milliseconds):
         return False
-    return bool(any(to_come) or _SCHEDULE_NAME.search(key))
+    return bool(any(to_come) or is_named_like_schedule(to_text(key)))

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.activity import Activity, Moment
-from dashboard.brokers.redis.watch.ages import Arrival, Arrivals, Head
+from dashboard.brokers.redis.watch.ages import Arrivals, Head
 from dashboard.brokers.redis.watch.departures import Departures
 from dashboard.brokers.redis.watch.direction import Direction
 from dashboard.brokers.redis.watch.ends import (
@@ -70,6 +70,8 @@ class Flow:
             if before and step and step.kind == "unclear" and after.digests != before.digests:
                 after, step = yield from self._search(key, part, after.length, budget)
         if before and not step:
+            if before.length == length:  # not read, so taken to be as it was
+                after = before
             step = compare(before, after, {}, 0, push)
         part.unsettled = after, step
         return after.length
@@ -131,15 +133,15 @@ class Flow:
             self._undercounted_until = now
 
     def _start(self, part: _Part, first: Look) -> None:
-        head, there_by = self._stored_head, self._activity.current.at
-        if head and any(each[0] == head.digest for each in first.digests.values()):
-            there_by = min(there_by, head.there_by)
         part.arrivals.restart(first.length, self._activity.current.at, is_exact=False)
-        if part.arrivals.oldest:
-            part.arrivals.oldest = Arrival(1, there_by, False)
+        if self._stored_head:
+            part.arrivals.recall(self._stored_head, first.digests)
         part.is_unclear = bool(first.length and not first.digests and self._has_consumers())
 
     def _keep(self, part: _Part, after: Look) -> None:
+        if after.size is not None or not part.last or part.last.length != after.length:
+            head = OPPOSITE[self._push] if self._push else None
+            part.arrivals.note_ends(after.digests, head, self._activity.current.at)
         part.last, part.size = after, after.size or (part.size if after.length else None)
         is_idle = self._activity.current.at - self.changed_at > self._window
         if is_idle and (part.size or 0) > SMALL_BYTES:  # to bound our memory
@@ -152,7 +154,7 @@ class Flow:
         activity, now = self._activity, self._activity.current.at
         has_changed = bool(step.added or step.taken)
         if step.kind == "unclear" and not step.taken and not self._may_hide_takes(before, after):
-            step = step._replace(kind="exact", unchanged=SIDES)
+            step = step._replace(kind="exact")
         elif step.kind == "unclear" and not step.taken and step.added and not step.unchanged:
             self._hidden_take_at = now
         part.is_unclear, part.last_added = step.kind == "unclear", step.added
@@ -169,19 +171,13 @@ class Flow:
                 self._taken_at = now
         if step.kind == "exact" and not (is_ours or activity.has_replaced_server):
             self.direction.note(step, before.length, has_consumers=self._has_consumers())
-        head = OPPOSITE[self._push] if self._push else None
-        has_same_head = head in step.unchanged or (
-            head is None and bool(step.unchanged and (step.added or not step.lost_at))
-        )
         is_timely = activity.is_on_time and not activity.has_replaced_server
-        if step.kind == "exact" or (part.is_unclear and has_same_head):
-            part.arrivals.advance(
-                step.added, after.length, now, is_exact=is_timely, has_same_head=has_same_head
-            )
+        if step.kind == "exact":
+            part.arrivals.advance(step.added, after.length, now, is_exact=is_timely)
         else:
             is_new = step.kind == "renewed" and is_timely
             part.arrivals.restart(after.length, now, is_exact=is_new)
-        return step.kind == "exact"
+        return step.kind == "exact" or not (before.length or activity.popped_at)
 
     def _note_taken(
         self, part: _Part, before: Look, after: Look, step: Step, queue: Queue, *, is_ours: bool
@@ -199,7 +195,7 @@ class Flow:
             return 0
         there_by = part.arrivals.oldest.at if part.arrivals.oldest else 0.0
         remaining = max(0, before.length - step.taken)
-        return self.departures.add(judged, remaining, activity.previous, queue.expires_at, there_by)
+        return self.departures.add(judged, remaining, queue.expires_at, there_by)
 
     def _has_consumers(self) -> bool:
         return self._activity.current.at - self._activity.popped_at < self._window
@@ -209,17 +205,12 @@ class Flow:
         activity = self._activity
         if after.length == before.length:
             return activity.popped_at > self._read_in.at and activity.pushed_at > self._read_in.at
-        change = activity.since(activity.previous)
+        change = activity.change()
         return change is None or change.is_replaced or change.most_consumed("list", True) > 0
 
     def lasting_head(self, now: float) -> Head | None:
-        """The oldest element, once it has stood for a window at an end that has not moved."""
-        for part in self._parts.values():
-            oldest, last = part.arrivals.oldest, part.last
-            if oldest and last and now - max(oldest.at, self.departures.left_at) >= self._window:
-                digests = last.digests.get(OPPOSITE[self._push or "right"])
-                return Head(digests[0], oldest.at) if digests else None
-        return None
+        heads = [part.arrivals.lasting_head(now - self._window) for part in self._parts.values()]
+        return min(filter(None, heads), key=lambda head: head.there_by, default=None)
 
     def figures(self, waiting: int) -> Figures:
         known = [part.arrivals.oldest for part in self._parts.values() if part.arrivals.oldest]

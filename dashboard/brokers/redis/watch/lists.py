@@ -21,7 +21,7 @@ class ListWatch(Watch):
         self, template: Queue, keys: Sequence[bytes], turn: DetailsTurn, flow: Flow
     ) -> None:
         super().__init__(template, [("LLEN", key) for key in keys], turn)
-        self.flow = flow
+        self.flow, self.departures = flow, flow.departures
         self._keys = keys
         self._replies: list[Any] = []  # to the probe, beginning with the length of each key
 

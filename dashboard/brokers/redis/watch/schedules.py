@@ -27,7 +27,9 @@ class ScheduleWatch(Watch):
         self._stale_after = stale_after
         self._replies: list[Any] = []
         self._activity = activity
-        self._departures = Departures(activity, int(template.scope), stale_after, "schedule")
+        self.departures: Departures = Departures(
+            activity, int(template.scope), stale_after, "schedule"
+        )
         self._length, self._filled_at = 0, 0.0
 
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
@@ -46,8 +48,7 @@ class ScheduleWatch(Watch):
     def describe(self, poll: Poll) -> Queue:
         length, due, overdue, *ends = self._replies
         if (fall := self._length - length) > 0:
-            start, expires_at = self._activity.previous, self.template.expires_at
-            self._departures.add(fall, length, start, expires_at, self._filled_at)
+            self.departures.add(fall, length, self.template.expires_at, self._filled_at)
         if not self._length:
             self._filled_at = self._activity.previous.at
         self._length = length
@@ -55,7 +56,7 @@ class ScheduleWatch(Watch):
         return replace(
             self.template,
             figures=Figures(
-                length=length, ready=due, oldest_waiting_at=oldest, exits=self._departures.exits
+                length=length, ready=due, oldest_waiting_at=oldest, exits=self.departures.exits
             ),
             details=Schedule(next_due_at=upcoming, overdue=overdue),
         )

@@ -1,6 +1,5 @@
 """One poll of a whole deployment."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
@@ -8,12 +7,15 @@ from msgspec.structs import replace
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
+from dashboard.brokers.redis.read.tail import Subscriptions
 from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.catalog import Catalog
 from dashboard.brokers.redis.watch.channels import ChannelWatch
 from dashboard.brokers.redis.watch.discovery import Found, identify
+from dashboard.brokers.redis.watch.hazards import HazardWatch
 from dashboard.brokers.redis.watch.server import read_servers
+from dashboard.brokers.redis.watch.wipes import LossRecord
 from dashboard.model.address import Address
 from dashboard.model.details import Side
 from dashboard.model.errors import Unavailable
@@ -31,15 +33,17 @@ class Watcher:
         deployment: Deployment,
         settings: Settings,
         memory: Memory,
-        is_tailed: Callable[[bytes], bool],
+        tails: Subscriptions,
     ) -> None:
         self.catalogs: dict[int, Catalog] = {}
         self.queues: dict[str, Queue] = {}
         self.default_db = deployment.endpoint.db or 0
-        self.channels = ChannelWatch(name, str(self.default_db), settings, is_tailed)
+        self.channels = ChannelWatch(name, str(self.default_db), settings, tails)
         self._name, self._deployment = name, deployment
         self._settings, self._memory = settings, memory
         self._activity = Activity(deployment, self.default_db, settings.interval)
+        self._losses = LossRecord(memory, self._activity, settings)
+        self._hazards = HazardWatch(settings)
         self._databases = {self.default_db}
         if deployment.endpoint.db is None:
             declared = (rule.scope or "" for rule in settings.declared_on(name))
@@ -52,6 +56,7 @@ class Watcher:
             return self._read()
         except Unavailable:
             self._deployment.probe_again()
+            self.channels.probe_again()
             self._activity.note_failed_poll()
             raise
 
@@ -93,8 +98,9 @@ class Watcher:
         if deployment.endpoint.db is None and (new := servers.databases - self._databases):
             self._databases |= new
             self._memory.save("databases", dict.fromkeys(map(str, new), ""))
-        poll = Poll(deployment, servers.replica)
-        self._activity.begin_poll(servers.infos, poll.now)
+        infos = list(servers.infos.values()) if len(servers.infos) == len(nodes) else []
+        self._activity.begin_poll(infos, deployment.clock.local.now())
+        poll = Poll(deployment, servers.replica, self._activity.has_expiring_keys)
         queues: dict[str, Queue] = {}
         gaps = [*servers.facts.gaps, deployment.gap]
         for db in sorted(self._databases):
@@ -104,13 +110,17 @@ class Watcher:
                 if error.state != "denied" or db == self.default_db:
                     raise
                 gaps.append(f"Database {db} cannot be read. {error.detail}")
-        queues |= self.channels.read(nodes, poll.now)
+        self._losses.save()
+        hazards = self._hazards.read(servers.infos, self._losses.latest, poll.now)
+        replicas = deployment.cluster_replicas(self.default_db)
+        queues |= self.channels.read(nodes, replicas, poll.now)
         walks = [w for catalog in self.catalogs.values() for w in catalog.discovery.walks.values()]
         overflowed = any(catalog.overflowed for catalog in self.catalogs.values())
         gaps += [self.channels.gap, *(walk.gap for walk in walks)]
         gaps.append(TOO_MANY_QUEUES if overflowed else None)
         facts = replace(
             servers.facts,
+            alarms=tuple(each.text for each in self._hazards.alarms) if servers.infos else None,
             pattern_subscriptions=self.channels.patterns,
             scopes=tuple(map(str, sorted(self._databases))),
             kinds=("stream", "list", "channel"),
@@ -122,25 +132,29 @@ class Watcher:
         return Reading(
             facts=facts,
             queues=queues,
-            routes=_failure_routes(queues),
+            routes=_failure_routes(queues, self._settings),
+            hazards=hazards,
             group_moves=self._activity.group_moves,
         )
 
     def _catalog(self, db: int) -> Catalog:
         if db not in self.catalogs:
             keyspace = Keyspace(self._deployment, db)
-            catalog = Catalog(self._name, keyspace, self._settings, self._memory, self._activity)
+            catalog = Catalog(
+                self._name, keyspace, self._settings, self._memory, self._activity, self._losses
+            )
             self.catalogs = self.catalogs | {db: catalog}  # a copy, as other threads read it
         return self.catalogs[db]
 
 
-def _failure_routes(queues: dict[str, Queue]) -> tuple[Route, ...]:
+def _failure_routes(queues: dict[str, Queue], settings: Settings) -> tuple[Route, ...]:
     return tuple(
         Route(
             scope=queue.scope,
             source=Stop(queue.id, queue.name),
             via="failure",
             target=Stop(failures.id, failures.name),
+            certain=bool(settings.rule_for(queue.broker, queue.scope, queue.name).failure_list),
         )
         for queue in queues.values()
         if queue.failure_queue and (failures := queues.get(queue.failure_queue))
