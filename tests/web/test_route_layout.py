@@ -149,6 +149,16 @@ def test_a_loop_is_marked_whichever_of_many_queues_is_asked_for(drawn):
     }
 
 
+def test_the_ways_back_from_a_shared_delay_queue_are_one_arrow(drawn):
+    routes = [route("xretry", "q.wait")]
+    for name in (f"q{n:02}" for n in range(20)):
+        routes += route(name, "q.wait"), route("q.wait", name, ttl_ms=5000, certain=False)
+    arrows = [each.arrow for each in drawn(routes)[0].draw().picture.arrows]
+    (back,) = (each for each in arrows if each.is_back)
+    assert (back.source.title, len(back.target.members)) == ("q.wait", 20)
+    assert str(back.caption) == "↺ loops back, after 5 s, uncertain"
+
+
 def test_a_diagram_follows_its_broker_s_figures_and_routes(drawn):
     def shown(routes, ready):
         snapshot = snapshot_of(routes, "changing")
