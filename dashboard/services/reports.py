@@ -46,6 +46,14 @@ class Reports:
             if not only_one or each.finding.id in {f.id for f in incidents[0].findings}
         ]
         timelines = {each.id: self._incidents.timeline(each.id) for each in incidents}
-        return as_markdown(
-            Report(title, since, until, fleet, incidents, timelines, changes, records)
-        )
+        monitor = self._monitor
+        involved = {each.queue for each in incidents if each.queue}
+        involved.update(each.queue for each in records if isinstance(each, Job))
+        peaks = [
+            (monitor.known_queue(queue_id), peak)
+            for queue_id, peak in monitor.peaks(involved, since, until).items()
+        ]
+        peaks.sort(key=lambda pair: pair[0].name)
+        gaps = {name: monitor.gaps(name, since, until) for name in monitor.pollers}
+        story = incidents, timelines, changes, records
+        return as_markdown(Report(title, since, until, fleet, *story, peaks, gaps))

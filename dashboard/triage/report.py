@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from operator import itemgetter
 
 from msgspec import Struct
@@ -11,6 +10,9 @@ from dashboard.model.finding import FindingEvent
 from dashboard.model.fleet import Fleet
 from dashboard.model.incident import Incident, IncidentEvent
 from dashboard.model.jobs import Act, Job
+from dashboard.model.past import Gap, Peak
+from dashboard.model.queue import Queue
+from dashboard.model.times import in_utc
 from dashboard.model.wording import duration
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&@#!]")
@@ -27,13 +29,15 @@ class Report(Struct, frozen=True):
     timelines: Mapping[str, Sequence[IncidentEvent]]  # by incident
     changes: Sequence[FindingEvent]
     records: Sequence[Job | Act]
+    peaks: Sequence[tuple[Queue, Peak]]  # of the queues that the incidents and jobs are about
+    gaps: Mapping[str, Sequence[Gap]]  # by broker
 
 
 def as_markdown(report: Report) -> str:
     jobs = [each for each in report.records if isinstance(each, Job)]
     sections = (
         f"# {_cell(report.title)}",
-        f"From {_time(report.since)} to {_time(report.until)}.",
+        f"From {in_utc(report.since)} to {in_utc(report.until)}.",
         _table(
             "Incidents",
             ("Opened", "Where", "Cause", "Severity", "Messages", "What", "Ending", "On it"),
@@ -46,9 +50,26 @@ def as_markdown(report: Report) -> str:
             map(_job_row, jobs),
         ),
         _table(
-            "Figures now",
-            ("Queue", "Broker", "Waiting", "In flight", "Consumers", ""),
+            "Figures",
+            (
+                "Queue",
+                "Broker",
+                "Most waiting",
+                "When",
+                "Most in flight",
+                "Waiting now",
+                "In flight now",
+            ),
             _figures(report),
+        ),
+        _table(
+            "Not watched",
+            ("Broker", "From", "To", "Why"),
+            (
+                (name, in_utc(g.since), in_utc(g.until), g.reason)
+                for name, gaps in report.gaps.items()
+                for g in gaps
+            ),
         ),
         _table(
             "Brokers now",
@@ -65,7 +86,7 @@ def _incident_row(incident: Incident, now: float) -> Sequence[object]:
     if incident.ending:
         ending = f"{incident.ending} after {lasted}. {incident.outcome}"
     return (
-        _time(incident.opened_at),
+        in_utc(incident.opened_at),
         f"{incident.subject} ({incident.broker})" if incident.queue else incident.subject,
         incident.cause,
         f"{incident.severity} (silenced)" if incident.silence else incident.severity,
@@ -80,7 +101,7 @@ def _job_row(job: Job) -> Sequence[object]:
     reasons = [f"{count:,} skipped: {why}" for why, count in job.skipped_because.items()]
     outcome = " ".join([job.detail, *reasons, job.follow_up.text if job.follow_up else ""])
     done = f"{job.done:,} of {job.total:,}"
-    return _time(job.started_at), job.user, job.summary, job.state, done, outcome
+    return in_utc(job.started_at), job.user, job.summary, job.state, done, outcome
 
 
 def _timeline(report: Report) -> Iterator[Sequence[object]]:
@@ -108,17 +129,16 @@ def _timeline(report: Report) -> Iterator[Sequence[object]]:
         if each.id not in on_incidents and each.action not in _ACTS_ON_INCIDENTS
     ]
     rows.sort(key=itemgetter(0))
-    return ((_time(at), *rest) for at, *rest in rows)
+    return ((in_utc(at), *rest) for at, *rest in rows)
 
 
 def _figures(report: Report) -> Iterator[Sequence[object]]:
-    involved = {each.queue for each in (*report.incidents, *report.records)}
-    for snapshot in report.fleet.snapshots:
-        for queue in snapshot.queues.values():
-            if queue.id in involved:
-                figures, stale = queue.figures, "stale" if snapshot.stale else ""
-                counts = figures.ready, figures.in_flight, figures.consumers
-                yield queue.name, snapshot.name, *counts, stale
+    for queue, peak in report.peaks:
+        snapshot = report.fleet.snapshot(queue.broker)
+        now = None if snapshot.stale else snapshot.queues.get(queue.id)
+        when = in_utc(peak.waiting_at) if peak.waiting and peak.waiting_at else ""
+        counts = (now.figures.ready, now.figures.in_flight) if now else (None, None)
+        yield queue.name, queue.broker, peak.waiting, when, peak.in_flight, *counts
 
 
 def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -132,7 +152,3 @@ def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -
 def _cell(value: object) -> str:
     text = "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
-
-
-def _time(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -50,9 +50,10 @@ def age(moment: float | None, suffix: str = "") -> str:
     return Markup(f'<time data-at="{moment:.0f}">{text}</time>')
 
 
-def clock_time(moment: float) -> Markup:
+def clock_time(moment: float, short: bool = False) -> Markup:
     """In UTC, until a script puts it in the browser's zone."""
-    return Markup('<time data-clock="{}">{}</time>').format(int(moment), in_utc(moment))
+    tag = Markup('<time data-clock="{}"{}>{}</time>')
+    return tag.format(int(moment), " data-short" if short else "", in_utc(moment))
 
 
 def label(queue: Queue) -> str:

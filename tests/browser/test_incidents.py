@@ -31,3 +31,7 @@ def test_an_incident_from_its_card_to_its_report(client, redis_server, open_deck
     assert "Rolling back" in page.evaluate("navigator.clipboard.readText()")
     page.get_by_role("link", name="Incidents").click()
     expect(page.locator("tbody tr")).to_contain_text(["resolved"])
+    page.get_by_label("From").fill("2 h ago")
+    page.get_by_label("To", exact=True).fill("1 h ago")
+    page.get_by_role("button", name="Show").click()
+    expect(page.get_by_text("No incident was open in this range")).to_be_visible()

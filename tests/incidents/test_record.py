@@ -103,6 +103,7 @@ def test_the_list_and_the_report_are_complete_for_their_range(client, watch, clo
     report = deck.ok("GET", f"/report?since={started}&until={until}").decode()
     for count, name in enumerate(names, 1):
         assert f"| {name}:failed (main) | dead-letters | warning" in report
+        assert f"| {name}:failed | main | {count} |" in report
         assert f"| {name}:failed |  | Opened as dead-letters: Holds {count} dead" in report
     assert "| local | silenced it for 60 s. why |" in report
     assert "| local | Discard 1 message from shop0:failed | done |" in report

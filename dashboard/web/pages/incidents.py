@@ -3,11 +3,12 @@
 from collections.abc import Set
 from typing import Any
 
-from flask import Blueprint, Response, render_template, request
+from flask import Blueprint, Response, render_template, request, url_for
 
 from dashboard.model import requests
 from dashboard.model.incident import LiveIncident
 from dashboard.model.parsing import converted
+from dashboard.model.times import as_moment
 from dashboard.triage.rules import worst_first
 from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.pages.selection import submitted
@@ -51,7 +52,12 @@ def _is_among(queue_id: str | None, queue_ids: Set[str | None] | None) -> bool:
 @allow("viewer")
 def index() -> Response:
     given = {name: request.args[name] for name in ("since", "until") if request.args.get(name)}
-    asked = converted(given, requests.Range)
+    zone = request.args.get("zone") or "UTC"
+    times = {name: as_moment(typed, zone, fleet().at) for name, typed in given.items()}
+    asked = converted(times, requests.Range)
+    if "zone" in request.args:  # what was typed may depend on the day, so is no address to pass on
+        address = url_for("incidents.index", since=times.get("since"), until=times.get("until"))
+        return Response(status=303, headers={"Location": address})
     seconds = min(max(60, request.args.get("span", 7 * 86_400, int)), 90 * 86_400)
 
     def panel() -> dict[str, Any]:
