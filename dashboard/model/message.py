@@ -4,7 +4,10 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-MessageState = Literal["waiting", "pending"]
+from dashboard.model.tasks import Error
+
+MessageState = Literal["waiting", "pending", "active", "scheduled", "retrying", "failed"]
+TaskTime = Literal["created", "enqueued", "due", "started", "failed"]
 PAGE_BYTES = 32_000_000  # a page ends once it holds this much
 
 
@@ -35,6 +38,13 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True):
     idle_ms: int | None = None
     origin: Origin | None = None
     task: str | None = None  # a job framework's name for the work
+    # A task's worker is its `consumer`, its attempts are its `deliveries`, and `at` is when it
+    # entered its state, or is due.
+    task_id: str | None = None  # the framework's own, where `id` is that of a list's element
+    state: MessageState | None = None
+    times: dict[TaskTime, float] = {}
+    error: Error | None = None
+    record: bytes = b""  # what its framework's adapter needs to put it back; never shown
 
     @property
     def size(self) -> int:
@@ -60,6 +70,9 @@ class Shown(Struct, frozen=True, kw_only=True):
     idle_ms: int | None = None
     origin: Origin | None = None
     task: str | None = None
+    task_id: str | None = None
+    times: dict[TaskTime, float] = {}
+    error: Error | None = None
 
 
 class Matcher(Protocol):

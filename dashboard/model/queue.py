@@ -22,6 +22,7 @@ from dashboard.model.details import (
 from dashboard.model.exits import Exits
 from dashboard.model.kinds import TRAITS, Kind, Traits
 from dashboard.model.routing import QueuePolicy
+from dashboard.model.tasks import Tasks
 
 _LOG_NAME = re.compile(r"(^|\W|_)(logs?|feeds?|history|audit|timeline|recent)($|\W|_)", re.I)
 _SCHEDULE_NAME = re.compile(r"delay|schedul|retr[yi]|defer|due|timer|later", re.I)
@@ -101,6 +102,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     figures: Figures = Figures()
     details: Details
     framework: Framework | None = None
+    tasks: Tasks | None = None  # of a framework's queue
     expires_at: float | None = None  # when the broker deletes it, with all that it then holds
     # When that time was first read, as producers may renew it. It stays once the key has gone.
     expiry_seen_at: float | None = None

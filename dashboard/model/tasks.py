@@ -1,0 +1,61 @@
+"""What a job framework tells of a queue's tasks and workers. `None` means "not known"."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+TaskState = Literal["waiting", "active", "scheduled", "retrying", "failed"]
+WorkerState = Literal["busy", "idle", "gone"]
+
+
+class Error(Struct, frozen=True, gc=False):
+    """Why a task or a dead letter failed."""
+
+    type: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+
+
+class HeldTask(Struct, frozen=True, gc=False):
+    id: str | None
+    task: str | None  # its name
+    started_at: float | None
+    timeout: float | None = None  # seconds that its framework allows it
+
+
+class Worker(Struct, frozen=True, kw_only=True, gc=False):
+    """As one queue sees it. One that serves several has the same name in each."""
+
+    name: str
+    state: WorkerState
+    host: str | None = None
+    last_seen_at: float | None = None
+    tasks: tuple[HeldTask, ...] = ()  # of this queue
+    holds: int | None = None  # how many of this queue's, where the framework tells only that
+
+
+class Failure(Struct, frozen=True, gc=False):
+    at: float | None
+    task: str | None
+    error: Error  # unmasked, and without its traceback
+
+
+class Failures(Struct, frozen=True, kw_only=True, gc=False):
+    """Of the tasks that are failed now. A rule may show only what it has masked."""
+
+    last_hour: int | None = None  # how many failed within the last hour
+    first_at: float | None = None  # the earliest of those
+    last_at: float | None = None  # the latest of all
+    sample: tuple[Failure, ...] = ()  # some of the latest, newest first
+
+
+class Tasks(Struct, frozen=True, kw_only=True, gc=False):
+    states: Mapping[TaskState, int | None]  # only the states that its framework has
+    readable: frozenset[TaskState] = frozenset()  # those whose tasks can be listed
+    paused: bool | None = None
+    workers: tuple[Worker, ...] | None = None
+    failures: Failures | None = None
+    next_due_at: float | None = None  # of its scheduled and retrying tasks; past if one is overdue
+    has_scheduler: bool | None = None  # something is running that makes due tasks wait
+    notes: tuple[str, ...] = ()  # what cannot be told, and which of its settings would tell
