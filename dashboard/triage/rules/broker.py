@@ -130,8 +130,9 @@ class SlowSubscribers(BrokerSymptom, frozen=True):
 
 
 def _is_in_use(queue: Queue) -> bool:
+    """False for a list that is only remembered, and that nobody was seen to take from."""
     exits = queue.figures.exits
-    return bool(queue.role or queue.groups or queue.figures.length or (exits and exits.unproven))
+    return bool(queue.role or queue.figures.length or exits is None or exits.unproven)
 
 
 def _is_nearly_full(facts: BrokerFacts) -> bool:
