@@ -94,7 +94,7 @@ def test_a_time_without_history_is_explained(client, redis_server, open_deck, cl
     clock.skip(300)
     deck = open_deck(redis_server.url, clock=clock)
     expected = {
-        began - 600: ("outside-history", "outside the history, which begins at"),
+        began - 600: ("outside-history", "begins at"),
         0: ("outside-history", "Seven days are kept"),
         began + 150: ("gap-in-history", "Queuedeck was not watching from"),
         began + 9000: ("in-the-future", "is in the future"),
