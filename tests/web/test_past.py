@@ -46,6 +46,8 @@ def test_the_fleet_is_shown_as_it_was_also_after_a_restart(client, redis_server,
     deck = open_deck(redis_server.url, clock=clock)
     deck.finding("consumer-stuck")
     then = deck.queue("orders", ready=1, in_flight=40)
+    deck.do("publish", then, fields={"n": 2})
+    then = deck.queue("orders", ready=2)
     moment = settled(deck, clock)
     client.delete("orders")
     client.ltrim("jobs", 0, 4)
@@ -62,7 +64,7 @@ def test_the_fleet_is_shown_as_it_was_also_after_a_restart(client, redis_server,
             assert orders[name] == then[name]
         assert orders["oldest_pending_ms"] >= then["oldest_pending_ms"]
         assert [(g["name"], g["lag"], g["pending"]) for g in orders["groups"]] == [
-            ("billing", 1, 40)
+            ("billing", 2, 40)
         ]
         assert deck.ok("GET", f"/queues/{then['id']}?at={moment}") == orders
         assert not {"publish", "requeue", "discard", "browse"} & set(orders["can"])
