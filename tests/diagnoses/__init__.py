@@ -1,0 +1,1 @@
+"""Fleets with scripted incidents and healthy look-alikes. docs/diagnoses.md has the method."""
