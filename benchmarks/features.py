@@ -1,19 +1,14 @@
 """Every other feature, small and large, through the page, the API and the command line."""
 
 import json
-import random
 import statistics
 import time
-from array import array
-from contextlib import closing
 
 from benchmarks.measuring import Fleet, median_seconds, ms, redis_at, serving, timed
 from benchmarks.messages import finish
+from benchmarks.past import write_a_week
 from benchmarks.viewers import p99, panel_times
 from dashboard.demo.servers import RabbitServer
-from dashboard.model.names import queue_id
-from dashboard.store.database import Database
-from dashboard.store.history import KEPT_HOURS, HistoryStore
 from tests.support.deck import address
 from tests.support.program import queuedeck
 from tests.support.rabbit import Vhost
@@ -46,21 +41,6 @@ def _post(program, path, **fields):
     assert program.http.request("POST", program.url + path, fields=fields).status == 200
 
 
-def _write_a_week(folder, size):
-    """One minute of each hour for the whole fleet, which makes blocks of their true size."""
-    ids = [
-        queue_id("main", "0", "stream", name)
-        for name in ("orders", *(f"s:{n}" for n in range(2 * size)))
-    ]
-    chance = random.Random(1)
-    with closing(Database(folder / "data")) as database:
-        store, now = HistoryStore(database), int(time.time() // 60)
-        for hour in range(KEPT_HOURS):
-            store.write_minute(
-                "main", now - 60 * hour, {i: array("f", [chance.randrange(999), 1]) for i in ids}
-            )
-
-
 def _on_redis(folder, size, count):
     with redis_at(folder) as (server, client):
         Fleet(client, size)
@@ -69,7 +49,7 @@ def _on_redis(folder, size, count):
             "jobs",
             *(json.dumps({"id": n, "retry": n % 3, "note": "x" * 170}) for n in range(count)),
         )
-        _write_a_week(folder, size)
+        write_a_week(folder, 2 * size)
         times = {"`queuedeck check`": median_seconds(lambda: queuedeck("check", server.url), 3)}
         started = time.perf_counter()
         with serving(folder, server.url, 2 * size + 2) as program:
@@ -81,7 +61,9 @@ def _on_redis(folder, size, count):
                 "`/metrics`": "/metrics",
                 "Incident report": "/api/v1/report",
             }
-            pages["7-day chart"] = f"/api/v1/queues/{stream['id']}/history?seconds=604800"
+            pages["7-day chart"] = (
+                f"/api/v1/queues/{program.queue('s:1')['id']}/history?seconds=604800"
+            )
             times |= {name: _uncached(program, path) for name, path in pages.items()}
             times["Pending table"] = median_seconds(
                 lambda: _post(program, f"/q/{stream['id']}/messages", view="pending:billing")

@@ -39,6 +39,8 @@ class Backlog(Struct, frozen=True, gc=False):
     def should_drain(self) -> bool:
         """False also for a reply queue that its reader has left, which the broker will delete."""
         queue, policy = self.queue, self.queue.policy
+        if policy and policy.max_length == 1 and not queue.figures.consumers:
+            return False  # it keeps only the latest value
         is_temporary = policy and (policy.auto_delete or policy.expires_ms)
         return queue.role in (None, "work") and not (is_temporary and not queue.figures.consumers)
 

@@ -9,6 +9,7 @@ function step(by) {
 const actions = {
   "/": () => document.querySelector("[data-slash]")?.select(),
   "?": () => document.getElementById("keys").showModal(),
+  t: () => document.querySelector(".when-form [name=at]")?.focus(),
   j: () => step(1),
   k: () => step(-1),
   x: () => document.activeElement.closest("[data-row]")?.querySelector("[type=checkbox]")?.click(),

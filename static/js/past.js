@@ -19,11 +19,3 @@ document.addEventListener("htmx:afterSwap", showTimes);
 for (const zone of document.querySelectorAll(":is(.when-form, .range) [name=zone]")) {
   zone.value = format.resolvedOptions().timeZone;
 }
-
-document.addEventListener("keydown", (event) => {
-  const field = document.querySelector(".when-form [name=at]");
-  const isBusy = event.target.closest("input, textarea, select, dialog");
-  if (event.key !== "t" || !field || isBusy || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  field.focus();
-});

@@ -9,7 +9,7 @@ from dashboard.model.finding import CAUSE_RANK, Code, LiveFinding
 BACKLOG: Code = "no-consumer"
 _BACKLOG_CODES: tuple[Code, ...] = (
     *("broker-alarm", "poison", "failing", "consumer-stuck", "no-consumer", "dead-letters"),
-    *("falling-behind", "near-limit", "too-old", "too-deep"),
+    *("falling-behind", "near-limit", "expiring", "too-old", "too-deep"),
 )
 FAMILY: dict[Code, Code] = {
     **{code: code for code in CAUSE_RANK},
@@ -19,9 +19,9 @@ FAMILY: dict[Code, Code] = {
 # These say that too many wait, so a backlog that stays as large is not resolved.
 ABOUT_DEPTH: frozenset[Code] = frozenset({"falling-behind", "near-limit", "too-deep"})
 # These say that a limit is passed, and nothing about any one message.
-ABOUT_LIMITS: frozenset[Code] = frozenset({"near-limit", "too-deep", "too-old"})
+ABOUT_LIMITS: frozenset[Code] = frozenset({"near-limit", "expiring", "too-deep", "too-old"})
 # While one of these is critical, messages are seen to be dropped.
-ABOUT_LOSS: frozenset[Code] = frozenset({"lost", "unroutable", "dead-end", "expiring"})
+ABOUT_LOSS: frozenset[Code] = frozenset({"lost", "unroutable", "dead-end"})
 # A queue's finding opens no incident while its broker has the finding that explains it.
 EXPLAINED_BY_BROKER: dict[Code, Code] = {"too-quiet": "broker-alarm"}
 _LEAST_GAIN = 100
