@@ -3,6 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from dashboard.model.details import Side
 
 _PRECISION = 30  # arrivals are merged where that makes an age too short by a thirtieth at most
@@ -16,13 +18,13 @@ class Head(NamedTuple):
     there_by: float
 
 
-class Arrival(NamedTuple):
+class Arrival(Struct, frozen=True, gc=False):
     total: int  # how many elements had come, counting these
     at: float
     is_exact: bool  # to within a poll. Otherwise they may have come any time before
 
 
-class _End(NamedTuple):
+class _End(Struct, frozen=True, gc=False):
     digest: int
     since: float  # when it became the outermost
     arrival: Arrival
@@ -58,8 +60,8 @@ class Arrivals:
         """Called after each look, once the counts are in."""
         marks, before, self._ends = self._marks, self._ends, {}
         oldest = marks[0] if marks else None
-        for side, (digest, *_) in digests.items() if oldest else ():
-            end = before.get(side)
+        for side, pair in digests.items() if oldest else ():
+            digest, end = pair[0], before.get(side)
             if end is None or end.digest != digest:
                 is_first = side == head or len(marks) == 1
                 end = _End(digest, now, marks[0] if is_first else Arrival(0, now, False))

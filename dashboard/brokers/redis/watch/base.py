@@ -51,10 +51,10 @@ class DetailsTurn:
     def request(self) -> None:
         self.is_requested, self.at = True, 0.0
 
-    def postpone(self, now: float, *, is_first: bool = False, turns: int = 1) -> None:
+    def postpone(self, now: float, *, is_first: bool = False) -> None:
         """The first wait is random, which spreads a fleet's reads over the polls."""
         self.is_requested = False
-        self.at = now + self.period * (random.random() if is_first else turns)
+        self.at = now + self.period * (random.random() if is_first else 1)
 
     def hurry(self) -> None:
         """Have it come in the next poll."""
@@ -91,7 +91,7 @@ class Watch:
             if replies != self.expected:
                 yield from self.read_counts(replies, poll)
             elif not self.turn.is_requested and (yield from self.is_untouched(poll)):
-                return self.turn.postpone(poll.now)
+                return self.rest(poll)
             yield from self.read_details(poll, in_turn=poll.now >= self.turn.at)
         except CommandRefused as refused:
             self.queue, self.error, self.expected = self.describe_error(refused), refused.kind, None
@@ -132,6 +132,10 @@ class Watch:
         """Whether a cheaper read proves that the details are as they were."""
         yield from ()
         return False
+
+    def rest(self, poll: Poll) -> None:
+        """Set the next turn of a queue that was untouched."""
+        self.turn.postpone(poll.now)
 
     def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
         """Read all in its turn, and otherwise what the new counts call for. Set the next turn."""

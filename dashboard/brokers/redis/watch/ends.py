@@ -12,7 +12,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from dashboard.brokers.redis.node import Command, SlowCommand, checked, failed
+from dashboard.brokers.redis.node import Command, SlowCommand, checked
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.details import Side
 
@@ -54,7 +54,7 @@ class Look(Struct, gc=False):
     landmark: tuple[bytes, int] | None = None  # in a long list: an element, and its place in line
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True, gc=False):
     added: int
     taken: int
     # Otherwise the counts are lower bounds. renewed: nothing that it held is left, so more may have
@@ -63,6 +63,19 @@ class Step(NamedTuple):
     unchanged: tuple[Side, ...] = ()
     gained_at: Side | None = None  # these two only where it is beyond doubt
     lost_at: Side | None = None
+
+
+class Tail(NamedTuple):
+    """How to read one end of a list, and the reply while that end is as it was."""
+
+    command: Command
+    elements: list[bytes]
+
+    @classmethod
+    def of(cls, key: bytes, side: Side, outermost_first: list[bytes]) -> "Tail":
+        if side == "left":
+            return cls(("LRANGE", key, 0, 1), outermost_first)
+        return cls(("LRANGE", key, -2, -1), outermost_first[::-1])
 
 
 Places = tuple[list[int], list[int] | None]  # of an old end's two elements, counted from that end
@@ -77,39 +90,42 @@ def look(
 ) -> Pipelined[tuple[Look, Step | None]]:
     """Read the ends, and search up to `depth` for those of the old ends that are on `sides`."""
     commands: list[Command] = [("LLEN", key), ("LRANGE", key, 0, 1), ("LRANGE", key, -2, -1)]
-    sought = [(side, old) for side in sides if before and (old := before.elements.get(side))]
-    for side, old in sought:
-        commands += [_search(key, element, side, depth) for element in old]
-    head = OPPOSITE[push] if push else None
-    reach = max_depth(before.size) if before else 0
-    is_long = before is not None and head is not None and before.length > reach
-    if before and head and is_long:
+    if before is None:
+        return _parse(*(yield commands)), None
+    for side in sides:
+        for element in before.elements.get(side, ()):
+            commands.append(_search(key, element, side, depth))
+    reach = max_depth(before.size)
+    head = OPPOSITE[push] if push and before.length > reach else None
+    if head:
         commands.append(("LINDEX", key, reach // 2 if head == "left" else -1 - reach // 2))
         if before.landmark and depth >= reach:
             commands.append(_search(key, before.landmark[0], head, depth))
     if depth > _SLOW_DEPTH:
         commands[-1] = SlowCommand(commands[-1])
-    replies = yield commands
-    length, left, right = map(checked, replies[:3])
-    after = _parse(length, left, right[::-1])
-    if before is None:
-        return after, None
-    rest = iter(replies[3:])
+    replies = iter((yield commands))
+    after = _parse(next(replies), next(replies), next(replies))
     places: dict[Side, Places] = {}
-    for side, old in sought:
-        found = [_from_end(next(rest), side, length) for _ in old]
-        if None not in found:
-            places[side] = (found[0] or [], found[1] if len(found) > 1 else None)
+    for side in sides:
+        if old := before.elements.get(side):
+            outer = _from_end(next(replies), side, after.length)
+            inner = _from_end(next(replies), side, after.length) if len(old) > 1 else None
+            if outer is not None:
+                places[side] = outer, inner
     step = compare(before, after, places, depth, push)
-    if head and is_long:
-        if isinstance(element := next(rest), bytes):
-            after.landmark = (element, reach // 2)
-        found_at = _from_end(next(rest, None), head, length)
-        if step.kind == "unclear" and before.landmark and found_at and len(found_at) == 1:
-            taken = before.landmark[1] - found_at[0]
-            if min(taken, added := taken + length - before.length) >= 0:
-                step = Step(added, taken, "exact", step.unchanged)
+    if head and isinstance(element := next(replies), bytes):
+        after.landmark = (element, reach // 2)
+        step = _by_landmark(before, after, _from_end(next(replies, None), head, after.length), step)
     return after, step
+
+
+def _by_landmark(before: Look, after: Look, found: list[int] | None, step: Step) -> Step:
+    """Where more came than a search reaches, count how far an element has neared the head."""
+    if step.kind == "unclear" and before.landmark and found and len(found) == 1:
+        taken = before.landmark[1] - found[0]
+        if min(taken, added := taken + after.length - before.length) >= 0:
+            return Step(added, taken, "exact", step.unchanged)
+    return step
 
 
 def compare(
@@ -194,15 +210,15 @@ def _search(key: bytes, element: bytes, side: Side, depth: int) -> Command:
 
 
 def _from_end(reply: Any, side: Side, length: int) -> list[int] | None:
-    if reply is None or failed(reply):
+    if type(reply) is not list:
         return None
-    return list(reply) if side == "left" else [length - 1 - index for index in reply]
+    return reply if side == "left" else [length - 1 - index for index in reply]
 
 
-def _parse(length: int, left: list[bytes], right: list[bytes]) -> Look:
-    if not (left and right):
+def _parse(length: Any, left: Any, right: Any) -> Look:
+    if not (checked(length) and checked(left) and checked(right)):
         return Look(length)
-    result = Look(length, size=max(map(len, left + right)))
+    right, result = right[::-1], Look(length, size=max(map(len, left + right)))
     if length == 1 or left[0] != right[0]:
         for side, elements in zip(SIDES, (left, right), strict=True):
             if len(elements) == 1 or elements[0] != elements[1]:

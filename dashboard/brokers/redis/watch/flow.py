@@ -3,6 +3,7 @@
 import math
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.activity import Activity, Moment
@@ -16,6 +17,7 @@ from dashboard.brokers.redis.watch.ends import (
     Budget,
     Look,
     Step,
+    Tail,
     compare,
     look,
     max_depth,
@@ -94,13 +96,26 @@ class Flow:
         if not budget.allows_search(2 * depth):
             depth = min(deepest, _LEAST_DEPTH)
         after, step = yield from look(key, before, (push,) if push else SIDES, depth, push)
-        has_more = push is not None or depth < min(deepest, after.length)
-        is_unclear = step and step.kind == "unclear" and before.elements
-        if is_unclear and has_more and budget.allows_search(4 * min(deepest, after.length)):
-            after, step = yield from look(
-                key, before, SIDES, min(deepest, 2 * after.length + _LEAST_DEPTH), push
-            )
+        if step and step.kind == "unclear" and before.elements:
+            reach = min(deepest, after.length)
+            if (push or depth < reach) and budget.allows_search(4 * reach):
+                depth = min(deepest, 2 * after.length + _LEAST_DEPTH)
+                after, step = yield from look(key, before, SIDES, depth, push)
         return after, step
+
+    def tail(self, key: bytes) -> Tail | None:
+        """None where reading one end would not show that nothing has changed."""
+        part, side = self._parts.get(key), self._push or "right"
+        if not (part and part.last) or part.is_unclear or self._is_balanced():
+            return None
+        elements = part.last.elements.get(side) if (part.size or 0) <= SMALL_BYTES else None
+        return Tail.of(key, side, elements) if elements else None
+
+    def note_untouched(self) -> None:
+        self.is_busy, self._read_in = False, self._activity.current
+
+    def _is_balanced(self) -> bool:
+        return self._activity.current.at - self._balanced_at < _BALANCED_SECONDS
 
     def begin(self) -> None:
         """Called before the lists are read."""
@@ -111,7 +126,8 @@ class Flow:
         activity, now = self._activity, self._activity.current.at
         version = self.direction.job_version()
         is_ours = version is None or version != self._job_versions[0]
-        self.is_busy, is_exact = now - self._balanced_at < _BALANCED_SECONDS, True
+        self.is_busy, is_exact = self._is_balanced(), True
+        is_empty, is_unclear = True, False
         for part in self._parts.values():
             if part.unsettled:
                 (after, step), before, part.unsettled = part.unsettled, part.last, None
@@ -120,14 +136,13 @@ class Flow:
                 elif before.length or after.length:
                     is_exact &= self._advance(part, before, after, step, queue, is_ours=is_ours)
                 self._keep(part, after)
+                is_empty, is_unclear = is_empty and not after.length, is_unclear or part.is_unclear
         growth = elsewhere - (elsewhere if self._elsewhere is None else self._elsewhere)
         self._elsewhere, self._read_in = elsewhere, activity.current
         if growth:
             self._added, self._taken = self._added + max(growth, 0), self._taken - min(growth, 0)
             self.departures.add_unproven(-min(growth, 0))
-        parts = self._parts.values()
-        is_empty = not any(part.last and part.last.length for part in parts)
-        if elsewhere or any(p.is_unclear for p in parts) or (is_empty and activity.is_pushed_to):
+        if elsewhere or is_unclear or (is_empty and activity.is_pushed_to):
             self._undercounted_until = math.inf
         elif not is_exact or self._undercounted_until == math.inf:
             self._undercounted_until = now
@@ -154,7 +169,7 @@ class Flow:
         activity, now = self._activity, self._activity.current.at
         has_changed = bool(step.added or step.taken)
         if step.kind == "unclear" and not step.taken and not self._may_hide_takes(before, after):
-            step = step._replace(kind="exact")
+            step = replace(step, kind="exact")
         elif step.kind == "unclear" and not step.taken and step.added and not step.unchanged:
             self._hidden_take_at = now
         part.is_unclear, part.last_added = step.kind == "unclear", step.added
@@ -209,13 +224,18 @@ class Flow:
         return change is None or change.is_replaced or change.most_consumed("list", True) > 0
 
     def lasting_head(self, now: float) -> Head | None:
-        heads = [part.arrivals.lasting_head(now - self._window) for part in self._parts.values()]
-        return min(filter(None, heads), key=lambda head: head.there_by, default=None)
+        since = now - self._window
+        heads = [
+            head for each in self._parts.values() if (head := each.arrivals.lasting_head(since))
+        ]
+        return min(heads, key=lambda head: head.there_by) if heads else None
 
     def figures(self, waiting: int) -> Figures:
-        known = [part.arrivals.oldest for part in self._parts.values() if part.arrivals.oldest]
-        oldest = min(known, key=lambda each: each.at) if known else None
-        is_exact = not self._elsewhere and all(each.is_exact for each in known)
+        oldest, is_exact = None, not self._elsewhere
+        for part in self._parts.values():
+            if own := part.arrivals.oldest:
+                oldest = oldest if oldest and oldest.at <= own.at else own
+                is_exact &= own.is_exact
         return Figures(
             length=waiting,
             ready=waiting,

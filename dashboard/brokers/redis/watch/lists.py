@@ -13,7 +13,7 @@ from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.model.queue import Framework, Queue
 
 _IDLE_SECONDS = 60  # after which a list that nothing marks as a queue is read less often
-_IDLE_TURNS = 4
+_IDLE_TURNS = 3  # that it then skips
 
 
 class ListWatch(Watch):
@@ -29,6 +29,14 @@ class ListWatch(Watch):
         self._replies = self.expected = list(map(checked, replies))
         yield from ()
 
+    def is_untouched(self, poll: Poll) -> Pipelined[bool]:
+        """Nothing has left a list that is as long as it was, and has the same newest elements."""
+        tail = self.flow.tail(self._keys[0]) if len(self.probe) == 1 else None
+        if tail is None or (yield [tail.command]) != [tail.elements]:
+            return False
+        self.flow.note_untouched()
+        return True
+
     def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
         """A list can gain and lose as many between two polls, so its ends are read in turn too."""
         flow, lengths, push = self.flow, self._replies, self.template.push
@@ -39,12 +47,13 @@ class ListWatch(Watch):
     def describe(self, poll: Poll) -> Queue:
         """The same object as before if nothing changed, so that later stages can skip it."""
         queue = self._with_figures()
-        self._set_turn(poll.now)
+        self.rest(poll)
         return self.queue if self.queue and queue == self.queue else queue
 
-    def _set_turn(self, now: float) -> None:
-        is_idle = self.template.role != "work" and now - self.flow.changed_at > _IDLE_SECONDS
-        self.turn.postpone(now, is_first=self.queue is None, turns=_IDLE_TURNS if is_idle else 1)
+    def rest(self, poll: Poll) -> None:
+        self.turn.postpone(poll.now, is_first=self.queue is None)
+        if self.template.role != "work" and poll.now - self.flow.changed_at > _IDLE_SECONDS:
+            self.turn.at += _IDLE_TURNS * self.turn.period
         if not any(self._replies):
             self.turn.cancel()
         elif self.flow.is_busy:
