@@ -1,6 +1,7 @@
 """Rates, ages and the pushing end of lists, against a record of what really happened."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
@@ -126,6 +127,28 @@ def test_an_empty_list_has_no_traffic_only_while_the_server_sees_no_pushes(
     assert polled.figures("jobs").are_totals_exact(polled.clock.now())
     client.pipeline().rpush("jobs", "a").lpop("jobs").execute()
     assert not polled.figures("jobs").are_totals_exact(polled.clock.now())
+
+
+@pytest.mark.parametrize("is_restricted", [False, True])
+def test_a_list_with_a_least_rate_is_seen_to_be_idle_among_busy_ones(
+    client, redis_server, watch, is_restricted
+):
+    url = reader_url(client, redis_server) if is_restricted else redis_server.url
+    polled = watch(url, queues=[{"match": "jobs", "min_rate": 1}])
+
+    def is_exact():
+        client.rpush("other", "a")
+        return polled.figures("jobs").are_totals_exact(polled.clock.now())
+
+    is_exact()
+    assert is_exact() != is_restricted
+    with ThreadPoolExecutor() as pool:
+        taken = pool.submit(client.blpop, "jobs")
+        wait_for(lambda: client.info("clients")["blocked_clients"])
+        client.rpush("jobs", "a")
+        assert taken.result()
+    assert not is_exact()
+    assert is_exact() != is_restricted
 
 
 def test_more_arrivals_than_one_search_reaches_are_counted_from_the_head(

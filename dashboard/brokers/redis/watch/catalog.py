@@ -3,7 +3,6 @@
 from collections import deque
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, Memory
@@ -12,16 +11,16 @@ from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.pipelining import gather
 from dashboard.brokers.redis.watch.activity import Activity
-from dashboard.brokers.redis.watch.ages import Head
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
 from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.brokers.redis.watch.links import link_lists
 from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch
-from dashboard.brokers.redis.watch.loss import Losses
+from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys
 from dashboard.brokers.redis.watch.schedules import ScheduleWatch
 from dashboard.brokers.redis.watch.streams import StreamWatch
+from dashboard.brokers.redis.watch.touches import MAX_TOUCH_WATCHES, TouchWatch
 from dashboard.brokers.redis.watch.wipes import LossRecord
 from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
 from dashboard.model.errors import Unavailable
@@ -34,19 +33,6 @@ _FORGET_EMPTY_SECONDS = 86_400
 _MAX_EMPTY = 2000
 _ADAPTERS = {adapter.framework: adapter for adapter in FRAMEWORKS}
 _LIST_ACTIONS = frozenset(("requeue", "discard", "publish"))
-
-
-class Remembered(msgspec.Struct, omit_defaults=True):
-    """An empty list or sorted set does not exist in Redis, so only we know that it was there."""
-
-    kind: Kind
-    empty_since: float | None = None
-    push: Side | None = None  # as a user answered
-    seen_push: Side | None = None
-    head: Head | None = None
-    # Its framework, prefix and name.
-    owner: tuple[str, bytes, bytes] | None = msgspec.field(default=None, name="jobs")
-    losses: dict[str, Losses] = {}
 
 
 class Catalog:
@@ -68,11 +54,9 @@ class Catalog:
         self.own_changes = OwnChanges()
         self._activity, self._losses = activity, losses
         self._broker, self._scope = broker, str(keyspace.db)
-        self._settings, self._memory = settings, memory
-        self._topic = f"keys/{keyspace.db}"
-        self._saved = memory.load(self._topic)
-        self._unsaved: dict[str, str | None] = {}
+        self._settings, self._stored = settings, StoredKeys(memory, keyspace.db)
         self._records: dict[bytes, Remembered] = {}
+        self._touches: dict[bytes, TouchWatch] = {}
         self._lists_linked = False
         self._recall()
         self._declare()
@@ -81,12 +65,7 @@ class Catalog:
         """`room`: how many queues the broker's other databases leave for this one."""
         self._add_new(room)
         watches = list(self.watches.items())
-        if self._activity.has_turned:
-            for _, watch in watches:
-                if isinstance(watch, ListWatch) and not (
-                    watch.queue and watch.queue.figures.length
-                ):
-                    watch.turn.hurry()
+        self._review_empty_lists()
         replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
         due, end = [], 0
         for key, watch in watches:
@@ -107,9 +86,7 @@ class Catalog:
                 self._losses.note(before, watch)
             self._remember(key, watch, poll.now)
         self._forget_empty(poll.now)
-        if self._unsaved:
-            self._memory.save(self._topic, self._unsaved)
-            self._unsaved = {}
+        self._stored.save()
         return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
 
     def push_of(self, key: bytes, answer: Side | None = None) -> Side | None:
@@ -131,6 +108,14 @@ class Catalog:
             is_seen = push is not None and push == record.seen_push
             details = replace(watch.template.details, push=push, is_push_seen=is_seen)
             self._change_template(watch, details=details)
+
+    def _review_empty_lists(self) -> None:
+        for key, touches in self._touches.items():
+            if isinstance(watch := self.watches[key], ListWatch):
+                watch.note_touches(is_untouched=touches.is_untouched())
+        for watch in self.watches.values() if self._activity.has_turned else ():
+            if isinstance(watch, ListWatch):
+                watch.review_if_empty()
 
     def _add_new(self, room: int) -> None:
         self.overflowed = self.overflowed and len(self.watches) >= min(room, MAX_QUEUES)
@@ -158,8 +143,7 @@ class Catalog:
         )
 
     def _recall(self) -> None:
-        for name, stored in list(self._saved.items()):
-            key, record = to_bytes(name), msgspec.json.decode(stored, type=Remembered)
+        for key, record in self._stored.load():
             owner = record.owner and _ADAPTERS[record.owner[0]](*record.owner[1:])
             self._add(Found(key, record.kind, owner), record)
 
@@ -221,6 +205,8 @@ class Catalog:
         if found.kind == "schedule":
             template = replace(template, details=Schedule())
             return ScheduleWatch(template, key, turn, stale_after, self._activity)
+        if rule.min_rate and len(self._touches) < MAX_TOUCH_WATCHES:
+            self._touches[key] = TouchWatch(self.keyspace, owner.lists if owner else (key,))
         direction = Direction(record.seen_push, partial(self.own_changes.version, key))
         flow = Flow(self._activity, self.keyspace.db, stale_after, direction, record.head)
         if not owner:
@@ -267,10 +253,7 @@ class Catalog:
                 record.seen_push = watch.flow.direction.seen
                 self._show_push(key)
                 watch.queue = replace(queue, details=watch.template.details)
-        stored = msgspec.json.encode(record).decode()
-        if self._saved.get(name := to_text(key)) != stored:
-            self._saved[name] = self._unsaved[name] = stored
-        return None
+        return self._stored.put(key, record)
 
     def _forget_empty(self, now: float) -> None:
         empty = [
@@ -283,6 +266,7 @@ class Catalog:
 
     def _remove(self, key: bytes) -> None:
         self.watches.pop(key, None)
+        if touches := self._touches.pop(key, None):
+            touches.close()
         self._records.pop(key, None)
-        if self._saved.pop(name := to_text(key), None):
-            self._unsaved[name] = None
+        self._stored.remove(key)

@@ -51,7 +51,7 @@ class Counters(Struct, frozen=True):
         for name, field in _FIELDS:
             if line := info.get(field):
                 stats = _numbers(line)
-                calls[name] += int(stats["calls"]) - int(stats.get("failed_calls", 0))
+                calls[name] += int(stats.get("calls", 0)) - int(stats.get("failed_calls", 0))
         saved_at, saves = info.get("rdb_last_save_time", "0"), info.get("rdb_saves", "0")
         started_at = int(info.get("server_time_usec", 0)) / 1e6 - int(info["uptime_in_seconds"])
         has_saved = saves != "0" or int(saved_at) > started_at + 1 or "cmdstat_save" in info

@@ -47,6 +47,7 @@ class Flow:
         self.direction = direction
         self.departures = Departures(activity, db, window, "list")
         self.is_busy = False  # its length alone may not show the next change
+        self.is_untouched = False  # Redis says that nothing has changed it since the last poll
         self.changed_at = activity.current.at
         self._activity, self._window, self._stored_head = activity, window, head
         self._parts: dict[bytes, _Part] = {}
@@ -142,7 +143,11 @@ class Flow:
         if growth:
             self._added, self._taken = self._added + max(growth, 0), self._taken - min(growth, 0)
             self.departures.add_unproven(-min(growth, 0))
-        if elsewhere or is_unclear or (is_empty and activity.is_pushed_to):
+        if (
+            elsewhere
+            or is_unclear
+            or (is_empty and activity.is_pushed_to and not self.is_untouched)
+        ):
             self._undercounted_until = math.inf
         elif not is_exact or self._undercounted_until == math.inf:
             self._undercounted_until = now

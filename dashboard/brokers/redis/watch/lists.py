@@ -25,6 +25,16 @@ class ListWatch(Watch):
         self._keys = keys
         self._replies: list[Any] = []  # to the probe, beginning with the length of each key
 
+    def note_touches(self, *, is_untouched: bool) -> None:
+        if is_untouched != self.flow.is_untouched:
+            self.flow.is_untouched = is_untouched
+            self.review_if_empty()
+
+    def review_if_empty(self) -> None:
+        """Whether an empty list's counts are exact can change while its length does not."""
+        if not any(self._replies[: len(self._keys)]):
+            self.turn.hurry()
+
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         self._replies = self.expected = list(map(checked, replies))
         yield from ()

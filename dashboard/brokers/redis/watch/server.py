@@ -24,8 +24,8 @@ def read_servers(nodes: list[Node], local: Clock) -> ServerReading:
         clock, *sections = node.ask([("TIME",), *(("INFO", name) for name in _SECTIONS)])
         if not failed(clock):
             clock_ahead = int(clock[0]) + int(clock[1]) / 1e6 - local.now()
-        if not any(map(failed, sections)):
-            by_node[node] = parse_info(sections)
+        if not failed(sections[0]):  # a hosted service may refuse only some sections
+            by_node[node] = parse_info([each for each in sections if not failed(each)])
     infos = list(by_node.values())
     gaps = () if clock_ahead is not None else ("Without TIME, ages rely on this machine's clock.",)
     # Fractions of a second come from the round trip, and would make quiet queues look changed.
