@@ -71,8 +71,10 @@ def test_a_subscriber_that_does_not_read_is_named(client, redis_server, deck):
     with socket.create_connection(("127.0.0.1", redis_server.port)) as subscriber:
         subscriber.sendall(b"SUBSCRIBE news\r\n")
         subscriber.recv(100)
-        while int(client.client_list("pubsub")[0]["omem"]) < 6_000_000:
-            client.publish("news", "x" * 500_000)
+        with client.pipeline(transaction=False) as batch:
+            for _ in range(14_000):
+                batch.publish("news", "x" * 1000)
+            batch.execute()
         assert f":{subscriber.getsockname()[1]}" in deck.finding("near-limit")["summary"]
 
 
