@@ -13,7 +13,7 @@ from dashboard.model.kinds import TRAITS, Kind
 from dashboard.model.queue import Framework, ReadMode, Role
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import QueuePolicy
-from dashboard.model.snapshot import Series, Snapshot, Trend
+from dashboard.model.snapshot import Snapshot, Trend
 from dashboard.web.context import fleet
 from dashboard.web.listing import Row
 
@@ -88,17 +88,6 @@ class Queues(Struct):
     brokers: list[BrokerView]
     queues: list[QueueView]
     next: str | None
-
-
-class Mark(Struct):
-    at: float
-    kind: str  # job, or a finding's severity, or cleared
-    text: str
-
-
-class HistoryView(Struct):
-    series: Series
-    marks: list[Mark]
 
 
 def broker_view(snapshot: Snapshot) -> BrokerView:
