@@ -4,10 +4,12 @@ from typing import Any
 
 import msgspec
 
+from dashboard.messages.errors import encodable_error
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.view import View, as_text
 from dashboard.model.errors import BadRequest
-from dashboard.model.message import Message
+from dashboard.model.message import Message, TaskTime
+from dashboard.model.tasks import Error
 
 MAX_LINES = 200_000
 
@@ -28,6 +30,11 @@ class Line(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fiel
     headers: dict[str, Any] = {}
     properties: dict[str, Any] = {}
     wire: bytes = b""
+    # What was known about it. These are for reading, and are not published.
+    task: str | None = None
+    task_id: str | None = None
+    times: dict[TaskTime, float] = {}
+    error: Error | None = None
     incomplete: str = ""  # alone on the last line of an export that lacks some messages
 
 
@@ -36,14 +43,17 @@ _line_decoder = msgspec.json.Decoder(Line)
 
 def to_line(message: Message, masks: Masks | None) -> bytes:
     """Without masks the line holds the exact bytes. With them it is for reading only."""
-    line = Line(id=message.id, routing_key=message.routing_key)
+    line = Line(id=message.id, routing_key=message.routing_key, times=message.times)
     if masks:
         view = View(message, masks)
         line.masked, line.body = True, as_text(view.value)
         line.headers, line.properties = view.headers, view.properties
         line.routing_key = view.routing_key
+        line.task, line.task_id, line.error = message.task and view.task, view.task_id, view.error
     else:
         line.headers, line.properties, line.wire = message.headers, message.properties, message.wire
+        line.task, line.task_id = message.task, message.task_id
+        line.error = message.error and encodable_error(message.error)
         if message.fields:
             line.fields = [(_data(name), _data(value)) for name, value in message.fields]
         else:
@@ -80,7 +90,7 @@ def with_line_number(message: Message, detail: str) -> str:
 def _to_message(line: Line, number: int) -> Message:
     if line.incomplete:
         raise ValueError("it marks an incomplete export. Remove it to publish the other lines")
-    if line.masked or MASK in as_text(line):
+    if line.masked or MASK in as_text(msgspec.structs.replace(line, error=None)):
         raise ValueError("it is from a masked export, which does not hold the original bytes")
     if (line.body is None) == (not line.fields):
         raise ValueError("it needs either `body` or `fields`")

@@ -3,20 +3,24 @@
 import re
 from collections.abc import Mapping
 from itertools import chain
+from typing import get_args
 
 from msgspec import json
+from msgspec.structs import astuple
 
 from dashboard.messages.decoders import DECODERS
 from dashboard.messages.decoders.text import has_controls
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.terms import Terms, each_of
 from dashboard.messages.view import View
-from dashboard.model.message import Message
+from dashboard.model.message import Message, TaskTime
 
 _ESCAPES = re.compile(rb"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
 _MAY_HIDE_TEXT = [each.may_hide_text for each in DECODERS if each.may_hide_text]
+# Their values may be spelled nowhere in what a broker holds.
+_DERIVED = {"@error", "@id", "@worker", *(f"@{event}" for event in get_args(TaskTime))}
 _WORD = re.compile(r"[^\W_]+")
 _HEX = re.compile(r"[0-9a-f]{2}(?: [0-9a-f]{2})*+")
 
@@ -32,7 +36,7 @@ class Search:
         self._where = [(path, each) for path, values in where.items() for each in each_of(values)]
         self._masks = masks
         # Layout and quoting may differ between the raw bytes and what is shown; a word cannot.
-        values = [value for _, value in self._where]
+        values = [value for path, value in self._where if path not in _DERIVED]
         words = _WORD.findall(" ".join((*self._texts, *values)).casefold())
         ranked = sorted(set(words), key=len, reverse=True)
         self._words = [word.encode() for word in ranked[:3]]
@@ -64,12 +68,18 @@ class Search:
         return self._is_ascii and bool(_ESCAPED_ASCII.search(raw))
 
     def matches(self, message: Message) -> bool:
-        labels = (message.headers, message.properties, message.routing_key, message.task)
-        raw = (message.body, *chain(*message.fields), json.encode((*labels, message.origin)))
-        if not self.might_match(b"\n".join(raw)):
+        if self._words and not self.might_match(_raw(message)):
             return False
         view = View(message, self._masks)
         for wanted in self._texts:
             if not any(wanted in text.casefold() for text in view.texts()):
                 return False
         return all(MASK not in each and each in view.values_at(path) for path, each in self._where)
+
+
+def _raw(message: Message) -> bytes:
+    """All that a search looks in, neither decoded nor masked."""
+    labels = (message.headers, message.properties, message.routing_key, message.origin)
+    texts = (message.task, message.task_id, *(astuple(message.error) if message.error else ()))
+    said = "\n".join(filter(None, texts)).encode(errors="replace")
+    return b"\n".join((message.body, *chain(*message.fields), json.encode(labels), said))

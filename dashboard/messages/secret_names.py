@@ -38,7 +38,9 @@ _AFTER_NAME = re.compile(
       | ["']?+\]?+(?:[\s+]++[\w:]++=["'][^"'<>]{{0,200}}+["']){{0,8}}+
     )>{_GAP}(<(?!/).*+|[^<]++)
   | ["']{{1,4}}+{_GAP}:{_GAP}([\w.-]++)(?=[,}}])   # a number or constant in JSON
-  | (?!":\d++:\{{)["']{{0,4}}+\]?+{_GAP}(?:=>|:){_GAP}({_QUOTED}|{_NESTED}|{_LINE})
+  | \(((?:{_QUOTED})(?:,{_GAP}(?:{_QUOTED}))*+)   # the text that a call begins with
+  | [ ](?:is[ ]|was[ ])?+(?!["'][\s,:;)\]}}]|["']\Z)({_QUOTED})   # quoted in a sentence
+  | (?!":\d++:\{{|::(?-i:[A-Z]))["']{{0,4}}+\]?+{_GAP}(?:=>|:){_GAP}({_QUOTED}|{_NESTED}|{_LINE})
   | ["']{{0,4}}+\]?+{_GAP}=++{_GAP}(
         {_QUOTED} | {_NESTED} | (?:[^\r\n<&]++|<(?!/)|&(?![\w.%;\[\]-]{{1,64}}+=))++
     )

@@ -16,6 +16,7 @@ class Tally:
     def __init__(self, paths: Sequence[str], masks: Masks) -> None:
         self.paths = list(dict.fromkeys(paths))
         self.counts: Counter[tuple[str, ...]] = Counter()
+        self.spans: dict[tuple[str, ...], tuple[float, float]] = {}  # first and last time
         self.ungrouped = 0
         self._masks = masks
 
@@ -26,9 +27,13 @@ class Tally:
         keys = dict.fromkeys(islice(product(*values), MAX_GROUPS))
         if len(keys) == MAX_GROUPS:  # the rest count only towards groups that exist
             keys |= {key: None for key in self.counts if all(map(contains, values, key))}
+        at = message.times.get("failed", message.at)
         for key in keys:
             fits = len(self.counts) < MAX_GROUPS and sum(map(len, key)) <= 2000
             if fits or key in self.counts:
                 self.counts[key] += 1
+                if at is not None:
+                    first, last = self.spans.get(key, (at, at))
+                    self.spans[key] = min(first, at), max(last, at)
             else:
                 self.ungrouped += 1

@@ -1,6 +1,8 @@
 """A message as a person may see it. Showing, searching and grouping all read only this."""
 
+import time
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -8,8 +10,11 @@ import msgspec
 
 from dashboard.messages.decode import decode_message
 from dashboard.messages.decoders import DECODERS
+from dashboard.messages.decoders.base import Decoded
+from dashboard.messages.errors import error_signature, masked_error
 from dashboard.messages.mask import MASK, Masks
 from dashboard.model.message import Message, Origin, Shown
+from dashboard.model.tasks import Error
 from dashboard.model.wording import byte_size
 
 SHOWN_CHARACTERS = 16_000
@@ -19,18 +24,49 @@ _TASK_NAMES = [each.task_name for each in DECODERS if each.task_name]
 
 
 class View:
+    """Each part is decoded and masked when it is first asked for."""
+
     def __init__(self, message: Message, masks: Masks, *, to_show: bool = False) -> None:
-        self.message, self._masks = message, masks
-        self.decoded = decode_message(message)
+        self.message, self._masks, self._to_show = message, masks, to_show
+        self.is_cut = False  # known once `value` has been read
+
+    @cached_property
+    def decoded(self) -> Decoded:
+        return decode_message(self.message)
+
+    @cached_property
+    def value(self) -> Any:
         value = self.decoded.value
-        parts_left = iter(_PARTS_LEFT)
-        self.value = masks.apply(_truncated(value, parts_left) if to_show else value)
-        self.is_cut = next(parts_left, None) is None
-        self.routing_key: str = message.routing_key and masks.apply(message.routing_key)
-        self.headers: dict[str, Any] = message.headers and masks.apply(message.headers)
-        self.properties: dict[str, Any] = message.properties and masks.apply(message.properties)
-        origin = message.origin
-        self.origin = origin and Origin(origin.queue, origin.reason, masks.apply(origin.exception))
+        if self._to_show:
+            parts_left = iter(_PARTS_LEFT)
+            value = _truncated(value, parts_left)
+            self.is_cut = next(parts_left, None) is None
+        return self._masks.apply(value)
+
+    @cached_property
+    def headers(self) -> dict[str, Any]:
+        return self.message.headers and self._masks.apply(self.message.headers)
+
+    @cached_property
+    def properties(self) -> dict[str, Any]:
+        return self.message.properties and self._masks.apply(self.message.properties)
+
+    @cached_property
+    def error(self) -> Error | None:
+        return self.message.error and masked_error(self.message.error, self._masks)
+
+    @property
+    def routing_key(self) -> str:
+        return self.message.routing_key and self._masks.apply(self.message.routing_key)
+
+    @property
+    def origin(self) -> Origin | None:
+        origin = self.message.origin
+        return origin and Origin(origin.queue, origin.reason, self._masks.apply(origin.exception))
+
+    @property
+    def task_id(self) -> str | None:
+        return self.message.task_id and self._masks.apply(self.message.task_id)
 
     @property
     def task(self) -> str | None:
@@ -56,17 +92,36 @@ class View:
         if isinstance(raw := self.decoded.value, bytes) and MASK not in self.value:
             yield raw.decode(errors="replace")
         yield self.routing_key
+        yield from filter(None, (self.message.task and self.task, self.task_id))
+        if error := self.error:
+            yield ": ".join(filter(None, (error.type, error.message)))
+            yield error.traceback or ""
 
     def values_at(self, path: str) -> list[str]:
         """A dotted path from any of the roots. A field that is missing counts as empty."""
         if path.startswith("@"):
-            queue, reason, exception = msgspec.structs.astuple(self.origin or Origin())
-            known = {"@origin": queue, "@reason": reason, "@exception": exception}
-            return [(self.task if path == "@task" else known.get(path)) or ""]
+            return [self._known(path[1:]) or ""]
         for root in self._roots():
             if values := [as_text(each) for each in _follow(root, path)]:
                 return values
         return [""]
+
+    def _known(self, name: str) -> str | None:
+        """What is known about a message, as against what it holds."""
+        match name:
+            case "task":
+                return self.task
+            case "error":
+                return error_signature(self.message.error, self._masks)
+            case "id":
+                return self.task_id
+            case "worker":
+                return self.message.consumer
+            case "origin" | "reason" | "exception":
+                origin = self.origin or Origin()
+                return {"origin": origin.queue, "reason": origin.reason}.get(name, origin.exception)
+        at = next((at for event, at in self.message.times.items() if event == name), None)
+        return None if at is None else time.strftime("%Y-%m-%dT%H:%MZ", time.gmtime(at))
 
     def _roots(self) -> Iterator[Any]:
         """The body, any stream field or argument, and then the headers."""
@@ -79,7 +134,7 @@ class View:
 def show(message: Message, masks: Masks) -> Shown:
     view = View(message, masks, to_show=True)
     text, real, note = indented(view.value), view.decoded.value, view.decoded.note
-    labels = (view.headers, view.properties, view.routing_key)
+    labels = (view.headers, view.properties, view.routing_key, view.error)
     limit = _HEX_BYTES * 3 if isinstance(real, bytes) else SHOWN_CHARACTERS
     if message.gone:
         note = "The entry was trimmed or deleted; only its id is left."
@@ -105,7 +160,18 @@ def show(message: Message, masks: Masks) -> Shown:
         idle_ms=message.idle_ms,
         origin=view.origin,
         task=view.task,
+        task_id=view.task_id,
+        times=message.times,
+        error=view.error and Error(*map(_abridged, msgspec.structs.astuple(view.error))),
     )
+
+
+def _abridged(text: str | None) -> str | None:
+    """Both ends are kept: some languages put the cause of a traceback first, and some last."""
+    if text is None or len(text) <= SHOWN_CHARACTERS:
+        return text
+    half = SHOWN_CHARACTERS // 2
+    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters left out …\n{text[-half:]}"
 
 
 def indented(value: Any) -> str:

@@ -12,7 +12,7 @@ from dashboard.messages.tally import Tally
 from dashboard.messages.view import show
 from dashboard.model import requests
 from dashboard.model.errors import BadRequest, NotFound, Problem, Refused
-from dashboard.model.message import Message, Selection, Shown
+from dashboard.model.message import Message, MessageState, Selection, Shown
 from dashboard.model.queue import Queue
 from dashboard.model.times import as_position
 from dashboard.model.user import User
@@ -31,6 +31,8 @@ class Share(Struct, frozen=True):
     where: dict[str, str]
     count: int
     selectable: bool  # false if a value is masked, or the count is incomplete
+    first_at: float | None = None  # when they failed, or else were added or are due
+    last_at: float | None = None
 
 
 class Shares(Progress, frozen=True, kw_only=True):
@@ -62,7 +64,8 @@ class Reader:
             Share(
                 dict(zip(tally.paths, values, strict=True)),
                 count,
-                selectable=not progress.incomplete and MASK not in "".join(values),
+                not progress.incomplete and MASK not in "".join(values),
+                *tally.spans.get(values, (None, None)),
             )
             for values, count in tally.counts.copy().most_common()
         ]
@@ -124,8 +127,7 @@ class Reader:
         queue = context.fleet.queue(queue_id)
         user.require_read(self._resources.settings, queue)
         state = request.state or ("pending" if request.consumer else "waiting")
-        if state == "pending" and not queue.traits.has_groups:
-            raise Refused("not-possible", f"{queue.name} cannot list messages that are in flight.")
+        _require_listable(queue, state)
         if request.consumer and state != "pending":
             raise BadRequest("bad-selector", "Only pending messages have a `consumer`.")
         if (request.start and not queue.seeks_by) or (
@@ -141,3 +143,20 @@ class Reader:
             start=request.start and as_position(request.start),
         )
         return queue, selection, context.masks(queue)
+
+
+def _require_listable(queue: Queue, state: MessageState) -> None:
+    tasks = queue.tasks
+    if state == "waiting" or (tasks and state in tasks.readable):
+        return
+    if state == "pending":
+        if queue.traits.has_groups:
+            return
+        detail = f"{queue.name} cannot list messages that are in flight."
+    elif tasks is None:
+        detail = f"{queue.name} has no {state} tasks: it is not a job framework's queue."
+    elif state in tasks.states:
+        detail = " ".join((f"The {state} tasks of {queue.name} cannot be listed.", *tasks.notes))
+    else:
+        detail = f"The framework of {queue.name} has no state called {state}."
+    raise Refused("not-possible", detail)

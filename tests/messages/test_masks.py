@@ -22,6 +22,7 @@ from dashboard.messages.match import Search
 from dashboard.messages.tally import Tally
 from dashboard.messages.view import show
 from dashboard.model.message import Message, Origin
+from dashboard.model.tasks import Error
 
 MASKS = Masks()
 ORDER, UUID = "ORD-4711", "3f2b8c1e-9d4a-4e7b-8a55-0c6d1e2f3a4b"
@@ -88,6 +89,8 @@ PLACES = {
     "field": lambda raw: Message(fields=((b"data", raw),)),
     "header": lambda raw: Message(headers={"argsrepr": repr(raw)}),
     "exception": lambda raw: Message(origin=Origin(exception=repr(raw))),
+    "error": lambda raw: Message(error=Error("Failed", repr(raw), f"  in run\nFailed: {raw!r}")),
+    "task id": lambda raw: Message(task_id=repr(raw)),
     "routing key": lambda raw: Message(routing_key=repr(raw)),
 }
 
@@ -100,7 +103,7 @@ def wrapped(text, wrappings):
 
 
 def everything_said(message):
-    tally = Tally(["data", "argsrepr", "@exception", "password"], MASKS)
+    tally = Tally(["data", "argsrepr", "@exception", "@error", "@id", "password"], MASKS)
     tally.add(message)
     shown = msgspec.structs.replace(show(message, MASKS), size=0)
     return repr((shown, to_line(message, MASKS).decode(), tally.counts))

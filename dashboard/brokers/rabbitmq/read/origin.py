@@ -1,11 +1,13 @@
 """Where a dead letter came from, by the headers that the broker or a framework put on it."""
 
+import re
 from typing import Any
 from urllib.parse import unquote
 
 from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name
 from dashboard.model.message import Origin
 from dashboard.model.queue import Role
+from dashboard.model.tasks import Error
 
 _EXCEPTION_HEADERS = (
     "x-exception-message",
@@ -14,6 +16,50 @@ _EXCEPTION_HEADERS = (
     "x-exception",
     "exception",
 )
+# The type, the message and the traceback, as Spring, MassTransit and NServiceBus name them.
+_ERROR_HEADERS = (
+    (None, "x-exception-message", "x-exception-stacktrace"),
+    ("MT-Fault-ExceptionType", "MT-Fault-Message", "MT-Fault-StackTrace"),
+    tuple(
+        f"NServiceBus.ExceptionInfo.{each}" for each in ("ExceptionType", "Message", "StackTrace")
+    ),
+)
+_RAISED = re.compile(
+    r"^(?:Caused by: )?([\w.$]++(?:::\w++)*+)(?:(?<=Error)|(?<=Exception))(?:: (.*?))?\r?$", re.M
+)
+
+
+def error_of(headers: dict[str, Any]) -> Error | None:
+    """Why a dead letter failed, if its consumer said."""
+    if not headers:
+        return None
+    for names in _ERROR_HEADERS:
+        kind, message, traceback = (_text(headers, name) for name in names)
+        if kind or message:
+            return Error(kind or _type_in(traceback or "", message or ""), message, traceback)
+        if traceback:
+            return _parsed(traceback)
+    said = _text(headers, "x-exception") or _text(headers, "exception")
+    return _parsed(said) if said else None
+
+
+def _text(headers: dict[str, Any], name: str | None) -> str | None:
+    value = headers.get(name) if name else None
+    return None if value is None else str(value)
+
+
+def _type_in(traceback: str, message: str) -> str | None:
+    """Of the exception that has this message, which others may wrap."""
+    raised = _RAISED.findall(traceback)
+    first_line = message.partition("\n")[0].rstrip()
+    kinds = [kind for kind, said in raised if said == first_line] or [kind for kind, _ in raised]
+    return kinds[-1] if kinds else None
+
+
+def _parsed(said: str) -> Error:
+    """From one line or a whole traceback, of which the last exception is taken."""
+    kind, message = (_RAISED.findall(said) or [(None, said.strip().partition("\n")[0])])[-1]
+    return Error(kind, message or None, said if "\n" in said.strip() else None)
 
 
 class Origins:

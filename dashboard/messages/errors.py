@@ -1,0 +1,122 @@
+"""Errors as a person may see them, and the signature by which like ones are counted together."""
+
+import re
+
+from msgspec.structs import astuple
+
+from dashboard.messages.mask import MASK, Masks
+from dashboard.model.tasks import Error
+
+TAKEN_OUT = "#"  # stands for an id or a number
+_READ_CHARACTERS, _READ_LINES, _SIGNATURE_CHARACTERS = 2000, 3, 300
+
+# Later lines that give the data or the stack, and not the reason.
+_DETAIL = re.compile(r"[\[(^]|DETAIL|at |File |Traceback")
+_DAY = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
+_MONTH = (
+    "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    "|Sep(?:tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
+)
+# Values of several parts, some of which may have no digit.
+_COMPOUND = re.compile(
+    rf"""(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++   # an e-mail address
+  | (?<![^\W_])(?:
+        [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{4}}[0-9a-fA-F]{{8}}   # a UUID
+      | (?=[a-fA-F:]{{0,40}}+\d)(?:[0-9a-fA-F]{{1,4}}+::?){{2,7}}+[0-9a-fA-F]{{1,4}}+\b  # IPv6
+      | (?:{_DAY},?\ (?:\d\d?\ )?)?{_MONTH},?\ ++(?=\d)
+      | (?<=\d\ )[AP]M\b
+    )
+  | (?<=[\w/])\?[\w.%\[\]-]++=[^\s"')]*+   # a URL's query
+""",
+    re.X,
+)
+_RUBY_OBJECT = re.compile(r"#<([A-Z]\w*+(?:::\w++)*+)[: ](?:[^<>]++|(?<==)>|<[^<>]*+>)*+>?")
+# A word is left alone unless it has a digit, has a capital inside it, or could be hex.
+_SUSPECT = re.compile(r"(?<![\w-])(?=[\w-]*?(?:\d|[\w-][A-Z]|[a-f]{6}))[\w-]++")
+_PART = re.compile(r"[^\W_]++")
+_HEX = re.compile(r"[0-9a-f]{6,}|[0-9A-F]{6,}")
+_NUMBERED_WORD = re.compile(r"((?![a-fA-F]++\d)[A-Za-z][a-z]{3,}+)\d++")
+_PREFIXED_ID = re.compile(r"([a-z]{2,8}_)(?=[a-z0-9]*+[A-Z])[A-Za-z0-9]{10,}+")
+_TERM = re.compile(
+    r"s3|ec2|md5|sha(?:1|256|512)|base64|utf-?(?:8|16)|ipv[46]|oauth2|x509|boto3|k8s"
+    r"|u?int(?:32|64)|float(?:32|64)|psycopg2|mysql2|sqlite3|urllib3",
+    re.I,
+)
+_OWNER = "id|user|username|login|customer|account|tenant|order|invoice|product|sku|slug"
+_NAMED_ID = re.compile(
+    rf"""(?<![a-z])((?:{_OWNER})['"]?(?:\ ?[=:]\ ?|\ ))(['"])[^'"]{{1,80}}+\2
+      | (?<![a-z])(id=)[\w#-]++""",
+    re.I | re.X,
+)
+_QUOTED_ID = re.compile(r"""(['"`])(?=[\w.:-]*?(?<![^\W_])#)[\w.:#-]++(['"`])""")
+_RUN = re.compile(r"(?:(?<![\w#])[-+])?#(?:[-_.:/,+ ]{0,2}+#)*+")
+
+
+def encodable_error(error: Error) -> Error:
+    return Error(*(part and _encodable(part) for part in astuple(error)))
+
+
+def masked_error(error: Error, masks: Masks) -> Error:
+    return Error(*map(masks.apply, astuple(encodable_error(error))))
+
+
+def error_signature(error: Error | None, masks: Masks) -> str:
+    """The type and the message with its ids, numbers and secrets taken out: `@error`.
+
+    It takes an unmasked error, and what it returns is safe to show and to select by.
+    """
+    if error is None:
+        return ""
+    kind = masks.apply(_encodable(error.type or ""))[:_SIGNATURE_CHARACTERS]
+    said = masks.apply(_encodable((error.message or "")[:_READ_CHARACTERS]))
+    parts = (kind.replace(MASK, TAKEN_OUT), _without_ids(_reason(said))[:_SIGNATURE_CHARACTERS])
+    return ": ".join(filter(None, map(str.strip, parts)))
+
+
+def _encodable(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _reason(message: str) -> str:
+    first, *rest = [line.strip() for line in message.strip().splitlines()] or [""]
+    lines = [first, *(line for line in rest if line and not _DETAIL.match(line))]
+    return " ".join(" ".join(lines[:_READ_LINES]).split())
+
+
+def _without_ids(text: str) -> str:
+    text = text.replace(MASK, TAKEN_OUT)
+    if "#<" in text:
+        text = _RUBY_OBJECT.sub(r"<\1>", text)
+    text = _SUSPECT.sub(_word, _COMPOUND.sub(TAKEN_OUT, text))
+    if "'" in text or '"' in text or "=" in text or "`" in text:
+        text = _QUOTED_ID.sub(r"\1#\2", _NAMED_ID.sub(r"\1\2\3#\2", text))
+    return _RUN.sub(TAKEN_OUT, text)
+
+
+def _word(found: re.Match[str]) -> str:
+    word = found[0]
+    if word.isdigit():
+        return TAKEN_OUT
+    if _TERM.fullmatch(word):
+        return word
+    if prefixed := _PREFIXED_ID.fullmatch(word):
+        return prefixed[1] + TAKEN_OUT
+    return TAKEN_OUT if _is_random(word) else _PART.sub(_part, word)
+
+
+def _is_random(word: str) -> bool:
+    """Base 62 or 64: its case changes far more often than that of a name in camel case."""
+    return len(word) >= 16 and 5 * len(re.findall(r"[a-z\d][A-Z]|[a-z]\d", word)) > len(word) - 3
+
+
+def _part(found: re.Match[str]) -> str:
+    part = found[0]
+    if _HEX.fullmatch(part):
+        return TAKEN_OUT
+    if part.isalpha() or _TERM.fullmatch(part):
+        return part
+    if not part.isascii():  # some scripts put no space between a word and a number
+        return re.sub(r"[A-Za-z]*+\d[A-Za-z\d]*+", TAKEN_OUT, part)
+    numbered = _NUMBERED_WORD.fullmatch(part)
+    return numbered[1] + TAKEN_OUT if numbered else TAKEN_OUT
