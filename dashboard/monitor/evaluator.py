@@ -154,12 +154,15 @@ class Evaluator:
         for group in groups:
             lag, moved_at = group.lag if group.lag_exact else None, state.moved_at(group, now)
             group_window = self._update_window(state, group.name, lag, group.read_total, now)
+            if group_window:
+                group_window.follow_rise(self._previous_poll, now, queue, group)
             known = self._hindsight(queue.id, group.name), state.note_arrivals(group, now)
             backlog = Backlog(*watched, 0, group, moved_at, *known)
             for detect in GROUP_CHECKS:
                 for symptom in detect(backlog, group_window):
                     symptoms[symptom.code, group.name, symptom.consumer] = symptom
         if window and not groups:
+            window.follow_rise(self._previous_poll, now, queue, None)
             self._remember_draining(queue, window, was_acted_on or was_dropped)
         known = self._hindsight(queue.id, None), state.note_arrivals(None, now)
         backlog = Backlog(*watched, delay, None, None, *known)

@@ -2,8 +2,30 @@
 
 import math
 
+from msgspec import Struct
+
+from dashboard.model.details import Group
+from dashboard.model.queue import Queue
+
 # Standard deviations. Queues at 80–95% load seldom wander so far; docs/diagnoses.md has figures.
-_BEYOND_CHANCE = 3.5
+_BEYOND_CHANCE = 4
+
+
+class Work(Struct, frozen=True, gc=False):
+    """What a queue or a group has yet to finish, at one poll."""
+
+    size: int
+    gone: int | None  # a counter of those that have left
+
+    @classmethod
+    def of(cls, waiting: int, queue: Queue, group: Group | None) -> "Work":
+        if group:
+            exits = group.exits
+            gone = exits.finished + exits.dropped + exits.unproven if exits else None
+            return cls(waiting + group.pending, gone)
+        figures, framework = queue.figures, queue.framework
+        held = 0 if framework and framework.holds_scheduled else figures.in_flight or 0
+        return cls(waiting + held, figures.taken_total)
 
 
 class Rise:
@@ -16,6 +38,7 @@ class Rise:
         "_left",
         "_low",
         "_pause_floor",
+        "_size",
         "_takings",
         "began_at",
         "floor",
@@ -28,7 +51,7 @@ class Rise:
 
     def __init__(self, began_at: float, floor: int) -> None:
         self.began_at = self.high_at = began_at
-        self.floor = self.high = self._pause_floor = floor
+        self.floor = self.high = self._size = self._pause_floor = floor
         self.paused_at: float | None = None  # from here on it has grown and nothing has left
         self.takings = 0  # polls at which something had left, up to its high
         self.is_established = False  # it has once been shown to be lasting growth
@@ -36,9 +59,10 @@ class Rise:
         self._largest_jump = self._deepest_dip = 0
         self._low = (began_at, floor, 0, 0)  # since the high: when, how low, and the sums by then
 
-    def add(self, now: float, before: int, backlog: int, left: int | None) -> None:
-        """`left` is how many have left since the poll before, where that is counted."""
-        fall = max(0, before - backlog)
+    def add(self, now: float, before: Work, work: Work) -> None:
+        backlog = self._size = work.size
+        fall = max(0, before.size - backlog)
+        left = None if work.gone is None or before.gone is None else max(0, work.gone - before.gone)
         self._falls_squared += fall * fall
         self._left += max(fall, left or 0)
         self._takings += bool(fall or left)
@@ -81,9 +105,9 @@ class Rise:
         is_long = self.high_at - self.began_at >= 2 * seconds
         return is_long and 0 < 2 * self._deepest_dip <= gain
 
-    def goes_on(self, now: float, seconds: float, backlog: int, least: int) -> bool:
+    def goes_on(self, now: float, seconds: float, least: int) -> bool:
         """It is established, gains `least` in a window, and has neither stalled nor turned."""
         gain = self.high - self.floor
         is_steep = gain * seconds >= least * (self.high_at - self.began_at)
-        is_near_high = now - self.high_at < seconds / 2 and 2 * (self.high - backlog) <= gain
+        is_near_high = now - self.high_at < seconds / 2 and 2 * (self.high - self._size) <= gain
         return self.is_established and is_steep and is_near_high

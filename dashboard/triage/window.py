@@ -6,9 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dashboard.model.details import Group
 from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Trend
-from dashboard.triage.rise import Rise
+from dashboard.triage.rise import Rise, Work
 
 RATE_SECONDS = 30
 _SAMPLES = 12
@@ -50,6 +51,7 @@ class Window:
         self.since = first.at  # watched without a break from here on
         self.latest = first
         self.rise: Rise | None = None
+        self._work: Work | None = None
         self._samples = [first]  # only where something changed, and seldom more than 20
         self.waiting_since = first.at if first.backlog else None  # not seen empty from here on
         self.fell_at: float | None = None
@@ -88,8 +90,6 @@ class Window:
         if backlog < before.backlog:
             self.drains |= self._is_consumed(now, before.backlog, backlog)
             self.fell_at, self.fell_to = now, backlog
-        if self.rise or backlog > before.backlog:
-            self._follow_rise(previous_poll, before)
 
     def _is_consumed(self, now: float, before: int, backlog: int) -> bool:
         """One small fall, or several to the same length, is as likely a feed being trimmed."""
@@ -98,17 +98,24 @@ class Window:
             return not backlog or is_falling
         return backlog < self.fell_to or 2 * backlog <= before
 
-    def _follow_rise(self, previous_poll: float, before: _Sample) -> None:
-        latest, now = self.latest, self.latest.at
-        rise = self.rise or Rise(previous_poll, before.backlog)
+    def follow_rise(
+        self, previous_poll: float, now: float, queue: Queue, group: Group | None
+    ) -> None:
+        """After `add`. What is in flight counts too, so that taking a batch is no fall."""
+        before, work = self._work, Work.of(self.latest.backlog, queue, group)
+        self._work = work
+        if before is None or work == before or not (self.rise or work.size > before.size):
+            return
+        rise = self.rise or Rise(previous_poll, before.size)
         if previous_poll - rise.high_at > self.seconds:
-            rise = rise.since_high(previous_poll, before.backlog)
-        left = None if latest.taken is None or before.taken is None else latest.taken - before.taken
-        rise.add(now, before.backlog, latest.backlog, left and max(0, left))
-        self.rise = rise if latest.backlog > rise.floor else None
+            rise = rise.since_high(previous_poll, before.size)
+        rise.add(now, before, work)
+        self.rise = rise if work.size > rise.floor else None
         if rise.high_at == now >= rise.began_at + self.seconds and not rise.is_established:
+            has_waited = now - (self.waiting_since or now) >= self.seconds
             rise.is_established = rise.is_beyond_chance and (
-                self.has_grown(self.seconds, now, evenly=True) or rise.outgrows_dips(self.seconds)
+                self.has_grown(self.seconds, now, evenly=True)
+                or (has_waited and rise.outgrows_dips(self.seconds))
             )
 
     def rates(self, span: float, now: float) -> tuple[float | None, float | None, float | None]:

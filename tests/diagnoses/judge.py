@@ -52,7 +52,8 @@ def judge(record):
     own = [t for t in record.told if t.subject == problem.subject]
     own = [t for t in own if t.opened_at >= problem.began_at - 2 * STEP]
     first = own[0] if own else None
-    verdict = Verdict(record, first, extra=[each for each in record.told if each is not first])
+    others = [each for each in record.told if each is not first]
+    verdict = Verdict(record, first, extra=[each for each in others if not _is_loss(each, record)])
     if first is None:
         verdict.miss = "it never opened"
     elif first.opened_at - problem.began_at > OPENS_WITHIN:
@@ -63,6 +64,12 @@ def judge(record):
         verdict.miss = "it was never announced"
     verdict.false_endings = [why for each in own if (why := _why_false(each, record))]
     return verdict
+
+
+def _is_loss(told, record):
+    """Messages that are destroyed to end one problem are a problem of their own."""
+    dropped = (each for each in record.fates.values() if each.fate == "dropped")
+    return told.cause == "lost" and any(each.at <= told.opened_at for each in dropped)
 
 
 def _why_false(told, record):

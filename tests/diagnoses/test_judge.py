@@ -84,6 +84,12 @@ def test_it_is_announced_once(notices, is_once):
     assert verdict(notices=notices).was_announced_once == is_once
 
 
+@pytest.mark.parametrize(("second", "is_extra"), [(DROPPED, False), (FINISHED, True)])
+def test_a_true_loss_may_be_a_second_incident(second, is_extra):
+    lost = replace(TOLD, cause="lost", opened_at=420, ended_at=None, ending=None)
+    assert bool(verdict(lost, second=second, ending="recovered").extra) == is_extra
+
+
 def test_an_incident_that_the_webhook_never_heard_of_is_missed():
     assert verdict(notices=[]).miss == "it was never announced"
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 import pytest
 from msgspec.structs import replace
 
+from dashboard.model.exits import Exits
 from tests.support.rules import START, Play, holder, queue, rabbit, stream
 
 
@@ -19,9 +20,20 @@ def first_warning(memory, seconds, state):
     return None
 
 
-def flowing(added, taken, consumers=lambda t: ()):
-    """A group, from functions that give its counters at each second."""
-    return lambda t: stream(added(t) - taken(t), consumers(t), taken(t), read_total=taken(t))
+def flowing(added, read, finished=None):
+    """A group with one consumer, from functions that give its counters at each second."""
+    finished = finished or read
+
+    def moved_at(counter, t):
+        return next((s for s in range(t, 0, -2) if counter(s) != counter(s - 2)), 0)
+
+    def state(t):
+        held, acked_at = read(t) - finished(t), moved_at(finished, t)
+        consumers = (holder(moved_at(read, t), held, acked_at=acked_at),)
+        exits = Exits(START, finished(t))
+        return stream(added(t) - read(t), consumers, read(t), read_total=read(t), exits=exits)
+
+    return state
 
 
 def poisson(seed, arriving, capacity, seconds):
@@ -48,10 +60,10 @@ def test_a_consumer_that_stops_is_named_before_the_growth_that_follows(memory):
 
 
 def test_so_is_one_that_hangs_while_working_through_what_it_took(memory):
-    def consumers(t):
-        return (holder(min(t, 100), acked_at=min(t, 120)),)
+    def finished(t):
+        return max(0, 3 * min(t, 120) - 70)
 
-    state = flowing(lambda t: 3 * t, lambda t: 3 * min(t, 100), consumers)
+    state = flowing(lambda t: 3 * t, lambda t: 3 * min(t, 100), finished)
     assert first_warning(memory, 300, state) == (180, "consumer-stuck")
 
 
@@ -64,11 +76,20 @@ def test_so_is_one_whose_last_acknowledgements_are_reported_late(memory):
 
 
 def test_a_consumer_that_is_slowly_working_through_one_large_read_is_too_slow(memory):
-    def consumers(t):
-        return (holder(min(t, 100), acked_at=t),)
+    def finished(t):
+        return max(0, 3 * min(t, 100) - 210) + max(0, t - 100)
 
-    state = flowing(lambda t: 3 * t, lambda t: 3 * min(t, 100), consumers)
+    state = flowing(lambda t: 3 * t, lambda t: 3 * min(t, 100), finished)
     assert first_warning(memory, 300, state) == (162, "falling-behind")
+
+
+def test_reading_in_batches_is_not_taken_for_noise(memory):
+    def finished(t):
+        return 3 * t // 4
+
+    state = flowing(lambda t: t + 5, lambda t: finished(t) // 5 * 5 + 5, finished)
+    second, code = first_warning(memory, 300, state)
+    assert (code, second <= 80) == ("falling-behind", True)
 
 
 @pytest.mark.parametrize("gap", [30, 44, 56])

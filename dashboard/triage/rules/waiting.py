@@ -125,9 +125,7 @@ class FallingBehind(BacklogSymptom, frozen=True):
         seconds = min(window.seconds, now - window.since)
         least, rise = backlog.settings.min_backlog or MIN_BACKLOG, window.rise
         has_grown = window.has_grown(seconds, now, least)
-        goes_on = rise is not None and rise.goes_on(
-            now, window.seconds, window.latest.backlog, least
-        )
+        goes_on = rise is not None and rise.goes_on(now, window.seconds, least)
         if not (has_grown or goes_on):
             return
         arriving, leaving, net = window.rates(seconds, now)
@@ -160,12 +158,9 @@ class FallingBehind(BacklogSymptom, frozen=True):
 
 def _grows_unread(backlog: Backlog, window: Window) -> bool:
     """Nothing has left for a window. Consumers that have stopped are named first, as the cause."""
-    if not (window.rise and (paused_at := window.rise.paused_at)):
-        return False
-    group, now, wait = backlog.group, backlog.now, window.seconds + backlog.evidence_seconds
-    acked_at = max((each.acked_at or 0 for each in group.consumers), default=0) if group else 0
-    is_working = now - acked_at < window.seconds / 4
-    return now - (paused_at if is_working else max(paused_at, acked_at)) >= wait
+    paused_at = window.rise.paused_at if window.rise else None
+    since = max(paused_at or backlog.now, window.waiting_since or backlog.now)
+    return backlog.now - since >= window.seconds + backlog.evidence_seconds
 
 
 def _may_grow_by_nature(queue: Queue, window: Window) -> bool:
