@@ -1,6 +1,7 @@
 """One climb of a backlog, and whether more than chance or a single event explains it."""
 
 import math
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from dashboard.model.queue import Queue
 
 # Standard deviations. Queues at 80–95% load seldom wander so far; docs/diagnoses.md has figures.
 _BEYOND_CHANCE = 4
+_THIRDS = 4  # of a window, through which a steady climb has gone on
+_MANY_EACH = 10  # messages for each consumer; fewer may all be being worked on
 
 
 class Work(Struct, frozen=True, gc=False):
@@ -16,16 +19,17 @@ class Work(Struct, frozen=True, gc=False):
 
     size: int
     gone: int | None  # a counter of those that have left
+    consumers: int
 
     @classmethod
     def of(cls, waiting: int, queue: Queue, group: Group | None) -> "Work":
         if group:
             exits = group.exits
             gone = exits.finished + exits.dropped + exits.unproven if exits else None
-            return cls(waiting + group.pending, gone)
+            return cls(waiting + group.pending, gone, len(group.consumers))
         figures, framework = queue.figures, queue.framework
         held = 0 if framework and framework.holds_scheduled else figures.in_flight or 0
-        return cls(waiting + held, figures.taken_total)
+        return cls(waiting + held, figures.taken_total, figures.consumers or 0)
 
 
 class Rise:
@@ -37,8 +41,8 @@ class Rise:
         "_largest_jump",
         "_left",
         "_low",
+        "_marks",
         "_pause_floor",
-        "_size",
         "_takings",
         "began_at",
         "floor",
@@ -46,21 +50,23 @@ class Rise:
         "high_at",
         "is_established",
         "paused_at",
+        "size",
         "takings",
     )
 
     def __init__(self, began_at: float, floor: int) -> None:
         self.began_at = self.high_at = began_at
-        self.floor = self.high = self._size = self._pause_floor = floor
+        self.floor = self.high = self.size = self._pause_floor = floor
         self.paused_at: float | None = None  # from here on it has grown and nothing has left
         self.takings = 0  # polls at which something had left, up to its high
         self.is_established = False  # it has once been shown to be lasting growth
         self._takings = self._left = self._falls_squared = 0
         self._largest_jump = self._deepest_dip = 0
         self._low = (began_at, floor, 0, 0)  # since the high: when, how low, and the sums by then
+        self._marks = [(began_at, floor, 0)]  # a third of a window apart: its high, and `_left`
 
     def add(self, now: float, before: Work, work: Work) -> None:
-        backlog = self._size = work.size
+        backlog = self.size = work.size
         fall = max(0, before.size - backlog)
         left = None if work.gone is None or before.gone is None else max(0, work.gone - before.gone)
         self._falls_squared += fall * fall
@@ -105,9 +111,27 @@ class Rise:
         is_long = self.high_at - self.began_at >= 2 * seconds
         return is_long and 0 < 2 * self._deepest_dip <= gain
 
+    def mark(self, now: float, seconds: float) -> None:
+        if now - self._marks[-1][0] >= seconds / 3:
+            self._marks = [*self._marks[-_THIRDS:], (now, self.high, self._left)]
+
+    def climbs_steadily(self, consumers: int) -> bool:
+        """For growth that prefetch hides. It must be steep, as more traffic also holds more."""
+        if len(marks := self._marks) <= _THIRDS:
+            return False
+        gains = [after[1] - before[1] for before, after in pairwise(marks)]
+        gain, left = sum(gains), marks[-1][2] - marks[0][2]
+        return 3 * _THIRDS * min(gains) >= gain >= max(left / 4, _MANY_EACH * max(1, consumers))
+
+    @property
+    def rate(self) -> float:
+        """Messages a second, lately."""
+        at, high, _ = self._marks[0]
+        return (self.high - high) / (self.high_at - at) if self.high_at > at else 0
+
     def goes_on(self, now: float, seconds: float, least: int) -> bool:
         """It is established, gains `least` in a window, and has neither stalled nor turned."""
         gain = self.high - self.floor
         is_steep = gain * seconds >= least * (self.high_at - self.began_at)
-        is_near_high = now - self.high_at < seconds / 2 and 2 * (self.high - self._size) <= gain
+        is_near_high = now - self.high_at < seconds / 2 and 2 * (self.high - self.size) <= gain
         return self.is_established and is_steep and is_near_high

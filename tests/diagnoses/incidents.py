@@ -206,7 +206,9 @@ def one_consumer_hangs(scene):
 
 def too_slow(scene):
     """Traffic rises, or the work gets slower, until 1.3 to 3 times as much arrives as leaves."""
-    capacity = yield from ordinary(scene, load=(0.5, 0.7), rate=(0.7, 3))
+    # RabbitMQ's clients often set no limit, and then hold the whole backlog.
+    prefetches = (1, 1, 5, 20, *([5000] if isinstance(scene, Classic) else []))
+    capacity = yield from ordinary(scene, load=(0.5, 0.7), rate=(0.7, 3), prefetches=prefetches)
     yield from scene.wait(*_BEFORE)
     usual, overload = scene.rate, scene.random.uniform(1.3, 3)
     if scene.random.random() < 0.5:

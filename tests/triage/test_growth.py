@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from dashboard.model.exits import Exits
+from dashboard.model.queue import Framework
 from tests.support.rules import START, Play, holder, queue, rabbit, stream
 
 
@@ -90,6 +91,35 @@ def test_reading_in_batches_is_not_taken_for_noise(memory):
     state = flowing(lambda t: t + 5, lambda t: finished(t) // 5 * 5 + 5, finished)
     second, code = first_warning(memory, 300, state)
     assert (code, second <= 80) == ("falling-behind", True)
+
+
+def prefetching(held, **fields):
+    """A queue whose one consumer takes all that arrives, and acknowledges two a second."""
+
+    def state(t):
+        acks = {"taken_total": 2 * t, "acked_at": START + t, "held_since": START}
+        return rabbit(consumers=1, in_flight=held(t), **acks, **fields)
+
+    return state
+
+
+def test_growth_that_an_unlimited_prefetch_hides_is_seen(memory):
+    (finding,) = Play(memory).until(80, prefetching(lambda t: t))
+    assert finding.severity == "warning"
+    assert finding.summary == "Growing by 1/s; 0 waiting, and 80 held by consumers."
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        prefetching(lambda t: t // 4),  # more traffic, and so more being worked on
+        prefetching(lambda t: 2 * (t % 50)),  # batches
+        prefetching(lambda t: max(0, min(9 * t, 450 - t))),  # a burst
+        prefetching(lambda t: t, framework=Framework(name="Celery", holds_scheduled=True)),
+    ],
+)
+def test_holding_more_is_not_always_falling_behind(memory, state):
+    assert first_warning(memory, 400, state) is None
 
 
 @pytest.mark.parametrize("gap", [30, 44, 56])

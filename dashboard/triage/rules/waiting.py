@@ -110,6 +110,7 @@ class NoSubscriber(BacklogSymptom, frozen=True):
 class FallingBehind(BacklogSymptom, frozen=True):
     code, needs_watching = "falling-behind", True
     waiting: int
+    held: int  # in flight, where that is most of the backlog; otherwise 0
     seconds: float  # how long it has grown
     arriving: float | None  # these three are messages a second
     leaving: float | None
@@ -118,7 +119,7 @@ class FallingBehind(BacklogSymptom, frozen=True):
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         queue, now = backlog.queue, backlog.now
-        if not (window and window.waiting_since and backlog.should_drain):
+        if not (window and (window.waiting_since or window.rise) and backlog.should_drain):
             return
         if not backlog.group and queue.figures.ready is None:
             return
@@ -133,22 +134,25 @@ class FallingBehind(BacklogSymptom, frozen=True):
             arriving, leaving = queue.figures.in_rate, queue.figures.out_rate
         if not queue.figures.are_totals_exact(max(window.since, now - seconds)):
             arriving = leaving = None
+        waiting, held = window.latest.backlog, 0
+        if rise and goes_on and rise.size > 2 * waiting:  # consumers have prefetched most of it
+            held, net = rise.size - waiting, rise.rate
         if net and net > 0:
             is_shown = goes_on or _grows_unread(backlog, window)
             proven = is_shown and not _may_grow_by_nature(queue, window)
-            waiting = window.latest.backlog
-            facts = backlog, waiting, seconds, arriving, leaving, net
-            yield cls(*facts, proven=proven, since=now - seconds, affected=waiting)
+            facts = backlog, waiting, held, seconds, arriving, leaving, net
+            yield cls(*facts, proven=proven, since=now - seconds, affected=waiting + held)
 
     def describe(self) -> Wording:
         backlog, arriving, leaving = self.backlog, self.arriving, self.leaving
         evidence = [f"It has grown all through the last {duration(self.seconds)}."]
-        if arriving is not None and leaving is not None:
+        if arriving is not None and leaving is not None and leaving < arriving:
             evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
         if backlog.is_recent(backlog.queue.figures.hidden_take_at):
             evidence.append("Its messages cannot be told apart, so it may have no consumer at all.")
         next_step = advice.when_too_slow(backlog, leaving, self.growth)
-        summary = f"Growing by {per_second(self.growth)}/s; {self.waiting:,} waiting."
+        held = f", and {self.held:,} held by consumers" if self.held else ""
+        summary = f"Growing by {per_second(self.growth)}/s; {self.waiting:,} waiting{held}."
         return Wording(summary, next_step, evidence)
 
     def seconds_to_clear(self, window_seconds: float) -> float:
