@@ -66,7 +66,7 @@ def push_side(name: str, label: str, known: Side | None = None) -> Input:
         Option("left", "Left: LPUSH, and consumers RPOP"),
         Option("right", "Right: RPUSH, and consumers LPOP"),
     )
-    help_ = "Redis does not say. Your answer replaces an earlier one, but not a setting."
+    help_ = "It has not been seen yet. Your answer is kept until it is; a setting outranks both."
     return Input("select", name, label, help=help_, options=options)
 
 

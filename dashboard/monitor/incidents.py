@@ -43,6 +43,8 @@ class IncidentTracker:
         self._reviewed: dict[QueueId, tuple[Findings, Queue | None]] = {}
         self._changed: set[OpenIncident] = set()
         self._delay = 0.0  # how late the broker's counters may be
+        self._group_moves: int | None = None
+        self._was_group_moved = False  # any group on the server, since the last poll
         for record, course in store.still_open():
             if record.broker == broker:
                 incident = OpenIncident(record, msgspec.json.decode(course, type=Course))
@@ -52,9 +54,12 @@ class IncidentTracker:
         """There is no reading after a failed poll, and then nothing ends."""
         self._findings.end_silences(now)
         by_queue, queues = self._findings.by_queue, reading.queues if reading else {}
-        self._delay = reading.facts.evidence_seconds if reading else self._delay
+        if reading:
+            self._delay = reading.facts.evidence_seconds
+            self._was_group_moved = self._group_moves not in (None, reading.group_moves)
+            self._group_moves = reading.group_moves
         deferred, self._deferred = self._deferred, {}
-        reviewed, self._reviewed = self._reviewed, {}
+        reviewed, self._reviewed = {} if self._was_group_moved else self._reviewed, {}
         for queue_id in by_queue.keys() | self._open.keys():
             seen = by_queue.get(queue_id, ()), queues.get(queue_id or "")
             before = reviewed.get(queue_id)
@@ -232,13 +237,13 @@ class IncidentTracker:
         level = Level.of(queue, group) if queue and recovery else None
         if recovery and level:
             has_symptom = any(each.seen_at == now for each in proven)
-            recovery.observe(level, now, has_symptom, reading.group_moves)
+            recovery.observe(level, now, has_symptom, self._was_group_moved)
         if proven or is_in_doubt:
             return
         verdict: Outcome | str = endings.of_symptom(record.cause, course.critical_at is not None)
         if recovery:
             timing = now, course.seconds, self._delay
-            verdict = recovery.verdict(level, course.codes, *timing, reading.group_moves)
+            verdict = recovery.verdict(level, course.codes, *timing)
         elif queue and queue.error:
             return
         if isinstance(verdict, Outcome):

@@ -71,13 +71,13 @@ def test_a_backlog_is_resolved_only_once_it_is_worked_off(client, watch):
         "discarded",
         "vanished",
     )
+    deck.polls()
     ids = read(client, 100, key="held")
     client.xack("held", "billing", *ids[:-1])
     with repeating((0.2, lambda: work(client, "worked", count=1))):
         assert "still to be dealt with" in wait_for(lambda: incident(deck, "worked")["recovering"])
     work(client, "worked", count=100)
-    # The groups that were moved meanwhile may have been this one, for all that Redis tells.
-    assert ended(deck, "worked")["ending"] == "recovered"
+    assert ended(deck, "worked")["ending"] == "resolved"
     incident(deck, "held", cause="consumer-stuck", ending=None)
 
 

@@ -59,7 +59,8 @@ class Progress(Struct, kw_only=True):
     def is_shrinking(self) -> bool:
         return 10 * (self.size or 0) <= 9 * self.marked_size
 
-    def observe(self, level: Level, now: float, is_job_removing: bool) -> None:
+    def observe(self, level: Level, now: float, is_job_removing: bool) -> bool:
+        """Returns whether any message has left."""
         before, exits = self.exits, level.exits
         if exits and before and exits.since == before.since:
             finished, dropped = exits.finished - before.finished, exits.dropped - before.dropped
@@ -78,6 +79,7 @@ class Progress(Struct, kw_only=True):
                 self.position = group.position
             self.remaining, self.moved_at = max(0, self.remaining - gone), now
         self.holds_some = bool(group and self.position and group.holds_up_to(self.position))
+        return gone > 0
 
     def mark(self, level: Level, now: float) -> None:
         """All that is there now belongs to the incident."""

@@ -21,7 +21,8 @@ _LIMIT_PATIENCE_SECONDS = 10
 class Recovery(Struct, kw_only=True):
     progress: Progress
     attempts: dict[str, Attempt] = {}  # by job id
-    group_moves: int | None = None  # the broker's count, when the incident last had a symptom
+    had_exits: bool = False  # at the last poll
+    may_have_skipped: bool = False  # entries left just as some group on the server was moved
     polls_to_mark: int = 0
     removing_until: float = 0
     passed_at: float | None = None
@@ -32,16 +33,18 @@ class Recovery(Struct, kw_only=True):
         if job.state != "running" and not (before and before.ended_at):
             self.polls_to_mark, self.removing_until = _POLLS_AFTER_JOB, now + delay
 
-    def observe(self, level: Level, now: float, has_symptom: bool, group_moves: int | None) -> None:
+    def observe(self, level: Level, now: float, has_symptom: bool, was_group_moved: bool) -> None:
         """What a job leaves in the queue belongs to the incident, as do the copies that it adds."""
         attempts = self.attempts.values()
         is_changing = self.polls_to_mark > 0 or any(each.ended_at is None for each in attempts)
-        self.progress.observe(level, now, is_changing or now < self.removing_until)
+        has_exits = self.progress.observe(level, now, is_changing or now < self.removing_until)
+        # The server's count is read first, so may show a move one poll after the group does.
+        if was_group_moved and level.group and not is_changing:
+            self.may_have_skipped |= has_exits or self.had_exits
+        self.had_exits = has_exits
         if has_symptom or is_changing:
             self.progress.mark(level, now)
             self.passed_at = None
-        if self.group_moves is None or is_changing:
-            self.group_moves = group_moves
         self.polls_to_mark = max(0, self.polls_to_mark - 1)
 
     def verdict(
@@ -51,7 +54,6 @@ class Recovery(Struct, kw_only=True):
         now: float,
         seconds: float,
         delay: float,
-        group_moves: int | None,
     ) -> Outcome | str:
         """How it ended, or what is still awaited. `delay` is how late the counters may be."""
         progress = self.progress
@@ -71,19 +73,18 @@ class Recovery(Struct, kw_only=True):
             self.passed_at = self.passed_at or now
             if now <= self.passed_at + delay:
                 return "Its messages have left, and how they did is being checked."
-            return self._outcome(level.size if must_shrink else 0, group_moves)
+            return self._outcome(level.size if must_shrink else 0)
         only_limits = codes <= ABOUT_LIMITS
         patience = min(seconds, _LIMIT_PATIENCE_SECONDS) if only_limits else LONG * seconds
         if now - progress.moved_at > patience + delay and (only_limits or not progress.holds_some):
-            return self._outcome(progress.left or level.size, group_moves)
+            return self._outcome(progress.left or level.size)
         if not progress.left:
             return "Some entries that were delivered during it are not yet acknowledged."
         return f"{counted(progress.left, 'message is', 'messages are')} still to be dealt with."
 
-    def _outcome(self, still_there: int, group_moves: int | None) -> Outcome:
-        was_moved = self.progress.position is not None and group_moves != self.group_moves
+    def _outcome(self, still_there: int) -> Outcome:
         doubt = "A group on this server was moved meanwhile, which can skip entries unread."
         attempts = self.attempts.values()
         return endings.of_backlog(
-            self.progress, attempts, still_there, doubt if was_moved else None
+            self.progress, attempts, still_there, doubt if self.may_have_skipped else None
         )
