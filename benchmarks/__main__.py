@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import features, messages, past, polling, rabbitmq, trials, viewers
+from benchmarks import features, lists, messages, past, polling, rabbitmq, trials, viewers
 
 BENCHMARKS = {
     "poll": polling.poll,
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "viewers": viewers.viewers,
     "memory": viewers.memory,
     "demo": viewers.demo,
+    "lists": lists.lists,
     "past": past.past,
     "history": past.history,
     "features": features.features,

@@ -53,9 +53,7 @@ class Context(Struct, frozen=True):
         return self.settings.window_for(place.broker, place.scope, place.name)
 
     def masks(self, place: Queue | Address) -> Masks:
-        """A masked field stays masked in whichever queue its message ends up."""
-        rules = (rule for rule in self.settings.queues if rule.broker in (None, place.broker))
-        return masks_for((*self.settings.mask, *(name for rule in rules for name in rule.mask)))
+        return masks_for(self.settings.masked_on(place.broker))
 
     def search(self, queue: Queue, match: Match | None, where: Where | None) -> Search | None:
         if match is None and where is None:

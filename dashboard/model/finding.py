@@ -39,9 +39,12 @@ Code = Literal[
 CAUSE_RANK: dict[Code, int] = {code: rank for rank, code in enumerate(get_args(Code))}
 
 
+RequestValue = str | int | list[str] | dict[str, str]
+
+
 class Remedy(Struct, frozen=True, kw_only=True):
     label: str  # on the button: "Rescue 512"
-    request: dict[str, str | int | list[str]]  # a body for POST /api/v1/plans
+    request: dict[str, RequestValue]  # a body for POST /api/v1/plans
 
 
 class Silence(Struct, frozen=True, kw_only=True):

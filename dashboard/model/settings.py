@@ -114,6 +114,11 @@ class Settings(Section, kw_only=True, frozen=True):
                 merged = structs.replace(merged, **given | {"mask": merged.mask + rule.mask})
         return merged
 
+    def masked_on(self, broker: str) -> tuple[str, ...]:
+        """A masked field stays masked in whichever queue its message ends up."""
+        rules = (rule for rule in self.queues if rule.broker in (None, broker))
+        return (*self.mask, *(name for rule in rules for name in rule.mask))
+
     def window_for(self, broker: str, scope: str, name: str) -> float:
         return self.rule_for(broker, scope, name).stale_after or self.stale_after
 

@@ -59,3 +59,10 @@ class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     next_due_at: float | None = None  # of its scheduled and retrying tasks; past if one is overdue
     has_scheduler: bool | None = None  # something is running that makes due tasks wait
     notes: tuple[str, ...] = ()  # what cannot be told, and which of its settings would tell
+
+    def failed_lately(self, now: float) -> int:
+        """How many of those that are failed now did so within the last hour."""
+        failures = self.failures
+        if not (failures and failures.last_at and now - failures.last_at < 3600):
+            return 0
+        return min(failures.last_hour or 0, self.states.get("failed") or 0)

@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable
 from itertools import chain
 
+from msgspec.structs import replace
+
 from dashboard.brokers.base import Memory
 from dashboard.model.details import Group
 from dashboard.model.finding import Code, Symptom
@@ -30,7 +32,8 @@ class _QueueState:
 
     def __init__(self, queue: Queue, settings: Settings, now: float) -> None:
         self.queue = queue
-        self.settings = settings.rule_for(queue.broker, queue.scope, queue.name)
+        rule = settings.rule_for(queue.broker, queue.scope, queue.name)
+        self.settings = replace(rule, mask=settings.masked_on(queue.broker))
         seconds = self.settings.stale_after or settings.stale_after
         self.subject = Subject(queue.broker, queue.id, queue.name, seconds)
         self.since = now  # watched without a break from here on

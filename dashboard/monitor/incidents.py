@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 
 import msgspec
+from msgspec.structs import replace
 
 from dashboard.model.errors import NotFound
 from dashboard.model.finding import Code, LiveFinding, Silence
@@ -20,8 +21,9 @@ from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight
 from dashboard.triage.incidents.causes import BACKLOG, FAMILY
 from dashboard.triage.incidents.endings import Outcome
 from dashboard.triage.incidents.open_incident import Course, OpenIncident
-from dashboard.triage.incidents.progress import Level, Progress
+from dashboard.triage.incidents.progress import Progress
 from dashboard.triage.incidents.recovery import Recovery
+from dashboard.triage.incidents.verdict import Poll, verdict
 
 _Key = tuple[str | None, Code]  # group and family
 _SAVE_SECONDS = 60  # for figures; an event is saved at once
@@ -44,7 +46,7 @@ class IncidentTracker:
         self._changed: set[OpenIncident] = set()
         self._delay = 0.0  # how late the broker's counters may be
         self._group_moves: int | None = None
-        self._was_group_moved = False  # any group on the server, since the last poll
+        self._poll: Poll | None = None  # None after one that failed
         for record, course in store.still_open():
             if record.broker == broker:
                 incident = OpenIncident(record, msgspec.json.decode(course, type=Course))
@@ -54,28 +56,37 @@ class IncidentTracker:
         """There is no reading after a failed poll, and then nothing ends."""
         self._findings.end_silences(now)
         by_queue, queues = self._findings.by_queue, reading.queues if reading else {}
+        self._poll, was_moved = None, False
         if reading:
             self._delay = reading.facts.evidence_seconds
-            self._was_group_moved = self._group_moves not in (None, reading.group_moves)
+            was_moved = self._group_moves not in (None, reading.group_moves)
+            self._poll = Poll(now, reading, self._settings.brokers[self._broker], was_moved)
             self._group_moves = reading.group_moves
         deferred, self._deferred = self._deferred, {}
-        reviewed, self._reviewed = {} if self._was_group_moved else self._reviewed, {}
+        reviewed, self._reviewed = {} if was_moved else self._reviewed, {}
         for queue_id in by_queue.keys() | self._open.keys():
             seen = by_queue.get(queue_id, ()), queues.get(queue_id or "")
             before = reviewed.get(queue_id)
             is_same = before and before[0] is seen[0] and before[1] is seen[1]
-            if is_same or self._review(queue_id, *seen, reading, now, deferred):
+            if is_same or self._review(queue_id, *seen, now, deferred):
                 self._reviewed[queue_id] = seen
 
     def hindsight(self, queue_id: str, group: str | None) -> Hindsight:
-        incident = self._open.get(queue_id, {}).get((group, BACKLOG))
-        return incident.hindsight() if incident else NO_HINDSIGHT
+        if not (own := self._open.get(queue_id)):
+            return NO_HINDSIGHT
+        backlog, failures = own.get((group, BACKLOG)), own.get((group, "failed-tasks"))
+        known = backlog.hindsight() if backlog else NO_HINDSIGHT
+        return replace(known, tried=known.tried | failures.hindsight().tried) if failures else known
 
     def note_job(self, job: Job, now: float) -> None:
         """A job belongs to the incidents that were open on its queue while it ran."""
-        for (group, _), incident in self._open.get(job.queue, {}).items():
-            is_its_group = group is None or job.request.get("group", group) == group
-            if job.id in incident.record.jobs or (is_its_group and job.state == "running"):
+        is_on_failures = (
+            job.request.get("state", "failed" if job.action == "retry" else "") == "failed"
+        )
+        for (group, family), incident in self._open.get(job.queue, {}).items():
+            is_its_own = group is None or job.request.get("group", group) == group
+            is_its_own &= is_on_failures == (family == "failed-tasks")
+            if job.id in incident.record.jobs or (is_its_own and job.state == "running"):
                 incident.note_job(job, now, self._delay)
                 incident.saved_at = 0
                 self._changed.add(incident)
@@ -131,7 +142,6 @@ class IncidentTracker:
         queue_id: QueueId,
         findings: Findings,
         queue: Queue | None,
-        reading: Reading | None,
         now: float,
         deferred: dict[tuple[QueueId, _Key], float],
     ) -> bool:
@@ -152,7 +162,7 @@ class IncidentTracker:
                 incident = self._start(key, family, proven, queue, now)
             if incident:
                 self._changed.add(incident)
-                self._follow(incident, proven, queue, reading, now)
+                self._follow(incident, proven, now)
                 recovery = incident.course.recovery
                 is_at_rest &= bool(proven) and not (recovery and recovery.polls_to_mark)
                 is_at_rest &= incident.course.missing_since is None
@@ -200,75 +210,33 @@ class IncidentTracker:
             since=min(each.since for each in proven),
             opened_at=now,
         )
-        has_backlog = key[1] == BACKLOG and queue is not None and queue.traits.stores_messages
+        has_backlog = (
+            key[1] in causes.FOLLOWED and queue is not None and queue.traits.stores_messages
+        )
         recovery = Recovery(progress=Progress()) if has_backlog else None
         incident = OpenIncident(record, Course(seconds=self._window(queue), recovery=recovery))
         incident.open(family, proven)
         self._open.setdefault(first.queue, {})[key] = incident
         return incident
 
-    def _follow(
-        self,
-        incident: OpenIncident,
-        proven: Sequence[LiveFinding],
-        queue: Queue | None,
-        reading: Reading | None,
-        now: float,
-    ) -> None:
-        record, course, recovery = incident.record, incident.course, incident.course.recovery
+    def _follow(self, incident: OpenIncident, proven: Sequence[LiveFinding], now: float) -> None:
+        record, ids, poll = incident.record, incident.course.finding_ids, self._poll
         if record.silence and record.silence.until <= now:
             incident.set_silence(None)
             incident.log(now, "silence", "The silence ran out.")
-        if reading is None and record.queue:
-            return  # its findings are the old ones
-        if proven:
+        if proven and (poll or not record.queue):  # after a failed poll, a queue's are old
             silence = incident.record.silence
             incident.update(proven, now)
             if silence and any(each.silence != incident.record.silence for each in proven):
-                self._findings.silence(record.queue, course.finding_ids, incident.record.silence)
-        if reading is None:
-            return
-        is_in_doubt = self._findings.any_unconfirmed(record.queue, course.finding_ids)
-        group = next((g for g in queue.groups if g.name == record.group), None) if queue else None
-        if record.queue and not (queue and (record.group is None or group or queue.error)):
-            self._note_missing(incident, queue, reading, now)
-            return
-        course.missing_since = None
-        level = Level.of(queue, group) if queue and recovery else None
-        if recovery and level:
-            has_symptom = any(each.seen_at == now for each in proven)
-            recovery.observe(level, now, has_symptom, self._was_group_moved)
-        if proven or is_in_doubt:
-            return
-        verdict: Outcome | str = endings.of_symptom(record.cause, course.critical_at is not None)
-        if recovery:
-            timing = now, course.seconds, self._delay
-            verdict = recovery.verdict(level, course.codes, *timing)
-        elif queue and queue.error:
-            return
-        if isinstance(verdict, Outcome):
-            self.end(incident, verdict, now)
-        else:
-            incident.await_recovery(verdict, now)
-
-    def _note_missing(
-        self, incident: OpenIncident, queue: Queue | None, reading: Reading, now: float
-    ) -> None:
-        """A broker that is starting, or has a node down, may leave out a queue that it has."""
-        record, course, facts = incident.record, incident.course, reading.facts
-        course.missing_since = course.missing_since or now
-        is_sure = facts.discovered == 1 and not facts.alarms
-        if not (queue or (is_sure and now - course.missing_since >= self._delay)):
-            incident.await_recovery("The broker does not list the queue now.", now)
-            return
-        name = record.subject.removesuffix(f" › {record.group}")
-        what = "group" if queue and queue.figures.length else "queue"
-        outcome = endings.of_deletion(
-            what, course.recovery.progress.size if course.recovery else None
-        )
-        is_watched = queue or self._settings.brokers[self._broker].watches(name)
-        self._findings.forget(record.queue, course.finding_ids, now)
-        self.end(incident, outcome if is_watched else endings.NOT_WATCHED, now)
+                self._findings.silence(record.queue, ids, incident.record.silence)
+        is_standing = bool(proven) or self._findings.any_unconfirmed(record.queue, ids)
+        found = poll and verdict(incident, poll, is_standing)
+        if isinstance(found, Outcome):
+            if is_standing:  # its queue or group has gone
+                self._findings.forget(record.queue, ids, now)
+            self.end(incident, found, now)
+        elif found:
+            incident.await_recovery(found, now)
 
 
 def end_unwatched(store: IncidentStore, brokers: Set[str], now: float) -> None:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from msgspec import Struct
 
 from dashboard.model.details import Group
-from dashboard.model.finding import Remedy, Symptom
+from dashboard.model.finding import Remedy, RequestValue, Symptom
 from dashboard.model.queue import Queue
 from dashboard.model.settings import QueueRule
 from dashboard.triage.arrivals import Arrivals
@@ -41,6 +41,8 @@ class Backlog(Struct, frozen=True, gc=False):
         queue, policy = self.queue, self.queue.policy
         if policy and policy.max_length == 1 and not queue.figures.consumers:
             return False  # it keeps only the latest value
+        if queue.tasks and queue.tasks.paused:
+            return False
         is_temporary = policy and (policy.auto_delete or policy.expires_ms)
         return queue.role in (None, "work") and not (is_temporary and not queue.figures.consumers)
 
@@ -58,7 +60,7 @@ class Backlog(Struct, frozen=True, gc=False):
     def is_recent(self, moment: float | None) -> bool:
         return moment is not None and self.now - moment < self.seconds
 
-    def remedy(self, label: str, action: str, **fields: str | int | list[str]) -> Remedy:
+    def remedy(self, label: str, action: str, **fields: RequestValue) -> Remedy:
         group = {"group": self.group.name} if self.group else {}
         return Remedy(
             label=label, request={"action": action, "queue": self.queue.id, **group, **fields}

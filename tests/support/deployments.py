@@ -23,9 +23,11 @@ _QUICK_SYNC = ("--repl-diskless-sync-delay", 0)
 def documented_user(client, name):
     """Creates the user, with the password `pw` and exactly the ACL that the docs give."""
     rules = re.search(rf"ACL SETUSER {name} on >\S+ (.*)", (_DOCS / "deployment.md").read_text())[1]
-    known = "eval_ro" in client.acl_cat("scripting")
+    unknown = (
+        () if "eval_ro" in client.acl_cat("scripting") else ("+eval_ro", "+ssubscribe", "+spublish")
+    )
     client.execute_command(
-        "ACL", "SETUSER", name, "on", ">pw", *(r for r in rules.split() if known or r != "+eval_ro")
+        "ACL", "SETUSER", name, "on", ">pw", *(r for r in rules.split() if r not in unknown)
     )
 
 

@@ -9,13 +9,14 @@ from dashboard.model.finding import CAUSE_RANK, Code, LiveFinding
 BACKLOG: Code = "no-consumer"
 _BACKLOG_CODES: tuple[Code, ...] = (
     *("broker-alarm", "poison", "failing", "consumer-stuck", "no-consumer", "dead-letters"),
-    *("falling-behind", "near-limit", "expiring", "too-old", "too-deep"),
+    *("falling-behind", "near-limit", "expiring", "too-old", "too-deep", "paused", "overdue"),
 )
 FAMILY: dict[Code, Code] = {
     **{code: code for code in CAUSE_RANK},
     **dict.fromkeys(_BACKLOG_CODES, BACKLOG),
     "internal-error": "broker-unreachable",
 }
+FOLLOWED: frozenset[Code] = frozenset({BACKLOG, "failed-tasks"})  # families that have messages
 # These say that too many wait, so a backlog that stays as large is not resolved.
 ABOUT_DEPTH: frozenset[Code] = frozenset({"falling-behind", "near-limit", "too-deep"})
 # These say that a limit is passed, and nothing about any one message.

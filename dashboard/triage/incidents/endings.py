@@ -52,7 +52,7 @@ def of_backlog(
         (progress.dropped, f"At least {_were(progress.dropped)} removed without being consumed."),
         (discarded, f"{_were(discarded)} discarded by a job."),
         (finished and not doubt, f"{_were(finished)} acknowledged."),
-        (unproven, f"{counted(unproven, 'message')} left with no proof of being finished."),
+        (unproven, f"There is no proof that {_were(unproven)} finished."),
         *((True, each.account) for each in in_doubt),
         (still_there, f"The symptom has gone, but {_were(still_there)} still there."),
         (doubt, doubt or ""),

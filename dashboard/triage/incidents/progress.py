@@ -17,6 +17,13 @@ class Level(Struct, frozen=True, gc=False):
     group: Group | None = None
 
     @classmethod
+    def of_failures(cls, queue: Queue, now: float) -> "Level | None":
+        tasks = queue.tasks
+        if tasks is None or tasks.states.get("failed") is None or queue.error:
+            return None
+        return cls(tasks.failed_lately(now), None)
+
+    @classmethod
     def of(cls, queue: Queue, group: Group | None) -> "Level | None":
         """None while its size is not known."""
         if group:

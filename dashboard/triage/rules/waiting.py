@@ -30,7 +30,11 @@ class NoConsumer(BacklogSymptom, frozen=True):
         figures = queue.figures
         if group:
             taken_at = [backlog.moved_at, *[each.acked_at for each in group.consumers]]
-        elif figures.ready and not figures.in_flight and _is_meant_to_be_read(backlog, window):
+        elif (
+            figures.ready
+            and not _is_being_worked_on(queue)
+            and _is_meant_to_be_read(backlog, window)
+        ):
             taken_at = [figures.acked_at, None if figures.consumers == 0 else window.fell_at]
             if figures.hidden_take_at and _keeps_growing(backlog, window):
                 taken_at.append(figures.hidden_take_at)
@@ -70,6 +74,11 @@ class NoConsumer(BacklogSymptom, frozen=True):
             advice.when_nobody_takes(self.backlog, self.consumers),
             evidence,
         )
+
+
+def _is_being_worked_on(queue: Queue) -> bool:
+    """Where a list only counts what its workers hold, that may be with dead or hung ones."""
+    return bool(queue.figures.in_flight) and not queue.traits.is_popped
 
 
 def _keeps_growing(backlog: Backlog, window: Window) -> bool:

@@ -1,0 +1,141 @@
+"""Rules about a job framework's failed, overdue and paused tasks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Self
+
+from dashboard.messages.errors import error_signature
+from dashboard.messages.mask import masks_for
+from dashboard.model.finding import Remedy, Wording
+from dashboard.model.tasks import Failures
+from dashboard.model.wording import counted, duration
+from dashboard.triage.backlog import Backlog, BacklogSymptom
+from dashboard.triage.rules.waiting import MIN_BACKLOG
+from dashboard.triage.window import Window
+
+_HOUR = 3600
+_FAST = 10 / 60  # failures a second
+
+
+class FailedTasks(BacklogSymptom, frozen=True):
+    code, applies_to, escalates = "failed-tasks", "whole", False
+    total: int
+    failures: Failures
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        tasks = backlog.queue.tasks
+        if not (tasks and (total := tasks.states.get("failed"))):
+            return
+        failures, recent = tasks.failures or Failures(), tasks.failed_lately(backlog.now)
+        least = max(backlog.settings.min_backlog or MIN_BACKLOG, _FAST * backlog.seconds)
+        yield cls(
+            backlog,
+            total,
+            failures,
+            proven=recent > 0,
+            urgent=min(recent, _in_last_window(backlog, failures)) >= least,
+            since=failures.first_at if recent else None,
+            affected=recent,
+        )
+
+    def describe(self) -> Wording:
+        now, failures, recent = self.backlog.now, self.failures, self.affected or 0
+        summary = f"{counted(self.total, 'task has', 'tasks have')} failed"
+        if recent:
+            began = (
+                f", starting {duration(now - failures.first_at)} ago" if failures.first_at else ""
+            )
+            summary = f"{counted(recent, 'task')} failed in the last hour{began}"
+        elif failures.last_at:
+            summary += f", the latest {duration(now - failures.last_at)} ago"
+        evidence = (
+            [f"{self.total - recent:,} more failed earlier."] if 0 < recent < self.total else []
+        )
+        error, count, among = self._commonest_error()
+        if error:
+            summary += f". Commonest error: {error.rstrip('.')}"
+            latest = "" if among == (recent or self.total) else " latest"
+            evidence.insert(0, f"It is that of {count:,} of the {among:,}{latest}.")
+        next_step, remedy = self._advice(error)
+        return Wording(f"{summary}.", next_step, evidence, remedy if self.proven else None)
+
+    def _commonest_error(self) -> tuple[str, int, int]:
+        """Its signature, how many had it, and among how many."""
+        masks, now = masks_for(self.backlog.settings.mask), self.backlog.now
+        sample = [f for f in self.failures.sample if not self.proven or now - (f.at or now) < _HOUR]
+        errors = Counter(error_signature(each.error, masks) for each in sample)
+        error, count = next(iter(errors.most_common(1)), ("", 0))
+        return error, count, len(sample)
+
+    def _advice(self, error: str) -> tuple[str, Remedy | None]:
+        backlog, queue = self.backlog, self.backlog.queue
+        where = {"where": {"@error": error}} if error else {}
+        which = "those" if error else "all"
+        if "retry" not in queue.can:
+            tool = queue.framework and queue.framework.tool
+            return f"Fix the cause, then retry them with {tool or 'their own tools'}.", None
+        if "retry" in backlog.tried:
+            step = (
+                "They failed again when retried. Fix the cause before you retry more from the "
+                "queue's page, or discard them, which can be undone."
+            )
+            discard = backlog.remedy(f"Discard {which}", "discard", state="failed", **where)
+            return step, discard if "discard" in queue.can else None
+        step = "Fix the cause, then retry them. A few go first, and the rest only if those succeed."
+        return step, backlog.remedy(f"Retry {which}", "retry", **where)
+
+
+def _in_last_window(backlog: Backlog, failures: Failures) -> float:
+    """How many failed. Where all of the sample did, its pace stands for the rest."""
+    times = [each.at for each in failures.sample if each.at and backlog.is_recent(each.at)]
+    if len(times) < max(2, len(failures.sample)):
+        return len(times)
+    return len(times) * backlog.seconds / max(0.001, max(times) - min(times))
+
+
+class Overdue(BacklogSymptom, frozen=True):
+    code, applies_to = "overdue", "queues"
+    due_at: float
+    has_scheduler: bool | None
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        tasks = backlog.queue.tasks
+        if tasks and (due_at := tasks.next_due_at) and not tasks.paused:
+            # A scheduler that runs may be one of the workers, and busy for a while.
+            is_late = (
+                backlog.is_long_ago(due_at)
+                if tasks.has_scheduler
+                else not backlog.is_recent(due_at)
+            )
+            if is_late or backlog.now - due_at >= backlog.seconds / 2:
+                yield cls(backlog, due_at, tasks.has_scheduler, proven=is_late, since=due_at)
+
+    def describe(self) -> Wording:
+        late = f"A scheduled task was due {duration(self.backlog.now - self.due_at)} ago"
+        if self.has_scheduler is False:
+            return Wording(
+                f"{late}, and no scheduler is running.",
+                "Start the scheduler, or a worker that has one. The queue's page can run them now.",
+            )
+        return Wording(f"{late}, and has not been started.", "Check the scheduler and the workers.")
+
+
+class Paused(BacklogSymptom, frozen=True):
+    code, applies_to, needs_watching, must_last = "paused", "queues", True, True
+    escalates = False
+
+    @classmethod
+    def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        queue = backlog.queue
+        if queue.tasks and queue.tasks.paused and queue.figures.ready:
+            yield cls(backlog, affected=queue.figures.ready)
+
+    def describe(self) -> Wording:
+        can_resume = "resume" in self.backlog.queue.can
+        return Wording(
+            f"Paused, with {counted(self.affected or 0, 'task')} waiting.",
+            "Resume it once whoever paused it is done.",
+            remedy=self.backlog.remedy("Resume", "resume") if can_resume else None,
+        )
