@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 
 
 def test_a_volatile_policy_threatens_only_queues_with_a_ttl(client, redis_server, open_deck):
-    client.config_set("maxmemory-policy", "volatile-lru", "maxmemory", 10**9)
+    client.config_set("maxmemory-policy", "volatile-lru"), client.config_set("maxmemory", 10**9)
     client.rpush("jobs", 1), client.rpush("safe", 1), client.expire("jobs", 86_400)
     clock = SkippingClock()
     deck = open_deck(redis_server.url, clock=clock, queues=[{"match": "jobs"}])
@@ -30,7 +30,7 @@ def test_a_volatile_policy_threatens_only_queues_with_a_ttl(client, redis_server
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-lru"])
 def test_a_full_cache_with_feeds_is_healthy(client, redis_server, open_deck, policy):
-    client.config_set("maxmemory-policy", policy, "maxmemory", 3_000_000)
+    client.config_set("maxmemory-policy", policy), client.config_set("maxmemory", 3_000_000)
     clock = SkippingClock()
     deck = open_deck(redis_server.url, clock=clock)
     for turn in range(12):

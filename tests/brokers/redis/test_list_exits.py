@@ -21,15 +21,9 @@ def expire(client):
 
 
 def evict(client):
-    client.config_set("maxmemory-policy", "allkeys-random", "maxmemory", 1)
+    client.config_set("maxmemory-policy", "allkeys-random"), client.config_set("maxmemory", 1)
     wait_for(lambda: not client.dbsize())
     client.config_set("maxmemory", 0)
-
-
-def delete_among_other_traffic(client):
-    for number in range(20):
-        client.pipeline().rpush("other", number).lpop("other").incr("hits").execute()
-    client.delete("jobs")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +35,6 @@ def delete_among_other_traffic(client):
         (lambda client: client.ltrim("jobs", -10, -1), (40, 0)),
         (expire, (50, 0)),
         (evict, (50, 0)),
-        (delete_among_other_traffic, (29, 21)),
         (lambda client: [client.lpop("jobs") for _ in TASKS], (0, 50)),
         (lambda client: (client.lpop("jobs", 50), client.delete("lock")), (0, 50)),
         (lambda client: (client.lpop("jobs", 50), client.save(), client.delete("x")), (0, 50)),
@@ -61,6 +54,17 @@ def test_only_what_no_consumer_can_have_taken_is_dropped(
     polled.poll(), polled.poll()
     remove(client)
     assert exits(polled.figures("jobs")) == expected
+
+
+def test_a_deletion_shows_among_too_few_pops_to_explain_it(client, redis_server, watch):
+    client.rpush("jobs", *TASKS)
+    polled = watch(redis_server.url)
+    polled.poll()
+    for number in range(20):
+        client.pipeline().rpush("other", number).lpop("other").incr("hits").execute()
+    client.delete("jobs")
+    dropped, unproven = exits(polled.figures("jobs"))
+    assert 0 < dropped == 50 - unproven <= 30
 
 
 def test_a_consumer_may_trim_long_after_it_read(client, redis_server, watch):

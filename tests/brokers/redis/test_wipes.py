@@ -4,7 +4,9 @@ import time
 
 import pytest
 
+from tests.support.clock import SkippingClock
 from tests.support.deployments import Cluster, Sentinel, cut_off, replicated, restart
+from tests.support.polling import later
 from tests.support.streams import add, strand
 from tests.support.waiting import wait_for
 
@@ -65,6 +67,15 @@ def test_a_wipe_is_seen_though_producers_and_consumers_are_back_first(servers, w
     restart(server)
     client.rpush("jobs", *range(60)), client.blpop("jobs"), add(client, 1)
     assert lost(polled) == ("restart", {"jobs": 50, "delayed": 7, "orders": 5})
+
+
+def test_a_frameworks_scheduled_tasks_are_lost_too(client, redis_server, watch):
+    fill_with_no_backlog(client)
+    client.sadd("rq:queues", "rq:queue:mail"), client.rpush("rq:queue:mail", *TASKS[:3])
+    client.zadd("rq:scheduled:mail", dict.fromkeys(TASKS[3:], time.time() + 600))
+    polled = watching(watch, redis_server.url)
+    client.flushall()
+    assert lost(polled) == ("flush", {"mail": 50})
 
 
 def test_an_older_snapshot_loses_what_came_after_it(servers, watch):
@@ -141,9 +152,25 @@ def test_evicted_and_expired_queues_are_lost(client, redis_server, watch):
     polled = watching(watch, redis_server.url, queues=[{"match": "jobs"}])
     wait_for(lambda: not client.exists("orders", "jobs", "cached"))
     assert lost(polled) == ("expiry", {"jobs": 50, "orders": 5})
-    client.config_set("maxmemory-policy", "allkeys-random", "maxmemory", 1)
+    client.config_set("maxmemory-policy", "allkeys-random"), client.config_set("maxmemory", 1)
     wait_for(lambda: not client.dbsize())
     assert lost(polled) == ("eviction", {"delayed": 7})
+
+
+def test_a_restart_without_data_is_one_incident_and_ends_the_queues_own(servers, open_deck):
+    server, clock = servers.start(), SkippingClock()
+    fill(server.client)
+    deck = open_deck(server.url, clock=clock, queues=[{"match": "jobs"}])
+    later(deck, clock, 140, step=70)
+    deck.finding("no-consumer", "jobs")
+    restart(server)
+    assert "At least 62 messages" in deck.finding("lost")["summary"]
+    later(deck, clock, 300, step=60)
+    incidents = [
+        each for each in deck.ok("GET", "/incidents") if each["cause"] != "broker-unreachable"
+    ]
+    assert [each["cause"] for each in incidents if not each["ending"]] == ["lost"]
+    assert {each["ending"] for each in incidents if each["queue"]} == {"vanished"}
 
 
 def test_the_finding_lasts_until_it_is_dismissed(client, redis_server, open_deck):

@@ -35,6 +35,8 @@ class LossRecord:
                 cause, count = departures.losses.pop()
                 if before.role or not departures.is_trimmed:
                     self._add(before, cause, count)
+            if before.framework and watch.queue and watch.queue.framework:
+                self._note_scheduled(before, watch.queue.framework.scheduled)
         elif before.groups and watch.error in (None, "no-such-key"):
             self._note_stream(before, watch.queue)
 
@@ -63,6 +65,13 @@ class LossRecord:
         if count > 0 and queue.may_hold_work and not is_meant:
             name = queue.name if queue.scope == "0" else f"{queue.name} (database {queue.scope})"
             self._new.setdefault(cause, Counter())[name] += count
+
+    def _note_scheduled(self, before: Queue, left: int | None) -> None:
+        """A framework's tasks that were waiting for their time, outside its lists."""
+        if left == 0 and before.framework and (count := before.framework.scheduled):
+            cause = self._activity.cause_of_loss(None)
+            if cause in ("restart", "flush") and self._activity.is_emptied(int(before.scope)):
+                self._add(before, cause, count)
 
     def _note_stream(self, before: Queue, after: Queue | None) -> None:
         unfinished, gone = _unfinished(before), _entries_gone(before, after)
