@@ -1,23 +1,18 @@
 """One clock for Queuedeck and its brokers, which moves in steps."""
 
 import mmap
-import pkgutil
-import re
 import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
-import dashboard
 from dashboard.model.clock import Clock
 
 # Between steps it creeps: timers inside a broker still fire, and a busy machine changes little.
 _SLOWDOWN = 20
 _SKIPPED, _EPOCH, _PACE = range(3)  # the fields that clock.c reads; times are in nanoseconds
-_TIMED = re.compile(r"\.(watch|evidence|jobs)\.|brokers\.(timeline|failure_count)$")
 
 
 class SteppedClock(Clock):
@@ -67,23 +62,3 @@ class SteppedClock(Clock):
             with mock.patch.dict("os.environ", self._environment), self.running():
                 stack.enter_context(server)
             yield server
-
-    @contextmanager
-    def timing_queuedeck(self):
-        """Its timers for watching and following up go by this clock. Network timeouts do not."""
-        with ExitStack() as stack:
-            for _, name, _ in pkgutil.walk_packages(dashboard.__path__, "dashboard."):
-                if _TIMED.search(name) and hasattr(module := import_module(name), "monotonic"):
-                    stack.enter_context(mock.patch.object(module, "monotonic", self.monotonic))
-            yield
-
-    def waiting_on(self, event):
-        """A stand-in for `event.wait`, whose timeout is by this clock."""
-
-        def wait(timeout):
-            end = self.now() + timeout
-            while self.now() < end and not threading.Event.wait(event, 0.005):
-                pass
-            return event.is_set()
-
-        return wait

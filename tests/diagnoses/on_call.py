@@ -19,8 +19,7 @@ def run(scene, request):
     """Plans it, accepts every risk, and waits for the job."""
     scene.note(f"runs {request['action']}")
     deck = scene.deck
-    with deck.clock.running():
-        job = deck.start(deck.ok("POST", "/plans", request))
+    job = deck.start(deck.ok("POST", "/plans", request))
     yield from scene.until(lambda: deck.job(job)["state"] != "running")
     job = deck.job(job)
     scene.note(f"the job is {job['state']}, with {job['done']} done")

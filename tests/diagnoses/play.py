@@ -11,15 +11,14 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from dashboard.model.settings import Settings
 from tests.diagnoses.clock import SteppedClock
 from tests.diagnoses.incidents import INCIDENTS
 from tests.diagnoses.ledger import Told
+from tests.diagnoses.lockstep import SteppedDeck
 from tests.diagnoses.look_alikes import LOOK_ALIKES, QUEUES
 from tests.diagnoses.on_rabbitmq import RabbitMQ
 from tests.diagnoses.on_redis import Redis
 from tests.diagnoses.worker import STEP
-from tests.support.deck import Deck
 
 SECONDS = 960
 _LAST_DELIVERY_SECONDS = 10
@@ -38,23 +37,6 @@ def play(seed, numbers):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         runs = [pool.submit(play_fleet, seed, *each) for each in fleets.items() if each[1]]
         return sorted((r for run in runs for r in run.result()), key=lambda each: each.number)
-
-
-class SteppedDeck(Deck):
-    """It polls when it is told to, and its receivers wait by the stepped clock."""
-
-    def __init__(self, folder, url, clock, **settings):
-        super().__init__(folder, [url], clock=clock, interval=Settings().interval, **settings)
-        self.clock, self.incidents = clock, []
-        self._poller = self.services.monitor.poller("main")
-        self._poller.stop()
-        self._poller.join()
-        for receiver in self.services.alerts.receivers:
-            receiver.stopping.wait = clock.waiting_on(receiver.stopping)
-
-    def poll(self):
-        assert not (snapshot := self._poller.poll()).stale, snapshot.error
-        self.incidents = self.ok("GET", f"/incidents?since={self.clock.now() - 3 * STEP}")
 
 
 def play_fleet(seed, broker_type, numbers):
@@ -76,12 +58,11 @@ def play_fleet(seed, broker_type, numbers):
             "queues": [{"match": each.name, **each.limits} for each in scenes if each.limits],
             "alerts": {"webhooks": [webhook]},
         }
-        stack.enter_context(clock.timing_queuedeck())
         deck = stack.enter_context(SteppedDeck(folder / "data", broker.url, clock, **settings))
         told = _run(scenes, broker, deck, clock)
         for _ in range(_LAST_DELIVERY_SECONDS):
             clock.step_to(clock.now() + 1)
-            threading.Event().wait(0.2)
+            deck.catch_up()
     for scene in scenes:
         if scene.record.number % 2 and not (scene.record.problem or scene.record.error):
             scene.record.error = "The script never began its incident."

@@ -217,3 +217,10 @@ def test_a_list_named_like_a_log_is_a_queue_only_once_it_is_worked_off(memory, l
         return replace(queue("list", length(t)), name="app:logs")
 
     assert first_warning(memory, 400, state) == first
+
+
+def test_a_long_task_in_a_processing_list_needs_no_consumer(memory):
+    def state(t):
+        return queue("list", 0 if t == 2 else 1, taken_from="jobs")
+
+    assert first_warning(memory, 200, state) is None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from dashboard.model.details import ChannelDetails
+from dashboard.model.details import ChannelDetails, ListDetails
 from dashboard.model.finding import Wording
 from dashboard.model.queue import Queue
 from dashboard.model.wording import counted, duration, per_second
@@ -27,7 +27,9 @@ class NoConsumer(BacklogSymptom, frozen=True):
         if window is None or window.waiting_since is None or not backlog.should_drain:
             return
         queue, group, now = backlog.queue, backlog.group, backlog.now
-        figures = queue.figures
+        figures, details = queue.figures, queue.details
+        if type(details) is ListDetails and details.taken_from:
+            return  # what is here has been taken, and is being worked on
         if group:
             taken_at = [backlog.moved_at, *[each.acked_at for each in group.consumers]]
         elif (
