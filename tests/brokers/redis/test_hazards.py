@@ -1,6 +1,7 @@
 """The ways in which Redis can drop a message or hold it for ever, and what looks like them."""
 
 import socket
+import time
 from contextlib import suppress
 
 import pytest
@@ -9,6 +10,7 @@ import redis
 from tests.support.clock import SkippingClock
 from tests.support.deployments import Cluster, replicated
 from tests.support.polling import later
+from tests.support.streams import add, strand
 from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
 
@@ -65,6 +67,42 @@ def test_a_task_left_in_a_processing_list_is_found(client, redis_server, open_de
     deck.do("requeue", deck.queue("jobs:processing"), to=target, push="left", trial=False)
     deck.cleared("consumer-stuck")
     assert client.lindex("jobs", 0) == b"0"
+
+
+def test_queues_that_hold_or_shed_messages_quietly(client, redis_server, open_deck):
+    for name in ("stack", "capped", "retried"):
+        client.lpush(name, *range(20))
+    client.zadd("delayed", {"due": time.time() - 1})
+    strand(client, 3), add(client, 3, "unacked"), add(client, 3, "no group")
+    (
+        client.xgroup_create("unacked", "g", "0"),
+        client.xreadgroup("g", "c", {"unacked": ">"}, noack=True),
+    )
+    client.xgroup_delconsumer("orders", "billing", "dead")
+    clock, declared = SkippingClock(), [{"match": name} for name in ("capped", "delayed")]
+    deck = open_deck(
+        redis_server.url, clock=clock, queues=[*declared, {"match": "stack", "max_age": 200}]
+    )
+    for number in range(100, 108):
+        client.pipeline().lpush("capped", number).ltrim("capped", 0, 19).execute()
+        later(deck, clock, 20)
+    assert {("no-consumer", "capped"), ("no-consumer", "delayed")} <= set(deck.warnings())
+    for number in range(200, 208):
+        client.pipeline().lpop("stack").lpush("stack", number).execute()
+        client.lmove("retried", "retried", "RIGHT", "LEFT")
+        later(deck, clock, 20)
+    deck.finding("too-old", "stack")
+    assert {name for _, name in deck.warnings()} == {"capped", "delayed", "stack"}
+
+
+def test_a_failed_save_raises_an_alarm_until_one_succeeds(client, redis_server, open_deck):
+    deck = open_deck(redis_server.url, stale_after=1)
+    (obstacle := redis_server.folder / "dump.rdb").mkdir()
+    client.bgsave()
+    assert "disk" in deck.finding("broker-alarm")["next_step"]
+    obstacle.rmdir()
+    client.save()
+    deck.cleared("broker-alarm")
 
 
 def test_a_subscriber_that_does_not_read_is_named(client, redis_server, deck):

@@ -285,7 +285,7 @@ def test_live_rates_reach_the_api_and_bounds_are_marked(client, redis_server, op
 
     with repeating(*tasks):
         wait_for(rates_agree)
-        trend = deck.queue("equal")["trend"]
+        trend = deck.queue("equal", oldest_waiting_ms=None)["trend"]
         assert (trend["rates_exact"], trend["out_rate"]) == (False, None)
         assert deck.queue("left", oldest_waiting_exact=False)["oldest_waiting_ms"] > 3000
         page = deck.http.get("/").text

@@ -238,7 +238,10 @@ class Flow:
     def figures(self, waiting: int) -> Figures:
         oldest, is_exact = None, not self._elsewhere
         for part in self._parts.values():
-            if own := part.arrivals.oldest:
+            own = part.arrivals.oldest
+            if own and part.is_unclear and own.at == self._read_in.at:
+                is_exact = False  # "at least no time" says nothing
+            elif own:
                 oldest = oldest if oldest and oldest.at <= own.at else own
                 is_exact &= own.is_exact
         return Figures(
