@@ -6,7 +6,7 @@ PATH="$PATH:/usr/sbin:/usr/lib/rabbitmq/bin:/opt/homebrew/sbin:/usr/local/sbin:/
 
 # program:Debian package:Homebrew formula
 wanted="python3:python3:python redis-server:redis-server:redis rabbitmq-server:rabbitmq-server:rabbitmq"
-[ "$1" = demo ] || wanted="$wanted chromium:chromium:chromium nginx:nginx:nginx prometheus:prometheus:prometheus git:git:git ps:procps: cc:build-essential:"
+[ "$1" = demo ] || wanted="$wanted chromium:chromium:chromium nginx:nginx:nginx prometheus:prometheus:prometheus git:git:git ps:procps: cc:build-essential: sidekiq:ruby-sidekiq: node:nodejs:node npm:npm:node"
 [ "$1" != bench ] || wanted="$wanted prometheus-redis-exporter:prometheus-redis-exporter:"
 [ "$1" != debian ] || wanted="$wanted debootstrap:debootstrap:"
 
@@ -59,3 +59,4 @@ if [ ! -x "$uv" ]; then
 fi
 [ -d .venv ] || echo "Installing the Python packages in uv.lock into .venv"
 if [ "$1" = demo ]; then "$uv" sync --quiet --frozen --inexact --no-dev; else "$uv" sync --quiet --frozen; fi
+[ "$1" = demo ] || scripts/install-bullmq.sh

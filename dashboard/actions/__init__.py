@@ -7,16 +7,22 @@ from dashboard.actions.claim import Claim
 from dashboard.actions.close_connection import CloseConnection
 from dashboard.actions.discard import Discard
 from dashboard.actions.move_group import MoveGroup
+from dashboard.actions.pause import Pause
 from dashboard.actions.publish import Publish
 from dashboard.actions.remove_consumers import RemoveConsumers
 from dashboard.actions.requeue import Requeue
 from dashboard.actions.restore import Restore
+from dashboard.actions.resume import Resume
+from dashboard.actions.retry import Retry
 from dashboard.actions.rotate import Rotate
 
 PlanRequest = (
     Claim
     | Requeue
+    | Retry
     | Discard
+    | Pause
+    | Resume
     | Rotate
     | Publish
     | Restore

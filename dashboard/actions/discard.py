@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from dashboard.actions.base import P
@@ -9,13 +10,19 @@ from dashboard.actions.context import Context
 from dashboard.actions.form import Form, Input, Submitted
 from dashboard.actions.message_action import MessageAction, SelectionOrder, limits
 from dashboard.model.jobs import Job, Plan, Risk
+from dashboard.model.message import MessageState
 
 
 class Discard(MessageAction, frozen=True, kw_only=True, tag="discard"):
+    state: MessageState | UnsetType = UNSET  # pending in a stream with groups, otherwise waiting
     permanent: bool = False
 
     removes = True
     if_trash_is_full = "Select fewer, raise `trash_mb`, or delete them for good (`permanent`)."
+
+    @property
+    def asked_state(self) -> MessageState | None:
+        return self.state or None
 
     def review(self, order: SelectionOrder[Self], preview: P, context: Context) -> P:
         if not self.permanent:

@@ -8,8 +8,9 @@ from msgspec.structs import asdict
 from dashboard.actions.base import A, QueueAction, QueueOrder
 from dashboard.actions.context import Context
 from dashboard.actions.form import Fieldset, Input, Submitted
-from dashboard.model.errors import BadRequest
-from dashboard.model.message import Selection
+from dashboard.model.errors import BadRequest, Refused
+from dashboard.model.message import MessageState, Selection
+from dashboard.model.queue import Queue
 from dashboard.model.requests import Count, IdleMs, Ids, Match, Text, Where
 from dashboard.model.wording import counted
 
@@ -33,6 +34,11 @@ class MessageAction(QueueAction, frozen=True, kw_only=True):
 
     is_in_toolbar = True
 
+    @property
+    def asked_state(self) -> MessageState | None:
+        """The state of the messages that it is to act on, if the action has such a field."""
+        return None
+
     def order(self, context: Context) -> SelectionOrder[Self]:
         order = QueueAction.order(self, context)
         source, ids, consumer = order.source, _given(self.ids), _given(self.consumer)
@@ -40,10 +46,12 @@ class MessageAction(QueueAction, frozen=True, kw_only=True):
         if not is_pending and (self.group or consumer or self.min_idle_ms is not None):
             detail = f"{source.name} has no `group`, `consumer` or `min_idle_ms` to select by."
             raise BadRequest("bad-selector", detail)
+        state = self.asked_state or ("pending" if is_pending else "waiting")
+        _require_state(source, self.name(), state, is_pending=is_pending)
         # Unless they are named one by one, messages that may be in use are left out by default.
         usual_idle_ms = int(context.window(source) * 1000) if is_pending and not ids else 0
         selection = Selection(
-            state="pending" if is_pending else "waiting",
+            state=state,
             group=self.group,
             ids=None if ids is None else tuple(ids),
             consumer=consumer,
@@ -67,6 +75,8 @@ class MessageAction(QueueAction, frozen=True, kw_only=True):
         if "ids" in asked:
             return f"{cls.name().capitalize()} {counted(len(asked['ids']), 'ticked message')}"
         matching = "matching " if "match" in asked or "where" in asked else ""
+        if asked.get("state", "waiting") not in ("waiting", "pending"):
+            return f"{cls.name().capitalize()} all {matching}{asked['state']} tasks"
         pending = "pending " if "group" in asked else ""
         owner = f" of {asked['consumer']}" if "consumer" in asked else ""
         return f"{cls.name().capitalize()} all {matching}{pending}messages{owner}"
@@ -86,6 +96,14 @@ def limits(asked: dict[str, Any], context: Context, own: Input | None = None) ->
         Input("number", "rate", "Messages a second", {"min": 1, "placeholder": "No cap"}),
     )
     return Fieldset(inputs, side_by_side=True)
+
+
+def _require_state(queue: Queue, action: str, state: MessageState, *, is_pending: bool) -> None:
+    tasks = queue.tasks
+    if state not in (tasks.states if tasks else ("pending" if is_pending else "waiting",)):
+        raise Refused("not-possible", f"{queue.name} has no {state} messages to {action}.")
+    if tasks and action in tasks.actions and state not in tasks.actions[action]:
+        raise Refused("not-possible", f"The {state} tasks of {queue.name} do not allow {action}.")
 
 
 def _given(value: T | UnsetType) -> T | None:

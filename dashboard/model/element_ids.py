@@ -35,3 +35,7 @@ def is_export_of_guessed_order(lines: str) -> bool:
     """Whether it runs from left to right through a list whose direction was not known."""
     first = re.search(rf'"id": ?"({_ID.pattern})"', lines[:200])
     return first is not None and ElementId.parse(first[1]).guessed_head == "left"
+
+
+def is_element_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None

@@ -19,6 +19,8 @@ RiskCode = Literal[
     "permanent",
     "duplicates",
     "no-copy",
+    "workflow",
+    "all-queues",
 ]
 
 

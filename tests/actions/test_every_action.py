@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import rq
 
 from dashboard.actions import ACTIONS
 from tests.support import streams
@@ -12,6 +13,7 @@ from tests.support.waiting import wait_for
 
 BODIES = [b'{"n": %d}' % n for n in range(3)]
 MOVES = {"requeue", "discard", "publish"}
+SINGLE = {"publish", "remove-consumers", "close-connection", "pause", "resume"}
 GROUPS = {"claim", "remove-consumers", "move-group"}
 
 
@@ -30,11 +32,13 @@ class List:
 
 
 class FrameworkList(List):
-    allows = set()
+    allows = {"retry", "discard", "pause", "resume"}
 
     def fill(self, name):
-        self.client.sadd("rq:queues", f"rq:queue:{name}")
-        self.client.rpush(f"rq:queue:{name}", "a", "b", "c")
+        queue = rq.Queue(name, connection=self.client)
+        for job in [queue.enqueue("math.sin", number) for number in range(6)][:3]:
+            queue.remove(job)
+            queue.failed_job_registry.add(job)
         return lambda: self.deck.queue(name, length=3)
 
 
@@ -127,7 +131,10 @@ class ExclusiveQueue(ClassicQueue):
 USUAL = {
     "claim": {"to_consumer": "peer"},
     "requeue": {},
+    "retry": {},
     "discard": {},
+    "pause": {},
+    "resume": {},
     "rotate": {"match": "n"},
     "publish": {"body": "hello"},
     "remove-consumers": {"group": "billing"},
@@ -148,11 +155,12 @@ def by_form(kind, action, queue, fields):
     http = kind.deck.http
     if action == "publish":
         answer = http.get(f"/publish?queue={queue['id']}")
-    elif action in ("restore", "remove-consumers", "close-connection"):
+    elif action in ("restore", "remove-consumers", "close-connection", "pause", "resume"):
         asked = {"action": action, "queue": queue["id"], **fields}
         answer = http.post("/plans", data={"request": json.dumps(asked)})
     else:
         view = "pending:billing" if queue["groups"] else "waiting"
+        view = "failed" if action == "retry" else view
         answer = http.post(f"/q/{queue['id']}/{action}", data={"view": view, "search": "n"})
     while answer.status_code == 200 and (form := DialogForm(answer.text)).url:
         answer = form.submit(http, **TYPED | kind.typed)
@@ -185,10 +193,10 @@ def test_an_action_works_or_is_refused_for_what_the_queue_lacks(request, kind_of
         if action == "close-connection":
             fields["connection"] = kind.connection_to(queue)
         job = way(kind, action, queue, fields)
-        count = 1 if action in ("publish", "remove-consumers", "close-connection") else 3
+        count = 1 if action in SINGLE else 3
         assert (job["action"], job["state"], job["done"]) == (action, "done", count), (name, job)
         restored = way(kind, "restore", queue, {"job": job["id"]})
-        if action == "discard" and "requeue" in kind.allows:
+        if action == "discard" and kind.allows & {"requeue", "retry"}:
             assert (restored["action"], restored["state"], restored["done"]) == (
                 "restore",
                 "done",

@@ -10,9 +10,9 @@ class AsynqQueue(FrameworkQueue):
     tool = "the `asynq` command"
     list_parts = (b"pending",)
     counters = (
-        ("in_flight", "LLEN", b"active"),
+        ("active", "LLEN", b"active"),
         ("scheduled", "ZCARD", b"scheduled"),
-        ("scheduled", "ZCARD", b"retry"),
+        ("retrying", "ZCARD", b"retry"),
         ("failed", "ZCARD", b"archived"),
     )
     hidden_parts = (b"lease", b"completed")

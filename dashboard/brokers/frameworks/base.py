@@ -1,17 +1,25 @@
 """What an adapter says of its framework. An instance is one of that framework's queues on Redis."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from dashboard.brokers.frameworks.changes import Follower, Footprint, Outcomes, Task
+from dashboard.brokers.frameworks.database import Database, Shared
+from dashboard.brokers.frameworks.holders import Holder, Lists, Member
 from dashboard.brokers.redis.pipelining import Command, Pipelined
 from dashboard.model.details import Side
+from dashboard.model.jobs import Risk
+from dashboard.model.message import Message
+from dashboard.model.names import to_text
 from dashboard.model.queue import Refusal
+from dashboard.model.tasks import Tasks, TaskState
 
-Counted = Literal["waiting", "in_flight", "scheduled", "failed", "workers"]
-Counts = dict[Counted, int]  # a figure that the framework does not tell is absent
-Task = tuple[str | None, bytes]  # its name and body
+if TYPE_CHECKING:
+    from dashboard.brokers.redis.deployment import Keyspace
+
+Counts = dict[TaskState, int | None]
 
 
 class FrameworkQueue:
@@ -21,7 +29,7 @@ class FrameworkQueue:
 
     # A "part" is what tells one key of a queue from another; see `key`.
     list_parts: ClassVar[tuple[bytes, ...]] = (b"",)  # of waiting tasks, highest priority first
-    counters: ClassVar[tuple[tuple[Counted, str, bytes], ...]] = ()  # figure, command, part
+    counters: ClassVar[tuple[tuple[TaskState, str, bytes], ...]] = ()  # state, command, part
     hidden_parts: ClassVar[tuple[bytes, ...]] = ()  # neither counted nor shown as queues
 
     # Sets that list its queues, even empty ones: by name, or by a pattern for SCAN.
@@ -34,9 +42,27 @@ class FrameworkQueue:
     consumer_tag: ClassVar[str | None] = None  # of its workers on RabbitMQ
     holds_scheduled: ClassVar[bool] = False  # there, they hold a task unacknowledged until due
 
-    def __init__(self, prefix: bytes, name: bytes) -> None:
-        self.prefix, self.name = prefix, name
+    shared_type: ClassVar[type[Shared]] = Shared
+
+    # What it can change: `retry` and `discard` with their states, `pause` and `resume` with none.
+    actions: ClassVar[Mapping[str, tuple[TaskState, ...]]] = {}
+    pauses_all: ClassVar[bool] = False  # a pause stops every queue that has the same `shared`
+    retry_batch: ClassVar[int] = 250  # the most tasks to give `retry` at once
+
+    database: Database  # these two are set by `attach`, before anything but `proofs` is read
+    shared: Shared
+
+    def __init__(self, prefix: bytes, name: bytes, layout: bytes = b"") -> None:
+        """All three are stored. `layout`: whatever else its keys' names depend on."""
+        self.prefix, self.name, self.layout = prefix, name, layout
+        self.unrecognised: str | None = None  # a sentence on its version, which refuses changes
         self.lists = tuple(map(self.key, self.list_parts))
+
+    def attach(self, database: Database) -> Self:
+        self.database, self.shared = database, database.shared(self.shared_type, self.prefix)
+        return self
+
+    # Finding its queues.
 
     def key(self, part: bytes) -> bytes:
         raise NotImplementedError
@@ -69,10 +95,16 @@ class FrameworkQueue:
         """Commands of which one answers 1 only if the framework really has this queue."""
         raise NotImplementedError
 
+    def prove(self) -> Pipelined[bool]:
+        """Whether the framework has this queue. An empty one is forgotten once it has not."""
+        return 1 in (yield self.proofs())
+
     @classmethod
     def find_registered(cls, registries: list[bytes]) -> Pipelined[list[Self]]:
         """The queues that these sets list. Needed only by an adapter that names a registry."""
         raise NotImplementedError
+
+    # Watching. Only the poller calls these.
 
     def count_commands(self) -> list[Command]:
         """Sent in every poll, so each must be cheap. The waiting lists' lengths come first."""
@@ -81,17 +113,102 @@ class FrameworkQueue:
 
     def count(self, replies: list[Any]) -> Counts:
         counts: Counts = {"waiting": sum(replies[: len(self.lists)])}
-        for (figure, _, _), reply in zip(self.counters, replies[len(self.lists) :], strict=True):
-            counts[figure] = counts.get(figure, 0) + reply
+        for (state, _, _), reply in zip(self.counters, replies[len(self.lists) :], strict=False):
+            counts[state] = (counts.get(state) or 0) + reply
         return counts
 
-    def read_details(self, replies: list[Any]) -> Pipelined[Counts] | None:
-        """Figures too costly for every poll, given the replies to `count_commands`; or None."""
+    def read_details(self, replies: list[Any], now: float) -> Pipelined[None]:
+        """Read and keep what is too costly for every poll, given the replies to `count_commands`.
+
+        Called in turn, and within a second of a change in `outline`. `now` is the server's time.
+        """
+        yield from ()
+
+    def outline(self, replies: list[Any]) -> object:
+        """What the counts say that the details are likely to change with."""
+        return [*map(bool, replies[len(self.lists) :]), self.count(replies).get("failed")]
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it reads its details a part at a time, and wants the next poll for more."""
+        return False
+
+    def is_idle(self, replies: list[Any]) -> bool:
+        """Whether its details need no turn until those replies change."""
+        return not any(replies)
+
+    def tasks(self, replies: list[Any]) -> Tasks:
+        """From the counts, the details and `shared`. The watch adds `readable` and `actions`."""
+        return Tasks(states=self.count(replies))
+
+    # Reading tasks, on any thread.
+
+    def home(self, state: TaskState) -> "Keyspace":
+        """Where the tasks in this state are read, discarded and restored."""
+        return self.database.keyspace
+
+    def holders(self, state: TaskState) -> Sequence[Holder | Lists]:
+        """In the order to read them. None at all if the state cannot be listed."""
+        return [Lists(self.lists, self.push)] if state == "waiting" else []
+
+    def member_for(self, state: TaskState, task_id: bytes) -> bytes | None:
+        """What its holders have of a task, if the id tells. It is then found without a scan."""
         return None
 
-    def read_tasks(self, elements: list[bytes]) -> Pipelined[list[Task]] | None:
-        """The tasks that a list's elements name, or None where they are the tasks themselves."""
-        return None
+    def read_messages(
+        self, state: TaskState, members: Sequence[Member], *, brief: bool = False
+    ) -> Pipelined[list[Message | None]]:
+        """One for each member, or None for one of another queue or state.
+
+        `id` is the task's own. `record` is a few bytes that differ once it has run again, or been
+        replaced. Where `brief`, nothing but those two is used.
+        """
+        yield from ()
+        return [Message(body=each.value, state=state) for each in members]
+
+    # Changing tasks, on a job's thread.
+
+    def why_not(self, action: str, state: TaskState | None = None) -> Refusal | None:
+        """Why it refuses one of `retry`, `discard`, `pause` and `resume`, in that state or all."""
+        states, name = self.actions.get(action), to_text(self.name)
+        if not self.actions and self.refusal:
+            return self.refusal
+        if states is None:
+            return Refusal("not-possible", f"{self.framework} has no way to {action} {name}.")
+        if state and state not in states:
+            detail = f"The {state} tasks of {name} do not allow {action}."
+            return Refusal("not-possible", detail)
+        return Refusal("unknown-layout", self.unrecognised) if self.unrecognised else None
+
+    def risks(self, action: str, state: TaskState | None) -> Sequence[Risk]:
+        return ()
+
+    def inspect(self, action: str, state: TaskState, tasks: list[Task]) -> Pipelined[list[Risk]]:
+        """Risks that only some tasks have. A plan asks this of each batch that it selects."""
+        yield from ()
+        return []
+
+    def notes(self, action: str, state: TaskState | None) -> Sequence[str]:
+        """For the preview."""
+        return ()
+
+    def retry(self, state: TaskState, tasks: list[Task]) -> Pipelined[Outcomes]:
+        """Make each wait again, atomically, if it is as previewed. It may do only the first few."""
+        raise NotImplementedError
+
+    def follow(self, state: TaskState) -> Pipelined[Follower]:
+        """Called before a retry begins. The follower is then asked about those not yet settled."""
+        raise NotImplementedError
+
+    def footprints(self, state: TaskState, tasks: list[Task]) -> Pipelined[list[Footprint]]:
+        raise NotImplementedError
+
+    def peer_names(self) -> Pipelined[list[bytes]]:
+        """Where it `pauses_all`: the names of those queues, whether or not they are watched."""
+        raise NotImplementedError
+
+    def set_paused(self, paused: bool) -> Pipelined[None]:
+        raise NotImplementedError
 
     @property
     def refusal(self) -> Refusal | None:

@@ -1,8 +1,13 @@
 """BullMQ. A waiting list holds ids, and each task is a hash."""
 
-from dashboard.brokers.frameworks.base import FrameworkQueue, Task
+from collections.abc import Sequence
+
+from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.frameworks.holders import Member
 from dashboard.brokers.redis.pipelining import Command, Pipelined
+from dashboard.model.message import Message
 from dashboard.model.names import to_text
+from dashboard.model.tasks import TaskState
 
 
 class BullMqQueue(FrameworkQueue):
@@ -12,7 +17,7 @@ class BullMqQueue(FrameworkQueue):
     list_parts = (b"wait", b"paused")
     counters = (
         ("waiting", "ZCARD", b"prioritized"),
-        ("in_flight", "LLEN", b"active"),
+        ("active", "LLEN", b"active"),
         ("scheduled", "ZCARD", b"delayed"),
         ("failed", "ZCARD", b"failed"),
     )
@@ -24,10 +29,12 @@ class BullMqQueue(FrameworkQueue):
     def proofs(self) -> list[Command]:
         return [("EXISTS", self.key(b"meta"))]
 
-    def read_tasks(self, elements: list[bytes]) -> Pipelined[list[Task]]:
-        replies = yield [("HMGET", self.key(element), "name", "data") for element in elements]
+    def read_messages(
+        self, state: TaskState, members: Sequence[Member], *, brief: bool = False
+    ) -> Pipelined[list[Message | None]]:
+        replies = yield [("HMGET", self.key(each.value), "name", "data") for each in members]
         stored = (reply if isinstance(reply, list) else (None, None) for reply in replies)
         return [
-            (to_text(name) if name else None, body or element)
-            for (name, body), element in zip(stored, elements, strict=True)
+            Message(id=to_text(each.value), task=name and to_text(name), body=body or each.value)
+            for (name, body), each in zip(stored, members, strict=True)
         ]

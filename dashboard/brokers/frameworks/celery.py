@@ -23,6 +23,7 @@ class CeleryQueue(FrameworkQueue):
     bookkeeping_queues = r"^celeryev\.|\.celery\.pidbox$|^celery_delayed_\d+$"
     consumer_tag = r"None\d+"
     holds_scheduled = True
+    _held: Counts
 
     def key(self, part: bytes) -> bytes:
         return self.prefix + self.name + part
@@ -48,18 +49,19 @@ class CeleryQueue(FrameworkQueue):
 
     def count(self, replies: list[Any]) -> Counts:
         """All queues share the hash `unacked`, so its size says nothing of this one."""
-        return super().count(replies[:-1])
+        return super().count(replies[:-1]) | self._held
 
-    def read_details(self, replies: list[Any]) -> Pipelined[Counts]:
+    def read_details(self, replies: list[Any], now: float) -> Pipelined[None]:
         """Each value is [envelope, exchange, routing key]; one with an `eta` waits for its time."""
         unacked, values = replies[-1], list[bytes]()
         if 0 < unacked <= _MAX_UNACKED:
             (values,) = yield [("HVALS", self.prefix + b"unacked")]
         if unacked > _MAX_UNACKED or not isinstance(values, list):
-            return {}
+            self._held = {"active": None, "scheduled": None}
+            return
         own = [each for each in values if each.endswith(b'"%s"]' % self.name)]
         scheduled = sum(b'"eta": "' in each for each in own)
-        return {"in_flight": len(own) - scheduled, "scheduled": scheduled}
+        self._held = {"active": len(own) - scheduled, "scheduled": scheduled}
 
     def require_fit(self, name: str, elements: Iterable[bytes]) -> None:
         if not all(b'"delivery_tag"' in element for element in elements):

@@ -1,9 +1,13 @@
 """Dramatiq. A waiting list holds ids, and one hash has the bodies of all unfinished tasks."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from dashboard.brokers.frameworks.base import Counts, FrameworkQueue, Task
+from dashboard.brokers.frameworks.base import Counts, FrameworkQueue
+from dashboard.brokers.frameworks.holders import Member
 from dashboard.brokers.redis.pipelining import Command, Pipelined
+from dashboard.model.message import Message
+from dashboard.model.tasks import TaskState
 
 
 class DramatiqQueue(FrameworkQueue):
@@ -11,7 +15,7 @@ class DramatiqQueue(FrameworkQueue):
     push = "right"
     tool = "Dramatiq's broker API"
     counters = (
-        ("in_flight", "HLEN", b".msgs"),
+        ("active", "HLEN", b".msgs"),
         ("scheduled", "HLEN", b".DQ.msgs"),
         ("failed", "ZCARD", b".XQ"),
     )
@@ -27,11 +31,13 @@ class DramatiqQueue(FrameworkQueue):
     def count(self, replies: list[Any]) -> Counts:
         """The hash of bodies also has the waiting tasks, which are not in flight."""
         counts = super().count(replies)
-        counts["in_flight"] = max(0, counts["in_flight"] - counts["waiting"])
+        counts["active"] = max(0, replies[1] - replies[0])
         return counts
 
-    def read_tasks(self, elements: list[bytes]) -> Pipelined[list[Task]]:
+    def read_messages(
+        self, state: TaskState, members: Sequence[Member], *, brief: bool = False
+    ) -> Pipelined[list[Message | None]]:
         """A body names its own task, which its decoder finds."""
-        replies = yield [("HMGET", self.key(b".msgs"), element) for element in elements]
+        replies = yield [("HMGET", self.key(b".msgs"), each.value) for each in members]
         bodies = (reply[0] if isinstance(reply, list) else None for reply in replies)
-        return [(None, body or element) for body, element in zip(bodies, elements, strict=True)]
+        return [Message(body=body or m.value) for body, m in zip(bodies, members, strict=True)]

@@ -8,7 +8,7 @@ class LaravelQueue(FrameworkQueue):
     framework = "Laravel"
     push = "right"
     tool = "`php artisan queue:retry` or Horizon"
-    counters = (("in_flight", "ZCARD", b":reserved"), ("scheduled", "ZCARD", b":delayed"))
+    counters = (("active", "ZCARD", b":reserved"), ("scheduled", "ZCARD", b":delayed"))
     hidden_parts = (b":notify",)
 
     def key(self, part: bytes) -> bytes:

@@ -11,6 +11,7 @@ from dashboard.brokers.redis.read.lists import ListReader
 from dashboard.brokers.redis.read.schedules import scan_schedule
 from dashboard.brokers.redis.read.streams import StreamReader
 from dashboard.brokers.redis.read.tail import Subscriptions
+from dashboard.brokers.redis.read.tasks import scan_tasks
 from dashboard.brokers.redis.watch.watcher import Watcher
 from dashboard.brokers.scans import Batches, Scans
 from dashboard.brokers.selection import Overlap
@@ -45,6 +46,8 @@ class RedisBroker:
         self._watcher.refresh(queue_id)
 
     def close(self) -> None:
+        for catalog in self._watcher.catalogs.values():
+            catalog.database.close()
         self._deployment.close()
 
     def scan(
@@ -57,7 +60,10 @@ class RedisBroker:
                 return StreamReader(keyspace, address.name).scan(queue, selection, cursor)
             case "list":
                 owner = self._watcher.owner_of(keyspace, key, "list")
-                return ListReader(keyspace, key, owner, queue.push).scan(selection, cursor, length)
+                if owner and (owner.refusal or selection.state != "waiting"):
+                    return scan_tasks(owner, queue, selection, cursor)
+                reader = ListReader(keyspace, key, owner.lists if owner else (), queue.push)
+                return reader.scan(selection, cursor, length)
             case "schedule":
                 return scan_schedule(keyspace, key, selection, cursor, length)
             case _:
@@ -73,7 +79,8 @@ class RedisBroker:
             raise not_possible(order.address)
         shared = self, self._settings, self._watcher, self._tails, self._overlap
         context = Context(*shared, scans, keyspace, FailoverGuard(keyspace))
-        return context.guarded(prepare(order, context), order.address)
+        operation = prepare(order, context)
+        return operation if context.task_owner(order) else context.guarded(operation, order.address)
 
     def _keyspace(self, address: Address) -> Keyspace:
         if address.kind == "channel":

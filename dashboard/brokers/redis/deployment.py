@@ -223,11 +223,11 @@ class Keyspace:
     def write(self, *command: bytes | str | int | float) -> Any:
         return checked(self.ask([command], writing=True)[0])
 
-    def run(self, read: Pipelined[T]) -> T:
+    def run(self, read: Pipelined[T], *, writing: bool = False) -> T:
         replies: Any = None
         try:
             while True:
-                replies = self.ask(read.send(replies))
+                replies = self.ask(read.send(replies), writing=writing)
         except StopIteration as end:
             result: T = end.value
             return result

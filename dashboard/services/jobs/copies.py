@@ -22,7 +22,8 @@ class Copies:
         self._last_taken = 0
 
     def keep(self, messages: Sequence[Message], *, briefly: bool = False) -> list[int]:
-        if not (briefly or self._has_room(sum(each.size + len(each.wire) for each in messages))):
+        size_bytes = sum(each.size + len(each.wire) + len(each.record) for each in messages)
+        if not (briefly or self._has_room(size_bytes)):
             raise Refused("trash-full", "The trash is full, so the rest were left where they are.")
         try:
             return self._trash.keep(self.trash_id, messages)

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dashboard.actions.base import Action, Order
+from dashboard.actions.message_action import SelectionOrder
+from dashboard.actions.restore import RestoreOrder
 from dashboard.brokers.base import Broker, Control, Operation, Step
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
@@ -23,6 +26,8 @@ from dashboard.model.errors import Refused
 from dashboard.model.names import to_bytes
 from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
+
+_TASK_ACTIONS = ("retry", "discard", "restore", "pause", "resume")
 
 
 def not_possible(address: Address) -> Refused:
@@ -68,6 +73,18 @@ class Context(Struct, frozen=True):
         if owner and owner.refusal:
             raise Refused(*owner.refusal)
         return owner
+
+    def task_owner(self, order: Order[Action]) -> FrameworkQueue | None:
+        """The framework's queue, if the order is for its adapter instead of for a plain list."""
+        address = order.address
+        if address.kind != "list" or order.request.name() not in _TASK_ACTIONS:
+            return None
+        if not (owner := self.watcher.owner_of(self.keyspace, to_bytes(address.name), "list")):
+            return None
+        if isinstance(order, RestoreOrder):
+            return owner if order.trashed.sample[0].record else None
+        is_plain = isinstance(order, SelectionOrder) and order.selection.state == "waiting"
+        return None if is_plain and not owner.refusal else owner
 
     def keys(self, address: Address) -> tuple[bytes, ...]:
         """A framework's queue may have a list for each priority."""

@@ -12,10 +12,13 @@ from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.elements import Elements
 from dashboard.brokers.redis.change.entries import Entries
 from dashboard.brokers.redis.change.receipts import TrashCopies
+from dashboard.brokers.redis.change.task_trash import discard_tasks
 from dashboard.brokers.redis.scripts.results import Result
 
 
 def prepare(order: SelectionOrder[Discard], context: Context) -> Operation:
+    if context.task_owner(order):
+        return discard_tasks(order, context)
     selected: Entries | Elements
     if order.address.kind == "list":
         selected = Elements(order, context, context.push_side(order.address))

@@ -43,7 +43,8 @@ class Elements(Selected[Element]):
         # A job records the direction that was polled. Any other must show in the elements' ids.
         is_guess = push is None or push != source.push
         key, owner = to_bytes(address.name), context.require_changeable(address)
-        self.reader = ListReader(context.keyspace, key, owner, push or guess, is_guess=is_guess)
+        lists = owner.lists if owner else ()
+        self.reader = ListReader(context.keyspace, key, lists, push or guess, is_guess=is_guess)
         self.keys, self.origin = self.reader.lists, source.name
         self._overlap, self._removed_by_others = context.overlap, context.overlap.follow(source.id)
         self._marker = f"queuedeck:taken:{uuid.uuid4().hex}"

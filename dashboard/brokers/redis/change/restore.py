@@ -1,37 +1,27 @@
 """Putting back what a job left in the trash: each message once, and none left out."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, groupby, islice
-from typing import Literal
-
-import msgspec
+from itertools import chain
 
 from dashboard.actions.restore import RestoreOrder
-from dashboard.brokers.base import Control, Operation, Step
+from dashboard.brokers.base import Operation
 from dashboard.brokers.redis import scripts
 from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
-from dashboard.brokers.redis.change.receipts import Receipts
-from dashboard.brokers.redis.change.selected import batch_size
+from dashboard.brokers.redis.change.restoring import Destination, Restoring
 from dashboard.brokers.redis.change.targets import ListTarget, StreamTarget, Target
-from dashboard.brokers.redis.deployment import Keyspace
+from dashboard.brokers.redis.change.task_trash import restore_tasks
 from dashboard.brokers.redis.node import Command
-from dashboard.brokers.redis.read.lists import ListReader, head_of
-from dashboard.brokers.redis.scripts.results import Outcome, Result
-from dashboard.brokers.selection import Spool
+from dashboard.brokers.redis.read.lists import head_of
+from dashboard.brokers.redis.scripts.results import Receipt
 from dashboard.model.element_ids import ElementId
-from dashboard.model.names import to_bytes
-from dashboard.model.trash import Kept, KeptState
+from dashboard.model.trash import Kept
 from dashboard.model.wording import counted
-
-_BACK = "An earlier restore has put it back."
-_NEVER_LEFT = "Its removal was never made, or was undone."
-_IN_LIST = "It is in the list, as its removal was undone."
 
 
 def prepare(order: RestoreOrder, context: Context) -> Operation:
+    if context.task_owner(order):
+        return restore_tasks(order, context)
     address, sample = order.address, order.trashed.sample
     were_pending = any(message.group is not None for message in sample)
     target: StreamTarget | ListTarget
@@ -51,149 +41,27 @@ def prepare(order: RestoreOrder, context: Context) -> Operation:
     return Operation(
         count=order.trashed.count,
         summary=f"Restore {counted(order.trashed.count, 'message')} to {address.name}",
-        run=partial(_Restore(order, context.guard, target).run, last_first=last_first),
+        run=partial(_ToQueue(order, context.guard, target).run, last_first=last_first),
         sample=sample,
         notes=[note if were_pending else "They are added in the order that they had."],
         targets=[address],
     )
 
 
-class _Destination:
-    """One key that is restored to, and what shows which messages it has already."""
-
-    def __init__(self, keyspace: Keyspace, key: bytes, trash_id: str, count_elements: bool) -> None:
-        self.key = key
-        self.receipts = receipts = Receipts(keyspace, key, trash_id)
-        receipts.read()
-        receipts.open("restoring")
-        self.elements: Counter[int] | None = None  # by hash, where receipts cannot tell
-        # Without the right to write receipts, their absence is no sign that anything was undone.
-        if count_elements and receipts.is_open and not receipts.lists_every_removal:
-            batches = ListReader(keyspace, key).batches()
-            self.elements = Counter(hash(each) for batch in batches for each in batch.items)
-
-    def why_skip(self, kept: Kept) -> str | None:
-        receipts = self.receipts
-        if kept.state is KeptState.REMOVED:
-            return None
-        # Earlier versions left the ids of the messages that Redis has.
-        if kept.key in receipts.restored or kept.message.id.encode() in receipts.notes:
-            self._match_element(kept)
-            return _BACK if kept.key in receipts.restored else _NEVER_LEFT
-        if kept.key in receipts.removed:
-            return None
-        if receipts.lists_every_removal or kept.message.gone:
-            return _NEVER_LEFT
-        return _IN_LIST if kept.state is KeptState.DUPLICATE and self._match_element(kept) else None
-
-    def entry_arguments(self, kept: Kept) -> Command:
-        message, receipts = kept.message, self.receipts
-        values = [part for pair in message.fields for part in pair] or [message.body]
-        group, owner = scripts.optional(message.group), to_bytes(message.consumer or "")
-        is_undone = receipts.was_job_undone and kept.key not in receipts.removed
-        removal: Literal["made", "undone", "unsure"]
-        removal = "made" if kept.state is KeptState.REMOVED else "undone" if is_undone else "unsure"
-        return message.id, removal, group, owner, message.deliveries or 0, len(values), *values
-
-    def _match_element(self, kept: Kept) -> bool:
-        """Whether the list has an equal element that no other copy has been matched with."""
-        if not self.elements or not self.elements[body := hash(kept.message.body)]:
-            return False
-        self.elements[body] -= 1
-        return True
-
-
-class _Restore:
-    """Copies stay until the job's end, since a restart before then can undo all that it wrote."""
-
+class _ToQueue(Restoring):
     def __init__(self, order: RestoreOrder, guard: FailoverGuard, target: Target) -> None:
-        self._count, self._guard, self._target = order.trashed.count, guard, target
-        self._most = batch_size(order.trashed.size_bytes // order.trashed.count)
-        self._destinations: dict[bytes, _Destination] = {}
-        self._put_back: list[int] = []  # these hold the trash's keys
-        self._skipped: list[int] = []
-        self._only_copies: set[int] = set()  # marked unsure on being taken, though not yet sent
-        self._forgotten = 0  # how many of `_put_back` have left the trash
-        self._is_unanswered = self._is_complete = False
-
-    def run(self, control: Control, *, last_first: bool) -> Iterator[Step]:
-        self._guard.at_end.append(partial(self._settle, control))
-        left = self._count
-        take = self._from_last(control) if last_first else partial(self._take, control)
-        while left > 0 and (room := control.allowance(self._most)):
-            if not (batch := take(room)):
-                yield Step(skipped={"It has left the trash since the preview.": left})
-                break
-            left -= len(batch)
-            for key, part in groupby(batch, self._key_for):
-                yield from self._restore(control, key, list(part))
-        self._is_complete = left <= 0 or bool(room)
+        super().__init__(order, guard, is_list=order.address.kind == "list")
+        self._target = target
 
     def _key_for(self, kept: Kept) -> bytes:
         has_parts = len(self._target.keys) > 1
         return self._target.key_for(ElementId.parse(kept.message.id).part if has_parts else 0)
 
-    def _take(self, control: Control, most: int) -> list[Kept]:
-        batch = control.take_kept(most)
-        self._only_copies.update(kept.key for kept in batch if kept.state is KeptState.REMOVED)
-        return batch
-
-    def _from_last(self, control: Control) -> Callable[[int], list[Kept]]:
-        spool = Spool()
-        while batch := self._take(control, self._most):
-            spool.extend(batch)
-        backwards = reversed(spool)
-        return lambda most: msgspec.convert(list(islice(backwards, most)), list[Kept])
-
-    def _restore(self, control: Control, key: bytes, batch: list[Kept]) -> Iterator[Step]:
-        if not (to := self._destinations.get(key)):
-            is_list = self._target.address.kind == "list"
-            is_in_doubt = is_list and any(kept.state is KeptState.DUPLICATE for kept in batch)
-            to = _Destination(self._guard.keyspace, key, control.trash_id, is_in_doubt)
-            self._destinations[key] = to
-        reasons = {kept.key: why for kept in batch if (why := to.why_skip(kept))}
-        self._skipped += reasons
-        yield Step(skipped=Counter(reasons.values()))
-        if batch := [kept for kept in batch if kept.key not in reasons]:
-            yield from self._send(to, batch).steps()
-        if not to.receipts.is_open:  # without receipts, a crash must find few copies in doubt
-            self._guard.check()
-            self._forget_survived(control)
-
-    def _send(self, to: _Destination, batch: list[Kept]) -> Result:
-        keys = [kept.key for kept in batch]
+    def _command(self, to: Destination, batch: list[Kept], receipt: Receipt | None) -> Command:
         if isinstance(target := self._target, StreamTarget):
             script, may_add = scripts.RESTORE_ENTRIES, int(not target.has_producer_ids)
             arguments = [may_add, *chain.from_iterable(map(to.entry_arguments, batch))]
         else:
             script = scripts.RESTORE_ELEMENTS
             arguments = [target.command, *(kept.message.body for kept in batch)]
-        command = scripts.command(script, [to.key], arguments, to.receipts.receipt("in", keys))
-        only_copies = self._only_copies.intersection(keys)
-        self._only_copies -= only_copies
-        self._is_unanswered = True
-        result = Result(*self._guard.keyspace.write(*command))
-        self._is_unanswered = False
-        put_back, skipped = result.done(keys), result.having(keys, Outcome.STILL_IN_STREAM)
-        self._put_back += put_back
-        self._skipped += skipped
-        self._only_copies |= only_copies.difference(put_back, skipped)
-        return result
-
-    def _forget_survived(self, control: Control) -> None:
-        survived = max(self._forgotten, self._guard.survived)
-        control.forget_kept(self._put_back[self._forgotten : survived])
-        self._forgotten = survived
-
-    def _settle(self, control: Control, has_survived: bool) -> None:
-        control.mark_kept(list(self._only_copies), KeptState.REMOVED)
-        is_over = has_survived and self._is_complete
-        # A later restore would match the same elements again, and needs the same copies for them.
-        if not is_over and any(to.elements is not None for to in self._destinations.values()):
-            return
-        self._forget_survived(control)
-        if has_survived:
-            control.forget_kept(self._skipped)
-            for receipts in (to.receipts for to in self._destinations.values()):
-                if is_over or not (receipts.notes or self._is_unanswered):
-                    receipts.delete()
+        return scripts.command(script, [to.key], arguments, receipt)

@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Generator, Iterable, Iterator
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.read.batching import BatchSize
 from dashboard.brokers.scans import Batch
@@ -58,15 +57,14 @@ class ListReader:
         self,
         keyspace: Keyspace,
         key: bytes,
-        owner: FrameworkQueue | None = None,
+        lists: Sequence[bytes] = (),
         push: Side | None = None,
         is_guess: bool = False,
     ) -> None:
         self._keyspace = keyspace
-        self.lists = owner.lists if owner else (key,)
+        self.lists = tuple(lists) or (key,)
         self.head = head_of(push)
         self.guessed_head = self.head if is_guess or not push else None
-        self._owner = owner
         self._batch_size = BatchSize()
         self._length = 0  # of the list being read, when we last knew our place in it
 
@@ -188,16 +186,9 @@ class ListReader:
         def cursor(index: int) -> str:
             return f"{element(index).id}.{self._length}"
 
-        batch = ListBatch(items, element, cursor, is_last=last, part=part, first_place=first)
-        lookup = self._owner and self._owner.read_tasks(items)
-        if not (tasks := lookup and self._keyspace.run(lookup)):
-            return replace(batch, raw=b"\n".join)
-
-        def stored_task(index: int) -> Message:
-            task, body = tasks[index]
-            return replace(element(index), body=body, task=task)
-
-        return replace(batch, message=stored_task)
+        return ListBatch(
+            items, element, cursor, raw=b"\n".join, is_last=last, part=part, first_place=first
+        )
 
 
 def _as_cursor(answered: int, index: int) -> str:

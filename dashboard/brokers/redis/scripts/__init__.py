@@ -47,6 +47,10 @@ REMOVE_CONSUMERS = _load("remove_consumers")
 CLAIM_ENTRIES = _SHARED + _load("entries", "claim_entries")
 RESTORE_ENTRIES = _SHARED + _load("restore_entries")
 RESTORE_ELEMENTS = _SHARED + _load("restore_elements")
+COPY_TASKS, REMOVE_TASKS, RESTORE_TASKS = (
+    _SHARED + _load("../../frameworks/tasks", "places", f"{verb}_tasks")
+    for verb in ("copy", "remove", "restore")
+)
 ENTRIES = QueueScripts(
     *(_SHARED + _load("entries", f"{verb}_entries") for verb in QueueScripts._fields)
 )

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Step
+from dashboard.brokers.frameworks.changes import CHANGED, LEFT
 from dashboard.brokers.redis.node import refusal
 
 T = TypeVar("T")
@@ -27,6 +28,11 @@ class Outcome(IntEnum):
     LEFT_STREAM = ord("x")
     NO_FIELD = ord("n")
     STILL_IN_STREAM = ord("q")
+    TASK_LEFT = ord("g")
+    TASK_CHANGED = ord("c")
+    TOO_LARGE = ord("z")
+    STILL_THERE = ord("t")  # a task that is to be restored
+    ID_IN_USE = ord("u")
 
 
 _CANNOT_ADD = "Some cannot be added: they have over 3,950 fields, or the producer chooses the ids."
@@ -39,6 +45,11 @@ _WHY_SKIPPED = {
     ),
     Outcome.LEFT_STREAM: "It has left the stream since the preview.",
     Outcome.NO_FIELD: "It is not a JSON object with every field to reset.",
+    Outcome.TASK_LEFT: LEFT,
+    Outcome.TASK_CHANGED: CHANGED,
+    Outcome.TOO_LARGE: "Its keys have too many members to be copied without holding up Redis.",
+    Outcome.STILL_THERE: "It is there already, as its removal was never made, or was undone.",
+    Outcome.ID_IN_USE: "A task with its id exists, so its copy stays in the trash.",
     Outcome.STILL_IN_STREAM: (
         "It is still in the stream, as its removal was never made, or was undone."
     ),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from dashboard.brokers.base import MAX_QUEUES, Memory
 from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.pipelining import gather
 from dashboard.brokers.redis.watch.activity import Activity
@@ -16,10 +17,11 @@ from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
 from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.brokers.redis.watch.links import link_lists
-from dashboard.brokers.redis.watch.lists import FrameworkQueueWatch, ListWatch
+from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
 from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys
 from dashboard.brokers.redis.watch.schedules import ScheduleWatch
 from dashboard.brokers.redis.watch.streams import StreamWatch
+from dashboard.brokers.redis.watch.tasks import FrameworkQueueWatch
 from dashboard.brokers.redis.watch.touches import MAX_TOUCH_WATCHES, TouchWatch
 from dashboard.brokers.redis.watch.wipes import LossRecord
 from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
@@ -32,7 +34,6 @@ from dashboard.model.settings import QueueRule, Settings
 _FORGET_EMPTY_SECONDS = 86_400
 _MAX_EMPTY = 2000
 _ADAPTERS = {adapter.framework: adapter for adapter in FRAMEWORKS}
-_LIST_ACTIONS = frozenset(("requeue", "discard", "publish"))
 
 
 class Catalog:
@@ -46,6 +47,7 @@ class Catalog:
         losses: LossRecord,
     ) -> None:
         self.keyspace = keyspace
+        self.database = Database(broker, keyspace, settings, memory)
         self.discovery = Discovery(keyspace, self._is_new)
         self.watches: dict[bytes, Watch] = {}
         self.owners: dict[bytes, FrameworkQueue] = {}  # by each key of a framework's queue
@@ -64,6 +66,7 @@ class Catalog:
     def read(self, poll: Poll, room: int) -> dict[str, Queue]:
         """`room`: how many queues the broker's other databases leave for this one."""
         self._add_new(room)
+        self.database.poll(is_replica=poll.replica)
         watches = list(self.watches.items())
         self._review_empty_lists()
         replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
@@ -85,6 +88,9 @@ class Catalog:
             if before:
                 self._losses.note(before, watch)
             self._remember(key, watch, poll.now)
+        for _, watch in watches if self.owners else ():
+            if isinstance(watch, FrameworkQueueWatch):
+                watch.follow_shared()
         self._forget_empty(poll.now)
         self._stored.save()
         return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
@@ -126,6 +132,11 @@ class Catalog:
                 self._records[found.key].push = push
                 self._show_push(found.key)
             self.announced.popleft()  # only now, so that `push_of` never misses it
+        while self.database.found:
+            owner = self.database.found.popleft()
+            if (known := self.owners.get(owner.lists[0])) and known.layout != owner.layout:
+                self._remove(known.lists[0])
+            self._add(Found(owner.lists[0], "list", owner))
         if not self.overflowed:
             for found in self.discovery.step():
                 if len(self.watches) < room:
@@ -144,7 +155,7 @@ class Catalog:
 
     def _recall(self) -> None:
         for key, record in self._stored.load():
-            owner = record.owner and _ADAPTERS[record.owner[0]](*record.owner[1:])
+            owner = record.owner and _ADAPTERS[record.owner[0]](*record.owner[1:], record.layout)
             self._add(Found(key, record.kind, owner), record)
 
     def _declare(self) -> None:
@@ -173,9 +184,11 @@ class Catalog:
         record = record or Remembered(found.kind)
         if owner:
             record.owner = (owner.framework, owner.prefix, owner.name)
+            record.layout = owner.attach(self.database).layout
             for owned in owner.own_keys():
                 self._remove(owned)
-                self.owners[owned] = owner
+            self.owners.update(dict.fromkeys(owner.own_keys(), owner))
+            owner.shared.queues = owner.shared.queues | {owner.name: owner}
         if key in self.watches:  # the key has changed its type
             self._remove(key)
         self._records[key] = record
@@ -210,10 +223,8 @@ class Catalog:
         direction = Direction(record.seen_push, partial(self.own_changes.version, key))
         flow = Flow(self._activity, self.keyspace.db, stale_after, direction, record.head)
         if not owner:
-            return ListWatch(replace(template, can=_LIST_ACTIONS), (key,), turn, flow)
-        cannot = dict.fromkeys(_LIST_ACTIONS, owner.refusal) if owner.refusal else {}
-        can = _LIST_ACTIONS.difference(cannot)
-        template = replace(template, name=to_text(owner.name), key=name, can=can, cannot=cannot)
+            return ListWatch(replace(template, can=LIST_ACTIONS), (key,), turn, flow)
+        template = replace(template, name=to_text(owner.name), key=name)
         return FrameworkQueueWatch(template, owner, turn, flow)
 
     def _rule(self, name: str) -> QueueRule:
@@ -265,7 +276,11 @@ class Catalog:
                 self._remove(key)
 
     def _remove(self, key: bytes) -> None:
-        self.watches.pop(key, None)
+        if isinstance(watch := self.watches.pop(key, None), FrameworkQueueWatch):
+            owner, shared = watch.owner, watch.owner.shared
+            shared.queues = {name: q for name, q in shared.queues.items() if q is not owner}
+            for owned in owner.own_keys():
+                self.owners.pop(owned, None)
         if touches := self._touches.pop(key, None):
             touches.close()
         self._records.pop(key, None)

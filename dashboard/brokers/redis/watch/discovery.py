@@ -117,7 +117,7 @@ def identify(key: bytes, key_type: str, now: float) -> Pipelined[Found | None]:
     """The queue that a key is, or is part of. None for a sorted set that is no schedule."""
     for adapter in FRAMEWORKS:
         owner = adapter.from_key(key, is_list=key_type == "list")
-        if owner and 1 in (yield owner.proofs()):
+        if owner and (yield from owner.prove()):
             return Found(owner.lists[0], "list", owner)
     if key_type != "zset":
         return Found(key, "list" if key_type == "list" else "stream")

@@ -1,17 +1,17 @@
-"""Watching plain lists and job frameworks' queues."""
+"""Watching lists."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.frameworks.base import Counts, FrameworkQueue
 from dashboard.brokers.redis.node import checked
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.flow import Flow
-from dashboard.model.queue import Framework, Queue
+from dashboard.model.queue import Queue
 
+LIST_ACTIONS = frozenset(("requeue", "discard", "publish"))
 _IDLE_SECONDS = 60  # after which a list that nothing marks as a queue is read less often
 _IDLE_TURNS = 3  # that it then skips
 
@@ -72,35 +72,3 @@ class ListWatch(Watch):
     def _with_figures(self) -> Queue:
         self.flow.settle(self.template)
         return replace(self.template, figures=self.flow.figures(self._replies[0]))
-
-
-class FrameworkQueueWatch(ListWatch):
-    def __init__(
-        self, template: Queue, owner: FrameworkQueue, turn: DetailsTurn, flow: Flow
-    ) -> None:
-        super().__init__(template, owner.lists, turn, flow)
-        self.probe = owner.count_commands()
-        self._owner = owner
-        self._details: Counts = {}
-
-    def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
-        yield from super().read_details(poll, in_turn)
-        if details := self._owner.read_details(self._replies):
-            self._details = yield from details
-
-    def _with_figures(self) -> Queue:
-        counts = self._owner.count(self._replies) | self._details
-        waiting = counts["waiting"]
-        self.flow.settle(self.template, waiting - sum(self._replies[: len(self._keys)]))
-        figures = replace(
-            self.flow.figures(waiting),
-            in_flight=counts.get("in_flight"),
-            consumers=counts.get("workers"),
-        )
-        framework = Framework(
-            name=self._owner.framework,
-            scheduled=counts.get("scheduled"),
-            failed=counts.get("failed"),
-            tool=self._owner.tool,
-        )
-        return replace(self.template, figures=figures, framework=framework)

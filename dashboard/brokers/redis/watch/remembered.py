@@ -20,6 +20,7 @@ class Remembered(msgspec.Struct, omit_defaults=True):
     head: Head | None = None
     # Its framework, prefix and name.
     owner: tuple[str, bytes, bytes] | None = msgspec.field(default=None, name="jobs")
+    layout: bytes = b""  # of that framework's keys
     losses: dict[str, Losses] = {}
 
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.read.tail import Subscriptions
 from dashboard.brokers.redis.watch.activity import Activity
@@ -87,7 +88,11 @@ class Watcher:
         if catalog and key in catalog.owners:
             return catalog.owners[key]
         found = keyspace.run(identify(key, key_type, self._deployment.clock.now()))
-        return found.owner if found else None
+        if not (found and found.owner):
+            return None
+        if catalog:
+            return found.owner.attach(catalog.database)
+        return found.owner.attach(Database(self._name, keyspace, self._settings, self._memory))
 
     def _read(self) -> Reading:
         deployment = self._deployment

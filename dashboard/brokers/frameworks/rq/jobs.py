@@ -1,0 +1,216 @@
+"""A task's hash and its stream of results, as a message."""
+
+import re
+import zlib
+from base64 import b64decode
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from dashboard.brokers.frameworks.holders import Member
+from dashboard.brokers.frameworks.replies import or_else, required
+from dashboard.brokers.frameworks.rq.calls import call_in, is_whole_call
+from dashboard.brokers.frameworks.tracebacks import python_error
+from dashboard.brokers.redis.pipelining import Command, Pipelined
+from dashboard.model.message import Message, TaskTime
+from dashboard.model.names import to_text
+from dashboard.model.tasks import Error, TaskState
+
+_MAX_TRACEBACK_BYTES = 1_000_000
+_EXECUTION = re.compile(rb":[0-9a-f]{32}$")
+_SUCCESS = b"1"  # a result's type
+_ABANDONED = "due to AbandonedJobError"
+
+
+class Job(NamedTuple):
+    """Named as the fields of its hash are. The first few are all that a brief reading needs."""
+
+    origin: bytes | None = None
+    enqueued_at: bytes | None = None
+    ended_at: bytes | None = None
+    result_ttl: bytes | None = None
+    started_at: bytes | None = None
+    retry_intervals: bytes | None = None
+    number_of_retries: bytes | None = None
+    repeats_left: bytes | None = None
+    description: bytes | None = None
+    created_at: bytes | None = None
+    worker_name: bytes | None = None
+    timeout: bytes | None = None
+    retries_left: bytes | None = None
+    dependency_ids: bytes | None = None
+    rate_limit_key: bytes | None = None
+
+    @property
+    def is_retrying(self) -> bool:
+        """Of a scheduled one. A task that repeats has run before as well, but succeeded."""
+        may_retry = self.retry_intervals or self.number_of_retries
+        return bool(self.started_at and may_retry and self.repeats_left is None)
+
+    @property
+    def stamp(self) -> bytes:
+        return b" ".join((self.enqueued_at or b"", self.ended_at or b"", self.result_ttl or b""))
+
+    @property
+    def task(self) -> str | None:
+        return to_text(self.description.partition(b"(")[0]) if self.description else None
+
+
+STAMP_FIELDS, BRIEF_FIELDS = Job._fields[:4], Job._fields[:8]
+
+
+def job_id(member: bytes) -> bytes:
+    """Since RQ 2 a running task is listed with the id of its execution."""
+    return _EXECUTION.sub(b"", member)
+
+
+def moment(text: bytes | None) -> float | None:
+    try:
+        return datetime.fromisoformat(text.decode()).timestamp() if text else None
+    except ValueError:
+        return None
+
+
+def format_moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def read_fields(
+    root: bytes, ids: Sequence[bytes], fields: Sequence[str]
+) -> Pipelined[list[list[Any]]]:
+    replies = yield [("HMGET", b"%s:job:%s" % (root, each), *fields) for each in ids]
+    return list(map(required, replies))
+
+
+def read_jobs(
+    root: bytes, ids: Sequence[bytes], fields: Sequence[str] = Job._fields
+) -> Pipelined[list[Job]]:
+    return [Job(*values) for values in (yield from read_fields(root, ids, fields))]
+
+
+def last_result(root: bytes, id_: bytes) -> Command:
+    return "XREVRANGE", b"%s:results:%s" % (root, id_), "+", "-", "COUNT", 1
+
+
+def result_fields(reply: Any) -> dict[bytes, bytes]:
+    flat = reply[0][1] if or_else(reply) else ()
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def has_succeeded(reply: Any) -> bool:
+    return result_fields(reply).get(b"type") == _SUCCESS
+
+
+def read_errors(root: bytes, ids: Sequence[bytes]) -> Pipelined[list[tuple[Error | None, float]]]:
+    """Each with the time of its result, or 0. Before RQ 1.12 the traceback was in the hash."""
+    results = yield [last_result(root, each) for each in ids]
+    texts = [result_fields(each).get(b"exc_string") for each in results]
+    lacking = [each for each, text in zip(ids, texts, strict=True) if not text]
+    older = iter((yield from read_fields(root, lacking, ["exc_info"])))
+    return [
+        (_error(text, True), int(result[0][0].partition(b"-")[0]) / 1000)
+        if text
+        else (_error(next(older)[0] or b"", False), 0)
+        for text, result in zip(texts, results, strict=True)
+    ]
+
+
+def read_messages(
+    root: bytes,
+    state: TaskState,
+    members: Sequence[Member],
+    ids: list[bytes],
+    jobs: list[Job],
+    timed: bytes,
+) -> Pipelined[list[Message]]:
+    """`timed`: the sorted set whose scores are due times."""
+    errors: Sequence[tuple[Error | None, float]] = [(None, 0)] * len(ids)
+    if state == "failed":
+        errors = yield from read_errors(root, ids)
+    # A description is cut short, and may be any text that the producer chose.
+    partial = [
+        each for each, job in zip(ids, jobs, strict=True) if not is_whole_call(job.description)
+    ]
+    stored = dict(zip(partial, (yield from read_fields(root, partial, ["data"])), strict=True))
+    return [
+        _message(
+            state,
+            float(member.score) if member.key == timed else None,
+            id_,
+            job,
+            error,
+            call_in(stored[id_][0]) if id_ in stored else None,
+        )
+        for member, id_, job, error in zip(members, ids, jobs, errors, strict=True)
+    ]
+
+
+def _message(
+    state: TaskState,
+    due_at: float | None,
+    id_: bytes,
+    job: Job,
+    failure: tuple[Error | None, float],
+    call: bytes | None,
+) -> Message:
+    ended_at = moment(job.ended_at) if state in ("failed", "retrying") else None
+    times: dict[TaskTime, float | None] = {
+        "created": moment(job.created_at),
+        "enqueued": moment(job.enqueued_at),
+        "due": due_at,
+        "started": moment(job.started_at),
+        "failed": failure[1] or ended_at,
+    }
+    is_own_text = call and job.description and job.task != to_text(call.partition(b"(")[0])
+    properties = {
+        "description": job.description if is_own_text else None,
+        "retries_left": job.retries_left,
+        "depends_on": job.dependency_ids,
+        "rate_limit": job.rate_limit_key,
+    }
+    return Message(
+        id=to_text(id_),
+        task_id=to_text(id_),
+        state=state,
+        body=call or job.description or id_,
+        task=to_text(call.partition(b"(")[0]) if call else job.task,
+        properties={name: to_text(value) for name, value in properties.items() if value},
+        consumer=to_text(job.worker_name) if job.worker_name else None,
+        deliveries=int(job.number_of_retries) + (state != "retrying")
+        if job.number_of_retries and job.number_of_retries.isdigit()
+        else None,
+        at=times[_ENTERED[state]],
+        times={name: at for name, at in times.items() if at},
+        error=failure[0],
+        record=job.stamp,
+    )
+
+
+_ENTERED: dict[TaskState, TaskTime] = {
+    "waiting": "enqueued",
+    "active": "started",
+    "scheduled": "due",
+    "retrying": "due",
+    "failed": "failed",
+}
+
+
+def _error(stored: bytes, is_base64: bool) -> Error | None:
+    """After a bad deploy thousands have the same short traceback, which is then parsed once."""
+    return (_parse_once if len(stored) < 2000 else _parse)(stored, is_base64)
+
+
+def _parse(stored: bytes, is_base64: bool) -> Error | None:
+    try:
+        packed = b64decode(stored) if is_base64 else stored
+        stored = zlib.decompressobj().decompress(packed, _MAX_TRACEBACK_BYTES)
+    except (ValueError, zlib.error):
+        pass  # the oldest versions did not compress it
+    text = stored.decode(errors="replace")
+    if text.startswith("Moved to ") and _ABANDONED in text:
+        return Error("AbandonedJobError", "Its worker stopped while it was running.")
+    return python_error(text) if text else None
+
+
+_parse_once = lru_cache(maxsize=64)(_parse)

@@ -1,0 +1,53 @@
+-- The start of every script that changes tasks. Such a script ends with `return each_task(...)`.
+local DONE, LEFT, CHANGED = 'd', 'g', 'c'  -- outcomes; an adapter may add letters of its own
+local spent, BUDGET = 0, 2500  -- in about microseconds
+local allowed = {}
+
+-- Counts work toward the point at which the script leaves the rest of its batch for the next.
+local function spend(microseconds)
+  spent = spent + microseconds
+end
+
+-- Whether a sorted set has the member, with the score that was previewed.
+local function has_score(key, member, score)
+  local now = redis.call('ZSCORE', key, member)
+  return now and tonumber(now) == tonumber(score)
+end
+
+-- Whether a list has the element. `from` is 1 to search from the left, and -1 from the right.
+local function in_list(key, element, from)
+  local index, length = redis.call('LPOS', key, element, 'RANK', from), redis.call('LLEN', key)
+  spend((not index and length or from == 1 and index or length - index) / 10)
+  return index and true
+end
+
+-- A script does not roll back, so all of a task's rights are checked before its first write.
+-- Redis 6.2 cannot be asked, which is why writes that add must come before those that remove.
+local function write_all(writes)
+  for _, write in ipairs(redis.acl_check_cmd and writes or {}) do
+    allowed[write[1]] = allowed[write[1]] or redis.acl_check_cmd(unpack(write))
+    if not allowed[write[1]] then return 'this user may not run ' .. write[1] .. ' on that key' end
+  end
+  for _, write in ipairs(writes) do redis.call(unpack(write)) end
+  spend(2 * #writes)
+end
+
+local function handle_one(handle, at)
+  local outcome, writes, next_at = handle(at)
+  return write_all(writes or {}), outcome, next_at
+end
+
+-- Calls `handle(at)` for each task, whose `width` arguments begin at ARGV[at]. That only reads. It
+-- returns an outcome, the commands that make the change, and where `width` is nil the next `at`.
+-- Returns the outcomes as far as it came, and Redis's error or ''.
+local function each_task(first, width, handle)
+  local outcomes, at, problem = {}, first, nil
+  while at <= #ARGV and spent < BUDGET do
+    local ran, error, outcome, next_at = pcall(handle_one, handle, at)
+    problem = not ran and type(error) == 'table' and error.err or error
+    if problem then break end
+    outcomes[#outcomes + 1], at = outcome, next_at or at + width
+    spend(4)
+  end
+  return {table.concat(outcomes), problem or ''}
+end

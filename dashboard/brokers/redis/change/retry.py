@@ -1,0 +1,54 @@
+"""Making a job framework's tasks wait again."""
+
+from collections import Counter
+from collections.abc import Generator
+
+from msgspec.structs import replace
+
+from dashboard.actions.message_action import SelectionOrder
+from dashboard.actions.retry import Retry
+from dashboard.brokers.base import ConsumerSign, Control, Operation, Step
+from dashboard.brokers.frameworks.changes import Task
+from dashboard.brokers.redis.change.context import Context
+from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, owner_allowing
+from dashboard.brokers.redis.evidence.tasks import TaskObserver
+from dashboard.brokers.redis.node import refusal
+from dashboard.model.queue import Queue
+
+
+def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
+    state, source = order.request.state, order.source
+    owner = owner_allowing(order, context, "retry", state)
+    selected = SelectedTasks(order, context, owner, state)
+    observer = TaskObserver(owner, state, source.id, lambda: context.watcher.queues.get(source.id))
+
+    def retry(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
+        at = owner.database.now()
+        outcomes = context.keyspace.run(owner.retry(state, batch), writing=True)
+        reasons = outcomes.why_skipped
+        done = [task for task, why in zip(batch, reasons, strict=False) if why is None]
+        observer.note_sent(done, at)
+        yield Step(done=len(done), skipped=Counter(filter(None, reasons)))
+        if outcomes.error:
+            raise refusal(outcomes.error)
+        return len(reasons)
+
+    verb, ending = ("Retry", "") if state == "failed" else ("Run", " now")
+    operation = selected.operation(verb, retry, owner.retry_batch, ending)
+    is_paused = source.tasks and source.tasks.paused
+    notes = (
+        [f"{source.name} is paused, so they will wait until it is resumed."] if is_paused else []
+    )
+    operation = replace(
+        operation,
+        notes=[*operation.notes, *notes],
+        observer=observer,
+        consumer_sign="none" if is_paused else _consumer_sign(source),
+    )
+    return guarded(operation, owner, context.guard, context)
+
+
+def _consumer_sign(queue: Queue) -> ConsumerSign:
+    """A worker may have started since the last poll, so none is ever ruled out."""
+    workers = queue.figures.consumers
+    return "seen" if workers or (workers is None and queue.figures.in_flight) else "possible"

@@ -1,0 +1,161 @@
+"""Discarding any framework's tasks, and restoring them. An adapter says only where they are."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator
+from functools import partial
+from hashlib import sha1
+from itertools import chain
+from typing import Any, cast
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dashboard.actions.discard import Discard
+from dashboard.actions.message_action import SelectionOrder
+from dashboard.actions.restore import RestoreOrder
+from dashboard.brokers.base import Control, Operation, Step
+from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.frameworks.changes import CHANGED, LEFT, Footprint, Task
+from dashboard.brokers.redis import scripts
+from dashboard.brokers.redis.change.context import Context
+from dashboard.brokers.redis.change.failover_guard import FailoverGuard
+from dashboard.brokers.redis.change.receipts import TrashCopies
+from dashboard.brokers.redis.change.restoring import Destination, Restoring
+from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, owner_allowing
+from dashboard.brokers.redis.node import Command
+from dashboard.brokers.redis.scripts.results import Receipt, Result
+from dashboard.model.message import Message
+from dashboard.model.names import to_text
+from dashboard.model.tasks import TaskState
+from dashboard.model.trash import Kept, KeptState
+from dashboard.model.wording import counted
+
+_BATCH = 200
+
+
+class _Record(Struct, frozen=True, array_like=True):
+    """A discarded task's `record`, as the trash stores it."""
+
+    copy: bytes  # as places.lua describes it
+    lives: list[int]  # the milliseconds that each place had left, or -1
+    at: int  # then, in milliseconds by the server's clock
+
+    def expiries(self, now: int) -> str:
+        """A key whose time has passed in the trash gets what it had left, or it would vanish."""
+        began = self.at if all(self.at + each > now for each in self.lives if each >= 0) else now
+        return " ".join(str(-1 if each < 0 else began + each) for each in self.lives)
+
+
+class _Copied(Struct, frozen=True):
+    message: Message  # with its `_Record`
+    arguments: list[Any]  # for the script that removes it
+
+
+def discard_tasks(order: SelectionOrder[Discard], context: Context) -> Operation:
+    state = cast(TaskState, order.selection.state)
+    owner = owner_allowing(order, context, "discard", state)
+    selected = SelectedTasks(order, context, owner, state)
+    discard = _Discard(owner, state, selected, permanent=order.request.permanent)
+    sizes = [len(msgspec.msgpack.encode(each.message)) for each in discard.copy(selected.first)[0]]
+    operation = selected.operation("Discard", discard.handle, _BATCH)
+    operation = replace(operation, trash_bytes=sum(sizes) * selected.count // max(1, len(sizes)))
+    return guarded(operation, owner, discard.guard, context)
+
+
+class _Discard:
+    def __init__(
+        self, owner: FrameworkQueue, state: TaskState, selected: SelectedTasks, *, permanent: bool
+    ) -> None:
+        self._owner, self._state, self._selected = owner, state, selected
+        self._keyspace, self._key = owner.home(state), owner.lists[0]
+        self.guard = FailoverGuard(self._keyspace)
+        self._copies = None if permanent else TrashCopies(self.guard)
+
+    def handle(self, control: Control, batch: list[Task]) -> Generator[Step, None, int]:
+        copied, skipped = self.copy(batch)
+        yield Step(skipped=skipped)
+        while copied:
+            remove = partial(self._remove, copied)
+            if self._copies:
+                messages = [each.message for each in copied]
+                result = self._copies.keep_and_remove(control, self._key, messages, remove)
+            else:
+                result = remove(None)
+            yield from result.steps()
+            copied = copied[len(result.outcomes) :]
+        return len(batch)
+
+    def copy(self, tasks: list[Task]) -> tuple[list[_Copied], Counter[str]]:
+        """Those that are as previewed, and why the others are skipped."""
+        footprints = self._keyspace.run(self._owner.footprints(self._state, tasks))
+        skipped = Counter(each.why_kept for each in footprints if each.why_kept)
+        left = [(t, _places(f)) for t, f in zip(tasks, footprints, strict=True) if not f.why_kept]
+        read: list[tuple[tuple[Task, list[Any]], list[Any]]] = []
+        at = int(self._owner.database.now() * 1000)
+        while left:
+            arguments = chain.from_iterable((task.score, *places) for task, places in left)
+            command = scripts.command(scripts.COPY_TASKS, [self._key], arguments, None)
+            outcomes, error, copies = self._keyspace.read(*command)
+            result = Result(outcomes, error).checked()
+            skipped.update(next(result.steps()).skipped)
+            read += zip(result.done(left), copies, strict=True)
+            left = left[len(outcomes) :]
+        # Read after the copies, so that a stamp that still holds vouches for its copy.
+        messages = self._selected.messages([task for (task, _), _ in read])
+        copied = []
+        for ((task, places), (copy, lives)), message in zip(read, messages, strict=True):
+            if message is None or message.record != task.stamp:
+                skipped[CHANGED if message else LEFT] += 1
+                continue
+            record = msgspec.msgpack.encode(_Record(copy, lives, at))
+            digest = sha1(copy, usedforsecurity=False).hexdigest()
+            kept = replace(message, state=self._state, record=record)
+            copied.append(_Copied(kept, [digest, *places]))
+        return copied, +skipped
+
+    def _remove(self, copied: list[_Copied], receipt: Receipt | None) -> Result:
+        arguments = chain.from_iterable(each.arguments for each in copied)
+        command = scripts.command(scripts.REMOVE_TASKS, [self._key], arguments, receipt)
+        return Result(*self._keyspace.write(*command))
+
+
+def _places(footprint: Footprint) -> list[Any]:
+    places = footprint.places
+    return [len(places), *chain.from_iterable((p.kind, p.key, p.member) for p in places)]
+
+
+def restore_tasks(order: RestoreOrder, context: Context) -> Operation:
+    sample, count = order.trashed.sample, order.trashed.count
+    state = cast(TaskState, sample[0].state)
+    owner = owner_allowing(order, context, "discard", state)
+    guard = FailoverGuard(owner.home(state))
+    tasks = counted(count, f"{state} task")
+    note = "They join the tail, in the order that they had."
+    operation = Operation(
+        count=count,
+        summary=f"Restore {tasks} to {to_text(owner.name)}",
+        run=_ToFramework(order, guard, owner).run,
+        sample=sample,
+        notes=[note if state == "waiting" else f"They are {state} again, exactly as they were."],
+        targets=[order.address],
+    )
+    return guarded(operation, owner, guard, context)
+
+
+class _ToFramework(Restoring):
+    def __init__(self, order: RestoreOrder, guard: FailoverGuard, owner: FrameworkQueue) -> None:
+        super().__init__(order, guard)
+        self._owner, self._most = owner, min(self._most, _BATCH)
+
+    def _key_for(self, kept: Kept) -> bytes:
+        return self._owner.lists[0]
+
+    def _command(self, to: Destination, batch: list[Kept], receipt: Receipt | None) -> Command:
+        return scripts.command(scripts.RESTORE_TASKS, [to.key], self._arguments(batch), receipt)
+
+    def _arguments(self, batch: list[Kept]) -> Iterator[Any]:
+        now = int(self._owner.database.now() * 1000)
+        for kept in batch:
+            record = msgspec.msgpack.decode(kept.message.record, type=_Record)
+            yield from (record.copy, int(kept.state is not KeptState.REMOVED), record.expiries(now))

@@ -1,0 +1,81 @@
+"""What becomes of retried tasks, by the state that their own framework gives each of them."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.frameworks.changes import Fate, Follower, Sent, Task
+from dashboard.model.evidence import Observation
+from dashboard.model.queue import Queue
+from dashboard.model.tasks import TaskState
+
+_AT_ONCE = 500
+_FINAL = ("finished", "failed", "taken")
+_NO_RECORD = "Their framework has no record of how they ended."
+
+
+class TaskObserver:
+    sees_acknowledgements = True
+    interval, lag = 0.1, 0.0
+
+    def __init__(
+        self,
+        owner: FrameworkQueue,
+        state: TaskState,
+        queue_id: str,
+        queue: Callable[[], Queue | None],
+    ) -> None:
+        self._owner, self._state, self._queue_id, self._queue = owner, state, queue_id, queue
+        self._follower: Follower | None = None
+        self._open: list[tuple[Sent, Fate]] = []  # in the order sent, each with its last fate
+        self._settled: Counter[Fate] = Counter()
+        self._turn = 0  # where in `_open` to look next, beyond those that workers have reached
+        self._taken_before = 0
+
+    def start(self) -> None:
+        self._follower = self._owner.database.keyspace.run(self._owner.follow(self._state))
+        self._taken_before = self._taken()
+
+    def note_sent(self, tasks: list[Task], at: float) -> None:
+        self._open += [(Sent(task, at), "waiting") for task in tasks]
+
+    def observe(self) -> Observation:
+        """Workers mostly take them in order, so those behind many that wait are read in turn."""
+        start = 0
+        while start < len(self._open):
+            fates, start = self._look(start), start + _AT_ONCE
+            if set(fates[-_AT_ONCE // 2 :]) == {"waiting"}:
+                break
+        if start < len(self._open):
+            self._turn = self._turn if start <= self._turn < len(self._open) else start
+            self._turn += len(self._look(self._turn))
+        self._settled.update(fate for _, fate in self._open if fate in _FINAL)
+        self._open = [each for each in self._open if each[1] not in _FINAL]
+        counts = self._settled + Counter(fate for _, fate in self._open)
+        return Observation(
+            finished=counts["finished"],
+            failed=counts["failed"],
+            taken=counts["taken"],
+            waiting=counts["waiting"],
+            held=counts["held"],
+            checking=counts["checking"],
+            doubt=_NO_RECORD if counts["taken"] or counts["unknown"] else None,
+            backlog_moves=max(0, self._taken() - self._taken_before),
+        )
+
+    def follows(self, queue_id: str) -> bool:
+        return queue_id == self._queue_id
+
+    def close(self) -> None:
+        """It uses the broker's connections, so has none to close."""
+
+    def _look(self, start: int) -> list[Fate]:
+        assert self._follower
+        sent = [each for each, _ in self._open[start : start + _AT_ONCE]]
+        fates = self._owner.database.keyspace.run(self._follower(sent))
+        self._open[start : start + len(sent)] = zip(sent, fates, strict=True)
+        return fates
+
+    def _taken(self) -> int:
+        queue = self._queue()
+        return (queue and queue.figures.taken_total) or 0

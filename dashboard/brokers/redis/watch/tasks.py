@@ -1,0 +1,109 @@
+"""Watching a job framework's queue, through its adapter."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.base import DetailsTurn, Poll
+from dashboard.brokers.redis.watch.flow import Flow
+from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
+from dashboard.model.queue import Framework, Queue, Refusal
+from dashboard.model.tasks import Tasks, TaskState
+
+_SOON_SECONDS = 1  # the least time between two readings of details that the counts call for
+
+
+class FrameworkQueueWatch(ListWatch):
+    def __init__(
+        self, template: Queue, owner: FrameworkQueue, turn: DetailsTurn, flow: Flow
+    ) -> None:
+        super().__init__(template, owner.lists, turn, flow)
+        self.probe = owner.count_commands()
+        self.owner = owner
+        self._version = owner.shared.version
+        self._details_at = 0.0
+        self._details_for: object = None  # the outline of the counts when they were read
+
+    def is_untouched(self, poll: Poll) -> Pipelined[bool]:
+        yield from ()
+        return False
+
+    def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
+        yield from super().read_details(poll, in_turn)
+        if self.turn.is_requested or self._details_for is None or poll.now >= self._details_due():
+            yield from self.owner.read_details(self._replies, self.owner.database.now())
+            self._details_at, self._details_for = poll.now, self._outline()
+
+    def rest(self, poll: Poll) -> None:
+        super().rest(poll)
+        is_wanted = self.owner.is_behind or not self.owner.is_idle(self._replies)
+        if is_wanted or self._outline() != self._details_for:
+            self.turn.at = min(self.turn.at, self._details_due())
+
+    def follow_shared(self) -> None:
+        """Take in what its framework's queues share, which costs Redis nothing more."""
+        if self._version != self.owner.shared.version and self.queue and not self.error:
+            queue = self._with_tasks(self.queue, self.owner.tasks(self._replies))
+            self.queue = self.queue if queue == self.queue else queue
+
+    def _details_due(self) -> float:
+        if self.owner.is_behind:
+            return 0
+        is_called_for = self._outline() != self._details_for
+        period = self.turn.period
+        return self._details_at + (min(_SOON_SECONDS, period / 8) if is_called_for else period)
+
+    def _outline(self) -> object:
+        return self.owner.outline(self._replies)
+
+    def _with_figures(self) -> Queue:
+        tasks, in_lists = self.owner.tasks(self._replies), sum(self._replies[: len(self._keys)])
+        waiting = tasks.states.get("waiting") or in_lists
+        self.flow.settle(self.template, waiting - in_lists)
+        return self._with_tasks(replace(self.template, figures=self.flow.figures(waiting)), tasks)
+
+    def _with_tasks(self, queue: Queue, tasks: Tasks) -> Queue:
+        owner, states, workers = self.owner, tasks.states, tasks.workers
+        self._version = owner.shared.version
+        later = _later(states)
+        can, cannot, actions = _allowed(owner, list(states))
+        readable = frozenset(state for state in states if owner.holders(state))
+        live = None if workers is None else sum(each.state != "gone" for each in workers)
+        return replace(
+            queue,
+            can=can,
+            cannot=cannot,
+            figures=replace(queue.figures, in_flight=states.get("active"), consumers=live),
+            tasks=replace(tasks, readable=readable, actions=actions),
+            framework=Framework(
+                name=owner.framework,
+                scheduled=_later(owner.count(self._replies)) if later is None else later,
+                failed=states.get("failed"),
+                tool=owner.tool,
+            ),
+        )
+
+
+def _later(states: Mapping[TaskState, int | None]) -> int | None:
+    counts = [count for state, count in states.items() if state in ("scheduled", "retrying")]
+    return sum(filter(None, counts)) if counts and None not in counts else None
+
+
+def _allowed(
+    owner: FrameworkQueue, states: list[TaskState]
+) -> tuple[frozenset[str], dict[str, Refusal], dict[str, frozenset[TaskState]]]:
+    """A queue's `can` and `cannot`, and the states that allow each action on tasks."""
+    reasons = dict.fromkeys(LIST_ACTIONS, owner.refusal)
+    reasons |= {action: owner.why_not(action) for action in ("retry", "discard", "pause", "resume")}
+    actions = {
+        action: frozenset(state for state in states if not owner.why_not(action, state))
+        for action in ("retry", "discard")
+    }
+    if not owner.refusal:
+        reasons["discard"] = None
+        actions["discard"] |= {"waiting"}
+    cannot = {action: why for action, why in reasons.items() if why}
+    allowed = {action: each for action, each in actions.items() if each}
+    return frozenset(reasons.keys() - cannot), cannot, allowed
