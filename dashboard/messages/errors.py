@@ -1,6 +1,7 @@
 """Errors as a person may see them, and the signature by which like ones are counted together."""
 
 import re
+from functools import lru_cache
 
 from msgspec.structs import astuple
 
@@ -16,6 +17,10 @@ _DAY = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
 _MONTH = (
     "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
     "|Sep(?:tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
+)
+# The commonest ids. With these levelled first, most messages repeat, and need no more work.
+_PLAIN_ID = re.compile(
+    r"\b(?:[0-9a-f]{8,}+(?:(?:-[0-9a-f]{4}){4}[0-9a-f]{8})?|\d{3,}+|0x[0-9a-f]++)\b"
 )
 # Values of several parts, some of which may have no digit.
 _COMPOUND = re.compile(
@@ -69,7 +74,8 @@ def error_signature(error: Error | None, masks: Masks) -> str:
         return ""
     kind = masks.apply(_encodable(error.type or ""))[:_SIGNATURE_CHARACTERS]
     said = masks.apply(_encodable((error.message or "")[:_READ_CHARACTERS]))
-    parts = (kind.replace(MASK, TAKEN_OUT), _without_ids(_reason(said))[:_SIGNATURE_CHARACTERS])
+    reason = _without_ids(_PLAIN_ID.sub("0", _reason(said)))
+    parts = (kind.replace(MASK, TAKEN_OUT), reason[:_SIGNATURE_CHARACTERS])
     return ": ".join(filter(None, map(str.strip, parts)))
 
 
@@ -84,6 +90,7 @@ def _reason(message: str) -> str:
     return " ".join(" ".join(lines[:_READ_LINES]).split())
 
 
+@lru_cache(maxsize=1024)
 def _without_ids(text: str) -> str:
     text = text.replace(MASK, TAKEN_OUT)
     if "#<" in text:
