@@ -230,7 +230,7 @@ def too_slow(scene):
 def poison(scene):
     """One message fails whenever it is delivered, and is delivered again."""
     scene.retries_failures = True
-    yield from ordinary(scene, load=_LIGHT, rate=(0.5, 3), workers=(2, 4))
+    yield from ordinary(scene, load=_LIGHT, rate=(0.5, 3))
     yield from scene.wait(*_BEFORE)
     scene.send(1)
     bad = scene.sent[-1] = scene.sent[-1]._replace(seconds=scene.between(0.5, 4))

@@ -125,6 +125,19 @@ def near_capacity(scene):
     scene.is_noisy = True
 
 
+def lumps(scene):
+    """At random moments a request fans out into 2 to 20 seconds of work."""
+    capacity = yield from ordinary(scene, load=(0.5, 0.85), rate=(1, 4))
+    rate, scene.rate = scene.rate, 0
+    size = max(2, round(capacity * scene.between(2, 20)))
+    scene.note(f"they come {size} at a time")
+    next_at = 0
+    while True:
+        next_at += scene.random.expovariate(rate / size)
+        yield from scene.wait(next_at - scene.now)
+        scene.send(size)
+
+
 def capped_feed(scene):
     """Nobody consumes it. It is full already, or is named for what it is."""
     is_full = scene.random.random() < 0.5
@@ -159,12 +172,24 @@ def delay_queue(scene):
     scene.note(f"each message waits {scene.delay:.0f} s")
 
 
+def schedule(scene):
+    """Messages wait in a sorted set, and a timer moves those that are due to the list."""
+    scene.delay, period = scene.random.uniform(30, 400), scene.between(2, 60)
+    yield from ordinary(scene, rate=(0.2, 2))
+    scene.note(f"each message waits {scene.delay:.0f} s, and is moved within {period:.0f} s")
+    while True:
+        yield from scene.wait(period)
+        scene.move_due()
+
+
 LOOK_ALIKES = [
     *((script, kind) for script in (burst, timer, deploy, long_tasks) for kind in ALL),
     *((script, kind) for script in (idle_night, near_capacity) for kind in ALL),
     *((gathered_batch, kind) for kind in (Stream, *QUEUES)),
     *((large_batch, kind) for kind in (Stream, List, Classic)),
     *((script, List) for script in (timer, capped_feed, log, near_capacity)),
+    *((lumps, kind) for kind in (Stream, List, Classic)),
     (capped_stream, Stream),
+    (schedule, List),
     *((delay_queue, kind) for kind in QUEUES),
 ]

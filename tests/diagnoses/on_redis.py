@@ -10,8 +10,8 @@ from tests.diagnoses.worker import GROUP, Delivery
 
 
 class Redis:
-    def __init__(self, server):
-        self.url = server.url
+    def __init__(self, server, clock):
+        self.url, self.clock = server.url, clock
         self._connection = redis.Connection(host="127.0.0.1", port=server.port, protocol=2)
         self._commands = []
         self.busy = set()  # scenes that were delivered something
@@ -20,7 +20,7 @@ class Redis:
     @contextmanager
     def started(cls, folder, clock):
         with clock.serving(RedisServer(folder)) as server:
-            broker = cls(server)
+            broker = cls(server, clock)
             try:
                 yield broker
             finally:
@@ -100,6 +100,7 @@ class SharedStream(Stream):
 class List(Scene):
     kind = "list"
     shows_holders = False
+    delay = None  # seconds that messages first spend in a sorted set
     cap = None
 
     @property
@@ -110,9 +111,22 @@ class List(Scene):
         self.push, self._pop = self.random.choice([("LPUSH", "RPOP"), ("RPUSH", "LPOP")])
 
     def publish(self, messages):
+        if self.delay:
+            due_at = self.broker.clock.now() + self.delay
+            for message in messages:
+                self.broker.send("ZADD", f"{self.name}:delayed", due_at, message.body)
+            return
         self.broker.send(self.push, self.name, *(each.body for each in messages))
         if self.cap:
             self.keep_newest(self.cap)
+
+    def move_due(self):
+        def push(bodies):
+            self.broker.send(self.push, self.name, *bodies)
+
+        due = (f"{self.name}:delayed", 0, self.broker.clock.now())
+        self.broker.send("ZRANGEBYSCORE", *due, then=push)
+        self.broker.send("ZREMRANGEBYSCORE", *due)
 
     def keep_newest(self, count):
         span = (0, count - 1) if self.push == "LPUSH" else (-count, -1)

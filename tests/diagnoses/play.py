@@ -94,9 +94,11 @@ def _run(scenes, broker, deck, clock):
         deck.poll()
         for each in deck.incidents:
             if each["id"] not in told:
+                scene = by_prefix.get(each["subject"].partition(".")[0])
+                assert scene, f"An incident that no scenario explains: {each['summary']}"
                 opening = each["subject"], each["cause"], each["summary"], second
                 told[each["id"]] = Told(*opening)
-                by_prefix[each["subject"].partition(".")[0]].record.told.append(told[each["id"]])
+                scene.record.told.append(told[each["id"]])
             if each["ending"] and not (one := told[each["id"]]).ending:
                 one.ended_at, one.ending, one.outcome = second, each["ending"], each["outcome"]
     return told
