@@ -38,6 +38,7 @@ class Rise:
     __slots__ = (
         "_deepest_dip",
         "_falls_squared",
+        "_jumped_at",
         "_largest_jump",
         "_left",
         "_low",
@@ -55,7 +56,7 @@ class Rise:
     )
 
     def __init__(self, began_at: float, floor: int) -> None:
-        self.began_at = self.high_at = began_at
+        self.began_at = self.high_at = self._jumped_at = began_at
         self.floor = self.high = self.size = self._pause_floor = floor
         self.paused_at: float | None = None  # from here on it has grown and nothing has left
         self.takings = 0  # polls at which something had left, up to its high
@@ -72,7 +73,8 @@ class Rise:
         self._falls_squared += fall * fall
         self._left += max(fall, left or 0)
         self._takings += bool(fall or left)
-        self._largest_jump = max(self._largest_jump, backlog - self._pause_floor)
+        if (jump := backlog - self._pause_floor) > self._largest_jump:
+            self._largest_jump, self._jumped_at = jump, now
         if fall or left != 0:
             self._pause_floor, self.paused_at = backlog, None
         elif self.paused_at is None:
@@ -93,8 +95,7 @@ class Rise:
         rise.paused_at, rise._pause_floor = self.paused_at, max(low, self._pause_floor)
         return rise
 
-    @property
-    def is_beyond_chance(self) -> bool:
+    def is_beyond_chance(self, seconds: float) -> bool:
         """Leaving out its largest jump, which one burst or one pause of the consumers explains.
 
         A backlog that only wanders falls as much as it rises, so its falls measure the noise.
@@ -103,7 +104,8 @@ class Rise:
         gain = self.high - self.floor
         rest = gain - self._largest_jump
         noise = math.sqrt(2 * min(self._falls_squared, self._left))
-        return 4 * rest >= gain and rest >= _BEYOND_CHANCE * noise
+        is_mostly_a_jump = 4 * rest < gain and self.high_at - self._jumped_at < seconds
+        return not is_mostly_a_jump and rest >= _BEYOND_CHANCE * noise
 
     def outgrows_dips(self, seconds: float) -> bool:
         """Large batches can hide growth within any one window, but not over several."""
@@ -129,9 +131,7 @@ class Rise:
         at, high, _ = self._marks[0]
         return (self.high - high) / (self.high_at - at) if self.high_at > at else 0
 
-    def goes_on(self, now: float, seconds: float, least: int) -> bool:
-        """It is established, gains `least` in a window, and has neither stalled nor turned."""
-        gain = self.high - self.floor
-        is_steep = gain * seconds >= least * (self.high_at - self.began_at)
-        is_near_high = now - self.high_at < seconds / 2 and 2 * (self.high - self.size) <= gain
-        return self.is_established and is_steep and is_near_high
+    def goes_on(self, now: float, seconds: float) -> bool:
+        """It is established, and has neither stalled nor turned."""
+        has_turned = 2 * self.size < self.floor + self.high
+        return self.is_established and now - self.high_at < seconds / 2 and not has_turned

@@ -114,7 +114,7 @@ class Window:
         self.rise = rise if work.size > rise.floor else None
         if rise.high_at == now >= rise.began_at + self.seconds and not rise.is_established:
             has_waited = now - (self.waiting_since or now) >= self.seconds
-            rise.is_established = rise.is_beyond_chance and (
+            rise.is_established = rise.is_beyond_chance(self.seconds) and (
                 self.has_grown(self.seconds, now, evenly=True)
                 or rise.climbs_steadily(work.consumers)
                 or (has_waited and rise.outgrows_dips(self.seconds))

@@ -1,85 +1,12 @@
-"""Things that go wrong, and the ways in which they end."""
+"""Things that go wrong. A script draws its settings before its first yield."""
 
-from tests.diagnoses import on_call
+from tests.diagnoses import endings, on_call
 from tests.diagnoses.look_alikes import ALL, QUEUES, STREAMS, ordinary
 from tests.diagnoses.on_rabbitmq import Classic
 from tests.diagnoses.on_redis import List, Stream
-from tests.diagnoses.worker import GROUP
 
 _BEFORE = (130, 200)  # seconds of health
-_UNATTENDED = (250, 280)  # so nothing is mended before two windows have passed
 _LIGHT = (0.15, 0.4)  # a load at which the backlog drains before the run ends
-
-
-def _choose(scene, *endings):
-    ending = scene.random.choice(endings)
-    scene.note(f"ending: {ending}")
-    return ending
-
-
-def _is_over(scene, *exact_endings):
-    scene.note("the problem is over")
-    problem = scene.record.problem
-    problem.over_at, problem.exact_endings = scene.now, exact_endings
-
-
-def _is_over_once_work_resumes(scene):
-    messages = scene.record.problem.messages
-    yield from scene.until(lambda: not messages <= scene.unsettled)
-    _is_over(scene, "resolved")
-
-
-def _held_up(scene):
-    """Not what has only just been sent, which no poll may have seen."""
-    return frozenset(n for n in scene.unsettled if scene.sent[n].sent_at < scene.now - 15)
-
-
-def _remove(scene, ending, name=None, **selection):
-    """The problem's messages go without being consumed."""
-    messages = scene.record.problem.messages
-    if ending == "discard":
-        request = {"action": "discard", "queue": on_call.queue_id(scene, name), **selection}
-        scene.settle(messages, "discarded")
-        _is_over(scene, "discarded")
-        job = yield from on_call.run(scene, request)
-        assert job["done"] == len(messages), job
-        return
-    if ending == "skip":
-        scene.broker.send("XGROUP", "SETID", scene.name, GROUP, "$")
-    else:
-        getattr(scene, ending)(*filter(None, [name]))
-    scene.settle(messages, "dropped")
-    _is_over(scene, "vanished")
-    yield from scene.wait(40)
-    on_call.dismiss(scene)
-
-
-def _nobody_takes(scene, team):
-    """Until the end of a problem in which no consumer holds anything."""
-    problem = scene.begin("no-consumer")
-    yield from scene.until(lambda: scene.waiting)
-    problem.began_at = scene.now
-    yield from scene.wait(*_UNATTENDED)
-    ours = "skip" if isinstance(scene, Stream) else "discard"
-    ending = _choose(scene, "return", "return", "quiet, then return", ours, "purge", "delete")
-    if ending != "return":
-        usual, scene.rate = scene.rate, 0
-    if ending == "quiet, then return":
-        yield from scene.wait(100, 150)
-    scene.kill(*scene.team)
-    if ending.endswith("return"):
-        problem.messages = _held_up(scene)
-        for each in team:
-            scene.hire(prefetch=each.prefetch)
-        yield from _is_over_once_work_resumes(scene)
-        return
-    yield from scene.wait(4)
-    problem.messages = frozenset(scene.unsettled)
-    yield from _remove(scene, ending)
-    if ending != "delete" and scene.random.random() < 0.5:
-        scene.rate = usual
-        for each in team:
-            scene.hire(prefetch=each.prefetch)
 
 
 def _hang(scene, workers):
@@ -92,79 +19,6 @@ def _hang(scene, workers):
             scene.begin("consumer-stuck" if scene.shows_holders else "no-consumer")
 
 
-def _held_by(workers):
-    return frozenset(each.message.number for worker in workers for each in worker.holding)
-
-
-def _stuck_on_stream(scene, stuck):
-    yield from scene.wait(*_UNATTENDED)
-    problem, has_peers = scene.record.problem, len(stuck) < len(scene.team)
-    ways = ("remedy", "remedy", "discard", "remove consumer") if has_peers else ("delete",)
-    ending = _choose(scene, "return", "claim in vain, then return", *ways)
-    problem.messages = _held_by(stuck)
-    if ending == "delete":
-        scene.rate, problem.messages = 0, frozenset(scene.unsettled)
-        yield from _remove(scene, ending)
-        return
-    entries = [each.receipt for worker in stuck for each in worker.holding]
-    scene.kill(*stuck)
-    if ending == "discard":
-        yield from _remove(scene, ending, group=GROUP, consumer=stuck[0].name, min_idle_ms=0)
-        return
-    if ending == "remove consumer":
-        scene.broker.send("XGROUP", "DELCONSUMER", scene.name, GROUP, stuck[0].name)
-        scene.settle(problem.messages, "dropped")
-        _is_over(scene, "vanished")
-        return
-    if ending == "remedy":
-        # These consumers read only new entries, so a claim does not help and a requeue does.
-        while not problem.messages.isdisjoint(scene.unsettled):
-            if request := on_call.remedy(scene):
-                yield from on_call.run(scene, request)
-                yield from scene.wait(20)
-            yield
-        _is_over(scene, "resolved")
-        problem.over_at = min(scene.record.fates[each].at for each in problem.messages)
-        return
-    if ending != "return":
-        scene.broker.send("XCLAIM", scene.name, GROUP, "absent", 0, *entries, "JUSTID")
-        yield from scene.wait(100, 150)
-    for each in stuck:
-        scene.hire(each.name, prefetch=each.prefetch)
-    team = scene.team[::-1][: len(entries)]
-    for number, worker in enumerate(team):
-        scene.claim(worker, entries[number :: len(team)])
-    yield from _is_over_once_work_resumes(scene)
-
-
-def _stuck_on_queue(scene, stuck):
-    yield from scene.wait(*_UNATTENDED)
-    problem = scene.record.problem
-    ways = ("delete",) if len(stuck) == len(scene.team) else ()
-    ending = _choose(scene, "return", "remedy", "restart in vain, then return", *ways)
-    problem.messages = _held_by(stuck)
-    if ending == "delete":
-        scene.rate, problem.messages = 0, frozenset(scene.unsettled)
-        scene.kill(*stuck)
-        yield from _remove(scene, ending)
-        return
-    if ending.startswith("restart") and ways:
-        scene.kill(*stuck)
-        yield from scene.wait(4, 30)
-        stuck = [scene.hire(prefetch=each.prefetch, is_hung=True) for each in stuck]
-        yield from scene.wait(100, 150)
-    if ending == "remedy" and (request := on_call.remedy(scene)):
-        _is_over(scene, "resolved")
-        yield from on_call.run(scene, request)
-        scene.kill(*stuck)
-        for each in stuck:
-            scene.hire(prefetch=each.prefetch)
-        return
-    for worker in stuck:
-        worker.is_hung = False
-    yield from _is_over_once_work_resumes(scene)
-
-
 def consumers_stop(scene):
     """They hold nothing: they finished it, or the broker took it back, or it died with them."""
     yield from ordinary(scene, load=_LIGHT)
@@ -174,7 +28,7 @@ def consumers_stop(scene):
         yield from scene.retire(*team)
     else:
         scene.kill(*team)
-    yield from _nobody_takes(scene, team)
+    yield from endings.nobody_takes(scene, team)
 
 
 def consumers_hang(scene):
@@ -185,11 +39,11 @@ def consumers_hang(scene):
     team = scene.team
     yield from _hang(scene, team)
     if isinstance(scene, Stream):
-        yield from _stuck_on_stream(scene, team)
+        yield from endings.stuck_on_stream(scene, team)
     elif scene.shows_holders:
-        yield from _stuck_on_queue(scene, team)
+        yield from endings.stuck_on_queue(scene, team)
     else:
-        yield from _nobody_takes(scene, team)
+        yield from endings.nobody_takes(scene, team)
 
 
 def one_consumer_hangs(scene):
@@ -201,7 +55,9 @@ def one_consumer_hangs(scene):
     stuck = [next(each for each in scene.team if each.held)]
     stuck[0].is_hung, stuck[0].hoards = True, scene.random.random() < 0.3
     scene.begin("consumer-stuck")
-    yield from (_stuck_on_stream if isinstance(scene, Stream) else _stuck_on_queue)(scene, stuck)
+    yield from (endings.stuck_on_stream if isinstance(scene, Stream) else endings.stuck_on_queue)(
+        scene, stuck
+    )
 
 
 def too_slow(scene):
@@ -218,13 +74,13 @@ def too_slow(scene):
             worker.pace = overload * capacity / usual
     problem = scene.begin("falling-behind")
     scene.note(f"the load is {overload:.2f}")
-    yield from scene.wait(*_UNATTENDED)
-    problem.messages, scene.rate = _held_up(scene), usual
+    yield from scene.wait(*endings.UNATTENDED)
+    problem.messages, scene.rate = endings.held_up(scene), usual
     for worker in scene.team:
         worker.pace = 1
         for _ in range(2):
             scene.hire(prefetch=worker.prefetch)
-    _is_over(scene, "resolved")
+    endings.is_over(scene, "resolved")
 
 
 def poison(scene):
@@ -237,26 +93,26 @@ def poison(scene):
     scene.fails = lambda message: message is bad
     problem, retry_after = scene.begin("poison"), scene.random.uniform(6, 30)
     problem.messages, is_stream = frozenset([bad.number]), isinstance(scene, Stream)
-    ending = _choose(scene, "fix", "remedy" if is_stream else "reject")
-    mended_at = scene.now + scene.random.uniform(*_UNATTENDED)
+    ending = endings.choose(scene, "fix", "remedy" if is_stream else "reject")
+    mended_at = scene.now + scene.random.uniform(*endings.UNATTENDED)
     while bad.number in scene.unsettled:
         yield from scene.wait(retry_after if is_stream else 2)
         if scene.now >= mended_at and ending == "remedy" and (request := on_call.remedy(scene)):
             scene.settle(problem.messages, "discarded")
-            _is_over(scene, "discarded")
+            endings.is_over(scene, "discarded")
             yield from on_call.run(scene, request)
             return
         if scene.now >= mended_at and ending == "reject":
             scene.retries_failures = False
             yield from scene.until(lambda: scene.dead)
             scene.settle(problem.messages, "dropped")
-            _is_over(scene, "vanished")
+            endings.is_over(scene, "vanished")
             return
         if scene.now >= mended_at:
             scene.fails = lambda message: False
         if is_stream and scene.left_pending:
             scene.claim(scene.random.choice(scene.team), [scene.left_pending.pop()])
-    _is_over(scene, "resolved")
+    endings.is_over(scene, "resolved")
     problem.over_at = scene.record.fates[bad.number].at
 
 
@@ -269,15 +125,15 @@ def dead_letters(scene):
     scene.fails = lambda message: message.number >= first and (message.number - first) % every == 0
     yield from scene.until(lambda: scene.dead)
     problem = scene.begin("dead-letters", scene.dead_letter_queue)
-    yield from scene.wait(*_UNATTENDED)
+    yield from scene.wait(*endings.UNATTENDED)
     scene.fails = lambda message: False
     yield from scene.wait(20, 60)
     problem.messages = frozenset(scene.dead)
-    ending = _choose(scene, "remedy", "remedy", "discard", "purge")
+    ending = endings.choose(scene, "remedy", "remedy", "discard", "purge")
     if ending != "remedy":
-        yield from _remove(scene, ending, scene.dead_letter_queue)
+        yield from endings.remove(scene, ending, scene.dead_letter_queue)
     elif request := on_call.remedy(scene):
-        _is_over(scene, "resolved")
+        endings.is_over(scene, "resolved")
         yield from on_call.run(scene, request)
 
 
@@ -290,8 +146,8 @@ def trimmed_unread(scene):
     problem = scene.begin("lost")
     problem.messages = frozenset(n for n in scene.waiting if n < len(scene.sent) - scene.cap)
     scene.settle(problem.messages, "dropped")
-    _is_over(scene, "dismissed", "vanished")
-    yield from scene.wait(*_UNATTENDED)
+    endings.is_over(scene, "dismissed", "vanished")
+    yield from scene.wait(*endings.UNATTENDED)
     on_call.dismiss(scene)
 
 
@@ -301,7 +157,7 @@ def _burst_past(scene, cause, size, is_past):
     problem = scene.begin(cause)
     problem.messages = frozenset(sorted(scene.waiting)[:1])
     yield from scene.until(lambda: not is_past())
-    _is_over(scene, "resolved", "recovered")
+    endings.is_over(scene, "resolved", "recovered")
 
 
 def past_max_depth(scene):
@@ -330,9 +186,9 @@ def producer_stops(scene):
     yield from scene.wait(*_BEFORE)
     usual, scene.rate = scene.rate, 0
     scene.begin("too-quiet", scene.name)
-    yield from scene.wait(*_UNATTENDED)
+    yield from scene.wait(*endings.UNATTENDED)
     scene.rate = usual
-    _is_over(scene, "resolved", "recovered")
+    endings.is_over(scene, "resolved", "recovered")
 
 
 INCIDENTS = [

@@ -224,3 +224,15 @@ def test_a_long_task_in_a_processing_list_needs_no_consumer(memory):
         return queue("list", 0 if t == 2 else 1, taken_from="jobs")
 
     assert first_warning(memory, 200, state) is None
+
+
+@pytest.mark.parametrize(("per_minute", "opens"), [(60, True), (4, False)])
+def test_growth_on_top_of_a_far_larger_burst_is_judged_by_itself(memory, per_minute, opens):
+    state = flowing(lambda t: 10 * t + 50_000 * (t > 0) + per_minute * t // 60, lambda t: 10 * t)
+    first = first_warning(memory, 400, state)
+    assert first[0] <= 70 if opens else first is None
+
+
+def test_steep_growth_after_a_long_creep_opens_after_a_window(memory):
+    state = flowing(lambda t: 10 * t + t // 30 + max(0, t - 3000) // 4, lambda t: 10 * t)
+    assert 3000 < first_warning(memory, 3200, state)[0] <= 3066

@@ -137,7 +137,7 @@ class FallingBehind(BacklogSymptom, frozen=True):
         seconds = min(window.seconds, now - window.since)
         least, rise = backlog.settings.min_backlog or MIN_BACKLOG, window.rise
         has_grown = window.has_grown(seconds, now, least)
-        goes_on = rise is not None and rise.goes_on(now, window.seconds, least)
+        goes_on = rise is not None and rise.goes_on(now, window.seconds)
         if not (has_grown or goes_on):
             return
         arriving, leaving, net = window.rates(seconds, now)
@@ -148,7 +148,7 @@ class FallingBehind(BacklogSymptom, frozen=True):
         waiting, held = window.latest.backlog, 0
         if rise and goes_on and rise.size > 2 * waiting:  # consumers have prefetched most of it
             held, net = rise.size - waiting, rise.rate
-        if net and net > 0:
+        if net and net > 0 and (has_grown or net * seconds >= least):
             is_shown = goes_on or _grows_unread(backlog, window)
             proven = is_shown and not _may_grow_by_nature(queue, window)
             facts = backlog, waiting, held, seconds, arriving, leaving, net
