@@ -158,10 +158,11 @@ def test_the_longest_figures_fit_their_box(deck, client, page):
     assert page.evaluate(GEOMETRY) == []
 
 
-def test_consumers_that_redis_cannot_count_are_a_dash(deck, client, page):
+def test_a_list_has_unknown_consumers_and_a_supposed_failure_list(deck, client, page):
     client.rpush("mail", "a", "b")
     client.rpush("mail:failed", "c")
     deck.queue("mail:failed")
     page.goto(f"{deck.serve()}/routes")
     expect(stops(page).first).to_contain_text("2 waiting · – consumers")
+    assert arrows(page) == ["From mail to mail:failed: failures, uncertain"]
     assert page.evaluate(GEOMETRY) == []
