@@ -50,7 +50,11 @@ class Context(Struct, frozen=True):
         return place
 
     def window(self, place: Queue | Address) -> float:
-        return self.settings.window_for(place.broker, place.scope, place.name)
+        return self.settings.window_for(place.broker, place.scope, self.name_of(place))
+
+    def name_of(self, place: Queue | Address) -> str:
+        """As it is shown, and as the settings know it. A framework's key is another name."""
+        return self.fleet.snapshot(place.broker).queues.get(place.id, place).name
 
     def masks(self, place: Queue | Address) -> Masks:
         return masks_for(self.settings.masked_on(place.broker))

@@ -23,9 +23,13 @@ class BrokerSettings(Section, kw_only=True, frozen=True):
     exclude: tuple[str, ...] = ()
     read_only: bool = False
 
-    def watches(self, name: str) -> bool:
-        included = not self.include or any(fnmatchcase(name, each) for each in self.include)
-        return included and not any(fnmatchcase(name, each) for each in self.exclude)
+    def watches(self, *names: str) -> bool:
+        """`names`: all that one queue goes by."""
+
+        def has_match(patterns: tuple[str, ...]) -> bool:
+            return any(fnmatchcase(name, each) for name in names for each in patterns)
+
+        return (not self.include or has_match(self.include)) and not has_match(self.exclude)
 
 
 class QueueRule(Section, kw_only=True, frozen=True):

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dashboard.actions.base import Action, Order
+from dashboard.actions.context import Context
 from dashboard.brokers.base import Operation
 from dashboard.messages.mask import Masks
 from dashboard.messages.view import show
@@ -58,7 +59,7 @@ class Plans:
             count=operation.count,
             summary=operation.summary,
             sample=[show(message, masks) for message in operation.sample],
-            notes=[*operation.notes, *_notes(operation, has_trial)],
+            notes=[*operation.notes, *_notes(operation, has_trial, context)],
             risks=list(risks.values()),
             diff=list(operation.diff),
             confirm=operation.confirm,
@@ -111,9 +112,14 @@ class Plans:
             self._prepared = dict(live[-_MAX_PLANS:])
 
     def _with_consumer_sign(self, operation: Operation) -> Operation:
-        """Only the monitor knows that a list has been seen to drain."""
+        """Only the monitor knows that a list has been seen to drain. Known workers outrank that."""
         monitor = self._resources.monitor
-        drains = (monitor.poller(to.broker).has_drained(to.id) for to in operation.targets)
+        fleet = monitor.fleet()
+        queues = (fleet.snapshot(to.broker).queues.get(to.id) for to in operation.targets)
+        uncounted = (
+            each for each in queues if each and not (each.tasks and each.tasks.workers is not None)
+        )
+        drains = (monitor.poller(each.broker).has_drained(each.id) for each in uncounted)
         is_seen = operation.consumer_sign == "possible" and any(drains)
         return replace(operation, consumer_sign="seen") if is_seen else operation
 
@@ -152,13 +158,13 @@ def _job(plan: Plan, order: Order[Action], masks: Masks) -> Job:
     )
 
 
-def _notes(operation: Operation, has_trial: bool) -> Iterator[str]:
+def _notes(operation: Operation, has_trial: bool, context: Context) -> Iterator[str]:
     if not operation.count:
         yield "Nothing matches, so there is nothing to do."
     elif operation.trash_bytes is not None:
         yield "The trash keeps the originals for seven days, to be restored."
     if has_trial:
-        targets = listed([target.name for target in operation.targets]) or "their queues"
+        targets = listed(list(map(context.name_of, operation.targets))) or "their queues"
         yield trial_note(operation.consumer_sign, targets)
 
 

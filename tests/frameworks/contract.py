@@ -205,19 +205,12 @@ class Contract:
         wait_for(lambda: stage.runs(names) == [1, 1, 1])
 
     def test_a_retry_leaves_the_keys_as_the_frameworks_own_tool_does(self, stage):
-        driver, client = stage.driver, stage.driver.client
         stage.fail(1)
-        driver.kill_worker()
-        saved = [(key, max(0, client.pttl(key)), client.dump(key)) for key in client.scan_iter()]
-        driver.retry_with_own_tool()
-        theirs = driver.keys()
-        with client.pipeline() as back:
-            back.delete(*client.keys())
-            for key, ttl, dumped in saved:
-                back.restore(key, ttl, dumped)
-            back.execute()
-        assert counts(stage.deck.do("retry", stage.queue(failed=1))) == {"done": 1}
-        assert driver.without_times(driver.keys()) == driver.without_times(theirs)
+        stage.driver.kill_worker()
+        ours, theirs = stage.driver.compare(
+            lambda: stage.deck.do("retry", stage.queue(failed=1)), stage.driver.retry_with_own_tool
+        )
+        assert ours == theirs
 
     def test_a_worker_that_is_killed_in_mid_task_is_gone_and_still_holds_it(self, stage):
         driver = stage.driver

@@ -79,6 +79,20 @@ class Driver:
         kept = (key for key in self.client.scan_iter() if not re.search(self.volatile_keys, key))
         return {key: (self._content(key), self.client.ttl(key) > 0) for key in kept}
 
+    def compare(self, ours, theirs):
+        """The keys that each of two changes leaves, from the same start, without their times."""
+        client = self.client
+        saved = [(key, max(0, client.pttl(key)), client.dump(key)) for key in client.scan_iter()]
+        theirs()
+        left_by_them = self.keys()
+        with client.pipeline() as back:
+            back.delete(*client.keys())
+            for key, ttl, dumped in saved:
+                back.restore(key, ttl, dumped)
+            back.execute()
+        ours()
+        return self.without_times(self.keys()), self.without_times(left_by_them)
+
     def without_times(self, value):
         if isinstance(value, dict):
             return {key: self.without_times(each) for key, each in value.items()}

@@ -42,6 +42,7 @@ class FrameworkQueue:
     consumer_tag: ClassVar[str | None] = None  # of its workers on RabbitMQ
     holds_scheduled: ClassVar[bool] = False  # there, they hold a task unacknowledged until due
 
+    vanishes_when_empty: ClassVar[bool] = False  # so a failed `prove` does not mean it was deleted
     shared_type: ClassVar[type[Shared]] = Shared
 
     # What it can change: `retry` and `discard` with their states, `pause` and `resume` with none.
@@ -120,7 +121,7 @@ class FrameworkQueue:
     def read_details(self, replies: list[Any], now: float) -> Pipelined[None]:
         """Read and keep what is too costly for every poll, given the replies to `count_commands`.
 
-        Called in turn, and within a second of a change in `outline`. `now` is the server's time.
+        Called in turn, and within a second of a change in `outline`.
         """
         yield from ()
 

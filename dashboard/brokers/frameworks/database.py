@@ -27,7 +27,7 @@ class Shared:
     def poll(self, now: float) -> Pipelined[None]:
         """Called in every poll, before the queues are read. It keeps its own turns and budget.
 
-        `now` is by the server's clock. A refused command must not raise, as no queue could show it.
+        A refused command must not raise, as no queue could show it.
         """
         yield from ()
 
@@ -67,9 +67,8 @@ class Database:
     def hides(self, key: bytes) -> bool:
         return any(each.hides(key) for each in self._shared.values())
 
-    def poll(self, *, is_replica: bool) -> None:
+    def poll(self, now: float, *, is_replica: bool) -> None:
         self.sees_clients = not (is_replica or self.keyspace.deployment.clustered)
-        now = self.now()
         self.keyspace.run(gather(each.poll(now) for each in self._shared.values() if each.queues))
 
     def close(self) -> None:

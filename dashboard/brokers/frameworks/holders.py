@@ -1,5 +1,6 @@
 """Where a framework keeps the tasks that are in one state, and how to page through them."""
 
+import math
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -127,6 +128,8 @@ def bad_cursor() -> BadRequest:
 def _parse(cursor: str) -> tuple[int, tuple[float, bytes]]:
     try:
         rank, score, value = cursor.split(":")
+        if math.isnan(float(score)):
+            raise bad_cursor()
         return min(abs(int(rank)), 2**40), (float(score), _decode(value))
     except ValueError:
         raise bad_cursor() from None

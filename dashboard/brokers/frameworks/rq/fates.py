@@ -1,7 +1,12 @@
 """What became of retried tasks. A retry sets the status, so any later one is news."""
 
 from dashboard.brokers.frameworks.changes import Fate, Sent
-from dashboard.brokers.frameworks.rq.jobs import has_succeeded, last_result, read_fields
+from dashboard.brokers.frameworks.rq.jobs import (
+    has_succeeded,
+    last_result,
+    read_fields,
+    result_time,
+)
 from dashboard.brokers.redis.pipelining import Pipelined
 
 _BY_STATUS: dict[bytes, Fate] = {
@@ -30,9 +35,6 @@ def read_fates(root: bytes, sent: list[Sent]) -> Pipelined[list[Fate]]:
     # It has ended, and is to run once more: as a retry of RQ's own, or because it repeats.
     results = yield [last_result(root, ids[number]) for number in ran_again]
     for number, result in zip(ran_again, results, strict=True):
-        is_new = (
-            has_succeeded(result)
-            and int(result[0][0].partition(b"-")[0]) / 1000 >= sent[number].at - 1
-        )
+        is_new = has_succeeded(result) and result_time(result) >= sent[number].at - 1
         fates[number] = "finished" if is_new else "failed"
     return fates

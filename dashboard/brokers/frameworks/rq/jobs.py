@@ -19,7 +19,8 @@ from dashboard.model.tasks import Error, TaskState
 
 _MAX_TRACEBACK_BYTES = 1_000_000
 _EXECUTION = re.compile(rb":[0-9a-f]{32}$")
-_SUCCESS = b"1"  # a result's type
+_SUCCESS, _OUT_OF_RETRIES = b"1", b"5"  # types of result
+_KEPT_RESULTS = 10
 _ABANDONED = "due to AbandonedJobError"
 
 
@@ -55,6 +56,11 @@ class Job(NamedTuple):
     @property
     def task(self) -> str | None:
         return to_text(self.description.partition(b"(")[0]) if self.description else None
+
+
+class Ending(NamedTuple):
+    error: Error | None = None
+    at: float | None = None
 
 
 STAMP_FIELDS, BRIEF_FIELDS = Job._fields[:4], Job._fields[:8]
@@ -98,91 +104,89 @@ def result_fields(reply: Any) -> dict[bytes, bytes]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
+def result_time(reply: Any) -> float:
+    return int(reply[0][0].partition(b"-")[0]) / 1000
+
+
 def has_succeeded(reply: Any) -> bool:
     return result_fields(reply).get(b"type") == _SUCCESS
 
 
-def read_errors(root: bytes, ids: Sequence[bytes]) -> Pipelined[list[tuple[Error | None, float]]]:
-    """Each with the time of its result, or 0. Before RQ 1.12 the traceback was in the hash."""
-    results = yield [last_result(root, each) for each in ids]
-    texts = [result_fields(each).get(b"exc_string") for each in results]
-    lacking = [each for each, text in zip(ids, texts, strict=True) if not text]
-    older = iter((yield from read_fields(root, lacking, ["exc_info"])))
-    return [
-        (_error(text, True), int(result[0][0].partition(b"-")[0]) / 1000)
-        if text
-        else (_error(next(older)[0] or b"", False), 0)
-        for text, result in zip(texts, results, strict=True)
+def read_errors(root: bytes, ids: Sequence[bytes]) -> Pipelined[list[Ending]]:
+    """Before RQ 1.12 the traceback was in the task's hash."""
+    replies = yield [last_result(root, each) for each in ids]
+    results = list(map(result_fields, replies))
+    lacking = [
+        each for each, result in zip(ids, results, strict=True) if b"exc_string" not in result
     ]
+    older = iter((yield from read_fields(root, lacking, ["exc_info"])))
+    endings = []
+    for reply, result in zip(replies, results, strict=True):
+        text = result.get(b"exc_string")
+        error = _error(next(older)[0] or b"", False) if text is None else _error(text, True)
+        if result.get(b"type") == _OUT_OF_RETRIES:
+            error = Error(None, "It asked to be retried more often than it may be.")
+        endings.append(Ending(error, result_time(reply) if result else None))
+    return endings
 
 
 def read_messages(
-    root: bytes,
-    state: TaskState,
-    members: Sequence[Member],
-    ids: list[bytes],
-    jobs: list[Job],
-    timed: bytes,
+    root: bytes, state: TaskState, members: Sequence[Member], jobs: list[Job], timed: bytes
 ) -> Pipelined[list[Message]]:
     """`timed`: the sorted set whose scores are due times."""
-    errors: Sequence[tuple[Error | None, float]] = [(None, 0)] * len(ids)
+    ids = [job_id(each.value) if state == "active" else each.value for each in members]
+    endings, runs = [Ending()] * len(ids), [0] * len(ids)
     if state == "failed":
-        errors = yield from read_errors(root, ids)
+        endings = yield from read_errors(root, ids)
+        runs = yield [("XLEN", b"%s:results:%s" % (root, each)) for each in ids]
     # A description is cut short, and may be any text that the producer chose.
-    partial = [
-        each for each, job in zip(ids, jobs, strict=True) if not is_whole_call(job.description)
-    ]
-    stored = dict(zip(partial, (yield from read_fields(root, partial, ["data"])), strict=True))
+    cut = [each for each, job in zip(ids, jobs, strict=True) if not is_whole_call(job.description)]
+    stored = yield from read_fields(root, cut, ["data"])
+    calls = {each: call_in(data) for each, (data,) in zip(cut, stored, strict=True)}
+    due = [float(each.score) if each.key == timed else None for each in members]
     return [
-        _message(
-            state,
-            float(member.score) if member.key == timed else None,
-            id_,
-            job,
-            error,
-            call_in(stored[id_][0]) if id_ in stored else None,
-        )
-        for member, id_, job, error in zip(members, ids, jobs, errors, strict=True)
+        _message(state, id_, job, calls.get(id_), due_at, ending, or_else(count, 0))
+        for id_, job, due_at, ending, count in zip(ids, jobs, due, endings, runs, strict=True)
     ]
 
 
 def _message(
     state: TaskState,
-    due_at: float | None,
     id_: bytes,
     job: Job,
-    failure: tuple[Error | None, float],
     call: bytes | None,
+    due_at: float | None,
+    ending: Ending,
+    results: int,
 ) -> Message:
-    ended_at = moment(job.ended_at) if state in ("failed", "retrying") else None
     times: dict[TaskTime, float | None] = {
         "created": moment(job.created_at),
         "enqueued": moment(job.enqueued_at),
         "due": due_at,
         "started": moment(job.started_at),
-        "failed": failure[1] or ended_at,
+        "failed": ending.at or (moment(job.ended_at) if state in ("failed", "retrying") else None),
     }
-    is_own_text = call and job.description and job.task != to_text(call.partition(b"(")[0])
+    task, name = to_text(call.partition(b"(")[0]) if call else job.task, to_text(id_)
     properties = {
-        "description": job.description if is_own_text else None,
+        "description": job.description if task != job.task else None,
         "retries_left": job.retries_left,
         "depends_on": job.dependency_ids,
         "rate_limit": job.rate_limit_key,
     }
+    # Each run leaves a result, except one that RQ then retries by itself.
+    are_runs_known = 0 < results < _KEPT_RESULTS and job.retries_left is None
     return Message(
-        id=to_text(id_),
-        task_id=to_text(id_),
+        id=name,
+        task_id=name,
         state=state,
         body=call or job.description or id_,
-        task=to_text(call.partition(b"(")[0]) if call else job.task,
-        properties={name: to_text(value) for name, value in properties.items() if value},
+        task=task,
+        properties={key: to_text(value) for key, value in properties.items() if value},
         consumer=to_text(job.worker_name) if job.worker_name else None,
-        deliveries=int(job.number_of_retries) + (state != "retrying")
-        if job.number_of_retries and job.number_of_retries.isdigit()
-        else None,
+        deliveries=results if are_runs_known else None,
         at=times[_ENTERED[state]],
-        times={name: at for name, at in times.items() if at},
-        error=failure[0],
+        times={key: at for key, at in times.items() if at},
+        error=ending.error,
         record=job.stamp,
     )
 

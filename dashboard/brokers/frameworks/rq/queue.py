@@ -172,7 +172,7 @@ class RqQueue(FrameworkQueue):
             ]
         else:
             timed = self.key(b"scheduled")
-            messages = yield from jobs.read_messages(self.root, state, members, ids, read, timed)
+            messages = yield from jobs.read_messages(self.root, state, members, read, timed)
         if state not in ("scheduled", "retrying"):
             return list(messages)
         return [

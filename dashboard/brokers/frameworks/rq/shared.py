@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _FIELDS = ("queues", "state", "hostname", "last_heartbeat", "death", "version")
 _RECONNECT_SECONDS = 3  # a worker that loses its subscription tries again after two
 _KNOWN_VERSIONS = (b"1", b"2", b"3")
+_OWN_PARTS = (b"results:", b"pubsub:", b"executions:", b"rl:", b"cron_job", b"cron_schedulers")
 _MAX_LIMITS = 200
 
 
@@ -38,12 +39,12 @@ class RqShared(Shared):
         self._queues_of: dict[bytes, list[bytes]] = {}  # kept, as a dead worker's hash expires
         self._unheard: dict[bytes, tuple[float, Any]] = {}  # since when, and its heartbeat then
         self._limits: dict[bytes, tuple[Passes, Counter[bytes]]] = {}
+        self._own_starts = tuple(b"%s:%s" % (prefix, part) for part in _OWN_PARTS)
         self._outline: object = None
         self._due_at = 0.0
 
     def hides(self, key: bytes) -> bool:
-        parts = (b"results", b"pubsub", b"executions", b"rl", b"cron_job")
-        return key.startswith(tuple(b"%s:%s:" % (self.prefix, part) for part in parts))
+        return key.startswith(self._own_starts)
 
     def poll(self, now: float) -> Pipelined[None]:
         root, before = self.prefix, self._facts()

@@ -20,7 +20,9 @@ def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
     state, source = order.request.state, order.source
     owner = owner_allowing(order, context, "retry", state)
     selected = SelectedTasks(order, context, owner, state)
-    observer = TaskObserver(owner, state, source.id, lambda: context.watcher.queues.get(source.id))
+    observer = TaskObserver(
+        owner, state, source.id, lambda: context.watcher.queues.get(source.id), context.overlap
+    )
 
     def retry(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
         at = owner.database.now()
@@ -42,6 +44,7 @@ def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
     operation = replace(
         operation,
         notes=[*operation.notes, *notes],
+        targets=[order.address],
         observer=observer,
         consumer_sign="none" if is_paused else _consumer_sign(source),
     )

@@ -22,7 +22,7 @@ from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
 from dashboard.brokers.redis.change.receipts import TrashCopies
 from dashboard.brokers.redis.change.restoring import Destination, Restoring
-from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, owner_allowing
+from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, next_room, owner_allowing
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.scripts.results import Receipt, Result
 from dashboard.model.message import Message
@@ -58,7 +58,14 @@ def discard_tasks(order: SelectionOrder[Discard], context: Context) -> Operation
     selected = SelectedTasks(order, context, owner, state)
     discard = _Discard(owner, state, selected, permanent=order.request.permanent)
     sizes = [len(msgspec.msgpack.encode(each.message)) for each in discard.copy(selected.first)[0]]
-    operation = selected.operation("Discard", discard.handle, _BATCH)
+    removed = context.overlap.follow(order.source.id)
+
+    def handle(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
+        # Said first, or an earlier retry could take a task's absence for its success.
+        context.overlap.note_removed(removed, (each.id for each in batch))
+        return discard.handle(control, batch)
+
+    operation = selected.operation("Discard", handle, _BATCH)
     operation = replace(operation, trash_bytes=sum(sizes) * selected.count // max(1, len(sizes)))
     return guarded(operation, owner, discard.guard, context)
 
@@ -69,6 +76,7 @@ class _Discard:
     ) -> None:
         self._owner, self._state, self._selected = owner, state, selected
         self._keyspace, self._key = owner.home(state), owner.lists[0]
+        self._room = _BATCH
         self.guard = FailoverGuard(self._keyspace)
         self._copies = None if permanent else TrashCopies(self.guard)
 
@@ -76,13 +84,15 @@ class _Discard:
         copied, skipped = self.copy(batch)
         yield Step(skipped=skipped)
         while copied:
-            remove = partial(self._remove, copied)
+            some = copied[: self._room]
+            remove = partial(self._remove, some)
             if self._copies:
-                messages = [each.message for each in copied]
+                messages = [each.message for each in some]
                 result = self._copies.keep_and_remove(control, self._key, messages, remove)
             else:
                 result = remove(None)
             yield from result.steps()
+            self._room = next_room(self._room, len(some), len(result.outcomes), _BATCH)
             copied = copied[len(result.outcomes) :]
         return len(batch)
 

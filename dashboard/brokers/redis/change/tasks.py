@@ -54,6 +54,11 @@ def guarded(
     return replace(operation, run=run, notes=[*operation.notes, *notes])
 
 
+def next_room(room: int, sent: int, handled: int, most: int) -> int:
+    """A script that ran out of time shows how many are worth sending to the next."""
+    return max(1, handled) if handled < sent else min(most, room + room // 4 + 1)
+
+
 class SelectedTasks:
     def __init__(
         self,
@@ -104,8 +109,7 @@ class SelectedTasks:
             left = list(starmap(Task, batch))
             while left:
                 handled = yield from handle(control, left[:room])
-                # A script that ran out of time shows how many are worth sending to the next.
-                room = handled + 1 if handled < len(left[:room]) else min(most, 2 * room)
+                room = next_room(room, len(left[:room]), handled, most)
                 left = left[handled:]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.changes import Fate, Follower, Sent, Task
+from dashboard.brokers.selection import Overlap, Removed
 from dashboard.model.evidence import Observation
 from dashboard.model.queue import Queue
 from dashboard.model.tasks import TaskState
@@ -24,8 +25,10 @@ class TaskObserver:
         state: TaskState,
         queue_id: str,
         queue: Callable[[], Queue | None],
+        overlap: Overlap,
     ) -> None:
         self._owner, self._state, self._queue_id, self._queue = owner, state, queue_id, queue
+        self._overlap, self._discarded = overlap, Removed()
         self._follower: Follower | None = None
         self._open: list[tuple[Sent, Fate]] = []  # in the order sent, each with its last fate
         self._settled: Counter[Fate] = Counter()
@@ -35,6 +38,7 @@ class TaskObserver:
     def start(self) -> None:
         self._follower = self._owner.database.keyspace.run(self._owner.follow(self._state))
         self._taken_before = self._taken()
+        self._discarded = self._overlap.follow(self._queue_id)
 
     def note_sent(self, tasks: list[Task], at: float) -> None:
         self._open += [(Sent(task, at), "waiting") for task in tasks]
@@ -52,6 +56,8 @@ class TaskObserver:
         self._settled.update(fate for _, fate in self._open if fate in _FINAL)
         self._open = [each for each in self._open if each[1] not in _FINAL]
         counts = self._settled + Counter(fate for _, fate in self._open)
+        is_discarded = any(each.task.id in self._discarded.fingerprints for each, _ in self._open)
+        doubt = "Another job then discarded some." if is_discarded else _NO_RECORD
         return Observation(
             finished=counts["finished"],
             failed=counts["failed"],
@@ -59,12 +65,13 @@ class TaskObserver:
             waiting=counts["waiting"],
             held=counts["held"],
             checking=counts["checking"],
-            doubt=_NO_RECORD if counts["taken"] or counts["unknown"] else None,
+            doubt=doubt if counts["taken"] or counts["unknown"] else None,
             backlog_moves=max(0, self._taken() - self._taken_before),
         )
 
     def follows(self, queue_id: str) -> bool:
-        return queue_id == self._queue_id
+        """A discard of tasks says which it removes, but a change to a plain list does not."""
+        return queue_id == self._queue_id and not self._owner.refusal
 
     def close(self) -> None:
         """It uses the broker's connections, so has none to close."""
@@ -73,6 +80,10 @@ class TaskObserver:
         assert self._follower
         sent = [each for each, _ in self._open[start : start + _AT_ONCE]]
         fates = self._owner.database.keyspace.run(self._follower(sent))
+        if discarded := self._discarded.fingerprints:
+            fates = [
+                "unknown" if s.task.id in discarded else f for s, f in zip(sent, fates, strict=True)
+            ]
         self._open[start : start + len(sent)] = zip(sent, fates, strict=True)
         return fates
 

@@ -13,9 +13,11 @@ from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.pipelining import gather
 from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
+from dashboard.brokers.redis.watch.declared import by_type, declared_keys, may_be_identified
 from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
 from dashboard.brokers.redis.watch.discovery import Discovery, Found
 from dashboard.brokers.redis.watch.flow import Flow
+from dashboard.brokers.redis.watch.inclusion import is_included, may_be_included
 from dashboard.brokers.redis.watch.links import link_lists
 from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
 from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys
@@ -26,8 +28,7 @@ from dashboard.brokers.redis.watch.touches import MAX_TOUCH_WATCHES, TouchWatch
 from dashboard.brokers.redis.watch.wipes import LossRecord
 from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
 from dashboard.model.errors import Unavailable
-from dashboard.model.kinds import Kind
-from dashboard.model.names import queue_id, to_bytes, to_text
+from dashboard.model.names import queue_id, to_text
 from dashboard.model.queue import Queue
 from dashboard.model.settings import QueueRule, Settings
 
@@ -66,7 +67,7 @@ class Catalog:
     def read(self, poll: Poll, room: int) -> dict[str, Queue]:
         """`room`: how many queues the broker's other databases leave for this one."""
         self._add_new(room)
-        self.database.poll(is_replica=poll.replica)
+        self.database.poll(poll.now, is_replica=poll.replica)
         watches = list(self.watches.items())
         self._review_empty_lists()
         replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
@@ -88,6 +89,8 @@ class Catalog:
             if before:
                 self._losses.note(before, watch)
             self._remember(key, watch, poll.now)
+            if before and may_be_identified(before, watch.queue):
+                self.announced.append((by_type(self.keyspace, key), None))
         for _, watch in watches if self.owners else ():
             if isinstance(watch, FrameworkQueueWatch):
                 watch.follow_shared()
@@ -150,7 +153,8 @@ class Catalog:
         return (
             key not in self.watches
             and key not in self.owners
-            and self._settings.brokers[self._broker].watches(to_text(key))
+            and not self.database.hides(key)
+            and may_be_included(key, self._settings.brokers[self._broker])
         )
 
     def _recall(self) -> None:
@@ -159,42 +163,47 @@ class Catalog:
             self._add(Found(key, record.kind, owner), record)
 
     def _declare(self) -> None:
-        default = str(self.keyspace.deployment.endpoint.db or 0)
-        for rule in self._settings.declared_on(self._broker):
-            if (rule.scope or default) == self._scope:
-                if rule.kind in ("list", "stream", "schedule"):
-                    self._add(Found(to_bytes(rule.match), rule.kind))
-                elif rule.kind is None:
-                    self._declare_by_type(to_bytes(rule.match))
-                if rule.failure_list:
-                    self._add(Found(to_bytes(rule.failure_list), "list"))
-
-    def _declare_by_type(self, key: bytes) -> None:
-        kinds: dict[bytes, Kind] = {b"stream": "stream", b"zset": "schedule"}
-        (key_type,) = self.keyspace.ask([("TYPE", key)])
-        self._add(Found(key, kinds.get(key_type, "list")))
+        for found in declared_keys(self._broker, self.keyspace, self._settings):
+            self._add(found)
+        for name in {owner.name for owner in self.owners.values()}:
+            self._remove_placeholder(name)
 
     def _add(self, found: Found, record: Remembered | None = None) -> None:
         key, owner = found.key, found.owner
         is_known = key in self.watches and self.watches[key].template.kind == found.kind
         if key in self.owners or (is_known and not owner):
             return
-        if not self._settings.brokers[self._broker].watches(to_text(key)):
+        if not is_included(found, self._settings.brokers[self._broker]):
+            return
+        if not owner and self.database.hides(key) and not self._rule(to_text(key)).declares:
             return
         record = record or Remembered(found.kind)
         if owner:
             record.owner = (owner.framework, owner.prefix, owner.name)
             record.layout = owner.attach(self.database).layout
-            for owned in owner.own_keys():
-                self._remove(owned)
-            self.owners.update(dict.fromkeys(owner.own_keys(), owner))
-            owner.shared.queues = owner.shared.queues | {owner.name: owner}
+            self._take_over(owner)
         if key in self.watches:  # the key has changed its type
             self._remove(key)
         self._records[key] = record
         self.watches[key] = self._new_watch(found, record)
         self._show_push(key)
         self._lists_linked = self._lists_linked and found.kind != "list"
+
+    def _take_over(self, owner: FrameworkQueue) -> None:
+        """Its keys stop being queues of their own, and so does a key declared by its name."""
+        shared = owner.shared
+        hidden = [] if shared.queues else [key for key in self.watches if shared.hides(key)]
+        for key in (*owner.own_keys(), *hidden):
+            self._remove(key)
+        self._remove_placeholder(owner.name)
+        self.owners.update(dict.fromkeys(owner.own_keys(), owner))
+        shared.queues = shared.queues | {owner.name: owner}
+
+    def _remove_placeholder(self, key: bytes) -> None:
+        """A plain list that is listed only because the settings name it."""
+        is_plain = type(self.watches.get(key)) is ListWatch and self._rule(to_text(key)).declares
+        if is_plain and self.keyspace.ask([("LLEN", key)]) == [0]:
+            self._remove(key)
 
     def _new_watch(self, found: Found, record: Remembered) -> Watch:
         key, owner, name = found.key, found.owner, to_text(found.key)
@@ -246,8 +255,14 @@ class Catalog:
         queue, record = watch.queue, self._records[key]
         if queue is None:
             return self._remove(key)
-        if watch.error == "wrong-type" and self._rule(queue.name).kind is None:
-            return self._declare_by_type(key)  # we had guessed, as it did not exist then
+        is_listed = isinstance(watch, FrameworkQueueWatch) and not watch.unproven_since
+        if isinstance(watch, FrameworkQueueWatch):
+            if watch.is_deleted(now) and not queue.declared:
+                return self._remove(key)
+        elif watch.error == "wrong-type" and self._rule(queue.name).kind is None:
+            return self._add(
+                by_type(self.keyspace, key)
+            )  # we had guessed, as it did not exist then
         if queue.kind == "stream":
             lossy = {
                 name: each for name, each in record.losses.items() if each.unread or each.pending
@@ -256,7 +271,7 @@ class Catalog:
                 return None
             record = replace(record, losses=lossy)
         else:
-            in_use = queue.figures.length != 0 or queue.declared or queue.framework
+            in_use = queue.figures.length != 0 or queue.declared or is_listed
             record.empty_since = None if in_use else record.empty_since or now
         if isinstance(watch, ListWatch):
             record.head = watch.flow.lasting_head(now)

@@ -1,6 +1,7 @@
 """Watching Pub/Sub channels. They belong to the whole server, and are shown under one database."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from dashboard.brokers.base import MAX_QUEUES
 from dashboard.brokers.redis.node import Command, Node, failed
@@ -42,8 +43,13 @@ class ChannelWatch:
             return ["PUBLISH"]
         return ["SPUBLISH", "PUBLISH"] if self._plain[channel] else ["SPUBLISH"]
 
-    def read(self, nodes: list[Node], replicas: list[Node], now: float) -> dict[str, Queue]:
-        """`replicas`: those of a cluster, to which clients may subscribe too."""
+    def read(
+        self, nodes: list[Node], replicas: list[Node], now: float, hides: Callable[[bytes], bool]
+    ) -> dict[str, Queue]:
+        """`replicas`: those of a cluster, to which clients may subscribe too.
+
+        `hides`: whether a channel is a framework's own.
+        """
         plain, sharded = Counter[bytes](), Counter[bytes]()
         self.patterns, self.gap = 0, None
         asked: list[Command] = [
@@ -62,7 +68,8 @@ class ChannelWatch:
             self._has_shards = bool(shards) and not failed(shards[0])
             sharded.update(self._count(node, "SHARDNUMSUB", shards[0] if self._has_shards else []))
         seen = self._last_seen | dict.fromkeys(plain | sharded, now)
-        newest = sorted(seen.items(), key=lambda item: -item[1])[: len(plain) + len(sharded) + 200]
+        shown = (item for item in seen.items() if not hides(item[0]))
+        newest = sorted(shown, key=lambda item: -item[1])[: len(plain) + len(sharded) + 200]
         self._last_seen = {name: at for name, at in newest if now - at < _LINGER_SECONDS}
         self._last_sharded = (self._last_sharded | sharded.keys()) & self._last_seen.keys()
         self._plain = plain - Counter(self._tails.own("SUBSCRIBE"))

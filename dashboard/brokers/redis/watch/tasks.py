@@ -1,14 +1,19 @@
 """Watching a job framework's queue, through its adapter."""
 
+import math
+import random
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from dashboard.brokers.frameworks.base import FrameworkQueue
+from dashboard.brokers.redis.node import CommandRefused
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll
 from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
+from dashboard.brokers.redis.watch.probes import FoldedProbe
 from dashboard.model.queue import Framework, Queue, Refusal
 from dashboard.model.tasks import Tasks, TaskState
 
@@ -20,11 +25,25 @@ class FrameworkQueueWatch(ListWatch):
         self, template: Queue, owner: FrameworkQueue, turn: DetailsTurn, flow: Flow
     ) -> None:
         super().__init__(template, owner.lists, turn, flow)
-        self.probe = owner.count_commands()
+        self._probe = FoldedProbe(owner.count_commands())
+        self.probe = self._probe.commands
+        self.unproven_since: float | None = None  # it is empty, and its framework does not list it
+        self._proof_due = math.inf
         self.owner = owner
         self._version = owner.shared.version
         self._details_at = 0.0
         self._details_for: object = None  # the outline of the counts when they were read
+
+    def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
+        self.expected = self._replies if replies == self.expected else None
+        yield from super().update((yield from self._probe.unfold(replies)), poll)
+        if self.expected is not None:
+            self.expected, self.probe = self._probe.fold(self.expected), self._probe.commands
+
+    def describe_error(self, refused: CommandRefused) -> Queue:
+        """It is still the framework's, whatever has become of one of its keys."""
+        framework = Framework(name=self.owner.framework, tool=self.owner.tool)
+        return replace(self.template, framework=framework, error=refused.detail)
 
     def is_untouched(self, poll: Poll) -> Pipelined[bool]:
         yield from ()
@@ -33,8 +52,21 @@ class FrameworkQueueWatch(ListWatch):
     def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
         yield from super().read_details(poll, in_turn)
         if self.turn.is_requested or self._details_for is None or poll.now >= self._details_due():
-            yield from self.owner.read_details(self._replies, self.owner.database.now())
+            yield from self.owner.read_details(self._replies, poll.now)
             self._details_at, self._details_for = poll.now, self._outline()
+        if poll.now >= self._proof_due:
+            self._proof_due = poll.now + 2 * self.turn.period
+            is_proven = yield from self.owner.prove()
+            self.unproven_since = None if is_proven else self.unproven_since or poll.now
+
+    def describe(self, poll: Poll) -> Queue:
+        queue = super().describe(poll)
+        if queue.figures.consumers or (queue.tasks and any(queue.tasks.states.values())):
+            self.unproven_since, self._proof_due = None, math.inf
+        elif self._proof_due == math.inf:
+            self._proof_due = poll.now + self.turn.period * random.random()
+        self.turn.at = min(self.turn.at, self._proof_due)
+        return queue
 
     def rest(self, poll: Poll) -> None:
         super().rest(poll)
@@ -42,10 +74,17 @@ class FrameworkQueueWatch(ListWatch):
         if is_wanted or self._outline() != self._details_for:
             self.turn.at = min(self.turn.at, self._details_due())
 
+    def is_deleted(self, now: float) -> bool:
+        """It is given a turn to come back, as it does when its producer starts after a wipe."""
+        since = self.unproven_since
+        return bool(since and now - since > self.turn.period and not self.owner.vanishes_when_empty)
+
     def follow_shared(self) -> None:
         """Take in what its framework's queues share, which costs Redis nothing more."""
         if self._version != self.owner.shared.version and self.queue and not self.error:
             queue = self._with_tasks(self.queue, self.owner.tasks(self._replies))
+            if queue.figures.consumers != self.queue.figures.consumers:
+                self.turn.hurry()
             self.queue = self.queue if queue == self.queue else queue
 
     def _details_due(self) -> float:
@@ -73,7 +112,7 @@ class FrameworkQueueWatch(ListWatch):
         live = None if workers is None else sum(each.state != "gone" for each in workers)
         return replace(
             queue,
-            can=can,
+            can=can | self.template.can,
             cannot=cannot,
             figures=replace(queue.figures, in_flight=states.get("active"), consumers=live),
             tasks=replace(tasks, readable=readable, actions=actions),

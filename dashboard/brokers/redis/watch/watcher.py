@@ -118,7 +118,7 @@ class Watcher:
         self._losses.save()
         hazards = self._hazards.read(servers.infos, self._losses.latest, poll.now)
         replicas = deployment.cluster_replicas(self.default_db)
-        queues |= self.channels.read(nodes, replicas, poll.now)
+        queues |= self.channels.read(nodes, replicas, poll.now, self._hides)
         walks = [w for catalog in self.catalogs.values() for w in catalog.discovery.walks.values()]
         overflowed = any(catalog.overflowed for catalog in self.catalogs.values())
         gaps += [self.channels.gap, *(walk.gap for walk in walks)]
@@ -141,6 +141,9 @@ class Watcher:
             hazards=hazards,
             group_moves=self._activity.group_moves,
         )
+
+    def _hides(self, channel: bytes) -> bool:
+        return any(each.database.hides(channel) for each in self.catalogs.values())
 
     def _catalog(self, db: int) -> Catalog:
         if db not in self.catalogs:
