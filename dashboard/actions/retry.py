@@ -15,7 +15,7 @@ class Retry(MessageAction, frozen=True, kw_only=True, tag="retry"):
     trial: bool = True  # false: send all at once, whatever becomes of them
 
     past_tense = "retried"
-    sends = True
+    sends = changes_state = True
 
     @property
     def asked_state(self) -> TaskState:

@@ -13,6 +13,7 @@ from dashboard.model.clock import Clock
 from tests.frameworks.rq_driver import RqDriver
 from tests.support.deck import counts
 from tests.support.polling import Polled
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -90,7 +91,8 @@ def test_an_empty_queue_stays_and_a_deleted_one_is_forgotten(driver, watch):
 def test_a_quiet_queue_costs_one_command_and_stays_the_same_object(driver, watch):
     driver.client.sadd("rq:queues", *(f"rq:queue:q{number}" for number in range(200)))
     polled = watch()
-    before, commands = polled.poll(), driver.client.info()["total_commands_processed"]
+    before = [polled.poll() for _ in range(6)][-1]  # until the server is known to be idle
+    commands = driver.client.info()["total_commands_processed"]
     after = [polled.poll() for _ in range(10)][-1]
     assert driver.client.info()["total_commands_processed"] - commands < 10 * 200 * 1.5
     assert all(after[name] is queue for name, queue in before.items())
@@ -123,6 +125,18 @@ def test_paging_gives_each_member_that_stays_exactly_once(redis_server, client):
 
     with closing(deployment):
         check()
+
+
+def test_an_incident_of_failures_is_resolved_by_a_retry_that_worked(
+    driver, open_deck, redis_server
+):
+    deck = open_deck(redis_server.url, stale_after=2)
+    driver.fail(driver.enqueue(["a", "b", "c"]))
+    remedy = deck.finding("failed-tasks")["remedy"]["request"]
+    driver.start_worker()
+    assert deck.followed_up(deck.run(deck.ok("POST", "/plans", remedy)))["state"] == "worked"
+    (ended,) = wait_for(lambda: [each for each in deck.ok("GET", "/incidents") if each["ended_at"]])
+    assert (ended["ending"], "3 messages" in str(ended)) == ("resolved", True)
 
 
 def test_a_restore_overwrites_no_task_that_has_taken_the_id(driver, deck):

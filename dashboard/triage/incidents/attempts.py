@@ -27,19 +27,21 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @classmethod
     def of(cls, job: Job) -> "Attempt":
         action, news = ACTIONS[job.action], job.follow_up
-        has_moved = (
+        has_moved = action.changes_state or (
             action.sends and action.removes and job.request.get("to", job.queue) != job.queue
         )
         finished = news.finished if news and has_moved else 0
         failed = news.failed + news.expired if news else 0
-        came_back = failed if news and news.went_to == (job.address.name,) else 0
+        is_back = action.changes_state or (news and news.went_to == (job.address.name,))
+        came_back = failed if is_back else 0
+        removes = action.removes or action.changes_state
         is_left_held = news is not None and news.final and news.held > 0 and not has_moved
         return cls(
             action=job.action,
             ended_at=job.ended_at,
             is_settled=job.is_settled,
             done=job.done,
-            removed=job.handled if action.only_searches else job.done * action.removes,
+            removed=job.handled if action.only_searches else job.done * removes,
             discarded=action.discarded(job),
             finished_elsewhere=finished,
             in_doubt=(job.done - finished if has_moved else failed) - came_back,
