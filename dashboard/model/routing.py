@@ -26,10 +26,21 @@ class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
     dead_letter_queues: tuple[str, ...] = ()  # ids of the queues that its dead letters can reach
     dead_letters_certain: bool = True  # otherwise they only may, as it depends on each one's key
     dead_end: str | None = None  # why they certainly reach none, as a clause
+    dead_letters_loop: bool = False  # that dead end is a cycle of delays
+    dead_letters_parked: bool = False  # they come to a dead-letter queue that nobody consumes
+    at_least_once: bool = False  # it keeps a dead letter until a queue has accepted it
+    arguments: tuple[str, ...] = ()  # settings that it was declared with, which no policy can lift
 
     @property
     def is_limited(self) -> bool:
         return (self.max_length, self.max_bytes) != (None, None) and self.type != "stream"
+
+    @property
+    def keeps_dead_letters(self) -> bool:
+        """Whether a message that it gives up has, as far as can be told, somewhere to go."""
+        if self.dead_letter_exchange is None:
+            return False
+        return self.at_least_once or not self.dead_end
 
     @property
     def delays_what_is_handed_back(self) -> bool:

@@ -49,6 +49,7 @@ def merged_policy(row: Row, *definitions: Row, version: tuple[int, ...] = ()) ->
     retry = first("delayed-retry-type", [*policies, arguments]) if retries else None
     has_default = version >= (4, 0) and not given("delivery-limit", [arguments, *policies])
     reported = row.get("delivery_limit", _DEFAULT_DELIVERY_LIMIT if has_default else None)
+    is_safe = first("dead-letter-strategy", [arguments, *policies]) == "at-least-once"
     return QueuePolicy(
         type=row.get("type") or "classic",
         ttl_ms=lowest("message-ttl"),
@@ -65,6 +66,8 @@ def merged_policy(row: Row, *definitions: Row, version: tuple[int, ...] = ()) ->
         consumer_timeout_ms=lowest("consumer-timeout"),
         dead_letter_exchange=first("dead-letter-exchange", [arguments, *policies]),
         dead_letter_key=first("dead-letter-routing-key", [arguments, *policies]),
+        at_least_once=quorum and is_safe and overflow == "reject-publish",
+        arguments=tuple(sorted(arguments)),
     )
 
 

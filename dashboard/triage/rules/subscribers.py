@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from dashboard.model.details import Consumer
-from dashboard.model.finding import Wording
+from dashboard.model.finding import Remedy, Wording
 from dashboard.model.wording import listed
+from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.stuck import Stuck
 from dashboard.triage.window import Window
@@ -18,12 +19,23 @@ class StuckSubscriber(Stuck, frozen=True):
 
     @staticmethod
     def holders_of(backlog: Backlog) -> Sequence[Consumer]:
-        figures = backlog.queue.figures
-        if not figures.in_flight or figures.held_since is None:
+        figures, traffic = backlog.queue.figures, advice.traffic_of(backlog)
+        if not figures.in_flight or figures.held_since is None or traffic.is_held_until_due:
             return ()
-        subscribers = backlog.queue.subscribers
+        subscribers = [e for e in backlog.queue.subscribers if e.name not in traffic.standing_by]
+        # One that rejects or hands back what it gets acknowledges nothing, but is not stuck.
+        is_releasing = traffic.is_releasing or traffic.rejected or traffic.looping
         if len(subscribers) > 1 and all(each.pending is not None for each in subscribers):
-            return subscribers
+            lately = backlog.now - max(backlog.seconds / 2, backlog.evidence_seconds)
+            return [
+                each
+                for each in subscribers
+                if (each.received_at or 0) < lately
+                or backlog.is_recent(each.acked_at)
+                or not (is_releasing or each.pending == each.prefetch)
+            ]
+        if is_releasing:
+            return ()
         # What each holds is unknown where a channel serves several queues, so they count as one.
         only = subscribers[0] if len(subscribers) == 1 else None
         together = Consumer(
@@ -36,29 +48,78 @@ class StuckSubscriber(Stuck, frozen=True):
         return (together,)
 
     def describe(self) -> Wording:
-        holder, remedy, via = self.holder, None, ""
-        meant = [holder] if len(self.holders) > 1 else self.backlog.queue.subscribers
+        holder, subscribers = self.holder, self.backlog.queue.subscribers
+        meant = [each for each in subscribers if each.name == holder.name] or subscribers
         who = "The consumer" if holder.name else "A consumer"
         if hosts := listed(sorted({each.host for each in meant if each.host})):
             who += f" on {hosts}"
-        if connection := holder.connection:
-            via, label = f" (connection {connection})", "Close connection"
-            remedy = self.backlog.remedy(label, "close-connection", connection=connection)
+        via = f" (connection {holder.connection})" if holder.connection else ""
+        next_step, remedy = self._advice()
         return Wording(
             f"{who} {self._has_held()} without acknowledging any{via}.",
-            "Restart it, or close its connection so that RabbitMQ requeues what it holds.",
+            next_step,
             self._evidence(),
             remedy if self.proven else None,
         )
 
+    def _advice(self) -> tuple[str, Remedy | None]:
+        backlog, connection = self.backlog, self.holder.connection
+        if harm := self._harm_of_closing():
+            return harm, None
+        if "close-connection" in backlog.tried:
+            return (
+                "It was stuck again after its connection was closed, so suspect a message or "
+                "something that the consumer waits for. Stop it, and look at the first messages.",
+                None,
+            )
+        if connection is None:
+            return "Restart it, so that RabbitMQ requeues what it holds.", None
+        step = "Restart it, or close its connection so that RabbitMQ requeues what it holds."
+        if advice.traffic_of(backlog).standing_by:
+            step += " A consumer that is standing by then takes over."
+        return step, backlog.remedy("Close connection", "close-connection", connection=connection)
+
+    def _harm_of_closing(self) -> str | None:
+        """How restarting the consumer could destroy messages, and what to do first."""
+        backlog, holder = self.backlog, self.holder
+        queue, policy, traffic = backlog.queue, backlog.queue.policy, advice.traffic_of(backlog)
+        if policy is None:
+            return None
+        if policy.exclusive:
+            return (
+                "Free it from whatever it waits for. The queue is exclusive, so a restart deletes "
+                "it with its messages."
+            )
+        is_alone = all(each.connection == holder.connection for each in queue.subscribers)
+        if policy.auto_delete and (is_alone or holder.connection is None):
+            first = "Free it from whatever it waits for, rather than restart it."
+            if not traffic.has_exclusive_consumer:
+                first = "Start a second consumer before you restart this one."
+            return f"{first} The queue is deleted with its messages when its last consumer goes."
+        if policy.keeps_dead_letters:
+            return None
+        limit, returned = policy.delivery_limit, (queue.figures.ready or 0) + (holder.pending or 0)
+        if limit is not None and (traffic.redeliveries or 0) >= limit:
+            why = f"any message that has reached its delivery limit of {limit}"
+        elif policy.ttl_ms is not None and backlog.now - self.quiet_since >= policy.ttl_ms / 1000:
+            why = "what it holds, which is older than the queue's TTL"
+        elif policy.overflow == "drop-head" and returned > (policy.max_length or returned):
+            why = "messages for which the queue has no room"
+        else:
+            return None
+        return f"{advice.how_to_keep_dead_letters(backlog)} Only then restart it: that drops {why}."
+
 
 class PriorityDefeated(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching, must_last = "priority-defeated", "queues", True, True
+    escalates = False
 
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         policy, figures = backlog.queue.policy, backlog.queue.figures
         if policy and policy.max_priority and figures.consumers:
+            if advice.traffic_of(backlog).is_held_until_due:
+                return
             held = figures.in_flight or 0
             if held >= _LARGE_PREFETCH * figures.consumers and held > (figures.ready or 0):
                 yield cls(backlog)

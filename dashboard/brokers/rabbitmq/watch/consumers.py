@@ -10,8 +10,11 @@ from dashboard.model.details import Consumer
 from dashboard.model.queue import Framework
 
 OWN_TAG = "queuedeck."
-CONSUMER_COLUMNS = ("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details")
-CHANNEL_COLUMNS = ("name", "messages_unacknowledged", "message_stats.ack")
+CONSUMER_COLUMNS = (
+    *("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details"),
+    *("exclusive", "activity_status"),
+)
+CHANNEL_COLUMNS = ("name", "messages_unacknowledged", "message_stats.ack", "message_stats.deliver")
 _FRAMEWORK_TAGS = {
     re.compile(tag): Framework(name=each.framework, holds_scheduled=each.holds_scheduled)
     for each in FRAMEWORKS
@@ -51,17 +54,24 @@ class ConsumerWatch:
         self.by_queue: dict[QueueKey, tuple[Consumer, ...]] = {}
         self.own: Counter[QueueKey] = Counter()
         self.frameworks: dict[QueueKey, Framework] = {}
+        self.standing_by: dict[QueueKey, frozenset[str]] = {}
+        self.exclusive: set[QueueKey] = set()
+        self._deliveries: dict[str, AckProgress] = {}
         self._channels: dict[str, AckProgress] = {}
 
     def update(self, consumers: list[Row], channels: list[Row], now: float) -> None:
         held = {row["name"]: row.get("messages_unacknowledged") for row in channels}
         self._channels = {name: self._channels.get(name) or AckProgress() for name in held}
+        self._deliveries = {name: self._deliveries.get(name) or AckProgress() for name in held}
         for row in channels:
-            acks = (row.get("message_stats") or {}).get("ack", 0)
-            self._channels[row["name"]].note(acks, bool(held[row["name"]]), now)
+            name, stats = row["name"], row.get("message_stats") or {}
+            self._channels[name].note(stats.get("ack", 0), bool(held[name]), now)
+            # Deliveries that only add to what it holds are no sign that it lets any go.
+            self._deliveries[name].note(stats.get("deliver", 0) - (held[name] or 0), False, now)
         per_channel = Counter(_details(row).get("name") for row in consumers if row["ack_required"])
         by_queue = defaultdict(list)
         self.own, self.frameworks = Counter(), {}
+        self.standing_by, self.exclusive = {}, set()
         for row in consumers:
             key = (display_name(row["queue"]["vhost"]), display_name(row["queue"]["name"]))
             details, tag = _details(row), row["consumer_tag"]
@@ -71,6 +81,10 @@ class ConsumerWatch:
             for pattern, framework in _FRAMEWORK_TAGS.items():
                 if pattern.fullmatch(tag):
                     self.frameworks[key] = framework
+            if row.get("exclusive"):
+                self.exclusive.add(key)
+            if row.get("activity_status") == "waiting":
+                self.standing_by[key] = self.standing_by.get(key, frozenset()) | {display_name(tag)}
             channel = details.get("name", "")
             progress = self._channels.get(channel) or AckProgress()
             # A channel's figures are this consumer's only if it is the only one there.
@@ -81,6 +95,7 @@ class ConsumerWatch:
                     pending=pending if row["ack_required"] else 0,
                     held_since=progress.held_since if pending and row["ack_required"] else None,
                     acked_at=progress.moved_at,
+                    received_at=(self._deliveries.get(channel) or progress).moved_at,
                     prefetch=row.get("prefetch_count"),
                     host=details.get("peer_host"),
                     connection=details.get("connection_name"),

@@ -1,13 +1,13 @@
 """What each queue is for: work, a delay, dead letters, or a framework's own business."""
 
 import re
+from collections import Counter
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from dashboard.brokers.frameworks import FRAMEWORKS
-from dashboard.brokers.rabbitmq.watch.topology import Reach, Topology, display_name
-from dashboard.model.names import queue_id
+from dashboard.brokers.rabbitmq.watch.topology import Reach
+from dashboard.brokers.rabbitmq.watch.usage import Use
 from dashboard.model.queue import Role
 from dashboard.model.routing import QueuePolicy
 
@@ -15,63 +15,73 @@ _BOOKKEEPING = re.compile(
     "|".join(["^aliveness-test$", *filter(None, (each.bookkeeping_queues for each in FRAMEWORKS))])
 )
 DEAD_LETTER_NAME = re.compile(
-    r"(^|[._:-])(dlq|dead|dead.?letters?|errors?|failed|parking.?lot)$", re.I
+    r"(^|[._:-])(dlq|dead|dead.?letters?|errors?|failed|parking.?lot)([._:-]?queue)?$"
+    r"|^(dlq|dead.?letters?)[._:-]",
+    re.I,
 )
+_DELAY_NAME = re.compile(r"delay|retry|retries|backoff|defer|schedul|(^|[\W_])(wait|ttl)", re.I)
+_LONG_TTL_MS = 3_600_000  # more often a guard against stale work than a delay
 
 
 class QueueProfile(Struct):
     """What is known of one queue when roles are given out."""
 
     policy: QueuePolicy
-    consumed: bool | None  # ever seen with a consumer or an acknowledgement; None: too new to tell
+    use: Use | None  # None: too new to tell
     configured: Role | None
+    held_dead_letters: bool = False
+    consumers: int = 0
+    ready: int = 0
+    reach: Reach | None = None  # of its dead letters
     role: Role | None = None
 
+    @property
+    def consumed(self) -> bool | None:
+        return None if self.use is None else self.use != "never"
 
-def assign_roles(
-    broker: str, vhost: str, queues: dict[str, QueueProfile], topology: Topology
-) -> None:
-    """Sets each role, and fills in where each policy's dead letters go."""
-    names = set(queues)
-    reaches: dict[tuple[str, str | None], Reach] = {}
+
+def assign_roles(queues: dict[str, QueueProfile]) -> None:
+    failure_reaches: dict[int, Reach] = {}  # many queues share one
+    senders: Counter[int] = Counter()
+    for name, queue in queues.items():
+        queue.role = queue.configured or _own_role(name, queue, queues)
+        if (reach := queue.reach) and queue.role != "delay" and queue.use is not None:
+            senders[id(reach)] += 1
+            failure_reaches[id(reach)] = reach
     gets_failures: dict[str, bool] = {}  # True if certainly, False if possibly
+    for reach in failure_reaches.values():
+        for each in reach.queues:
+            is_own = each in queues and queues[each].reach is reach and senders[id(reach)] == 1
+            if not is_own:
+                gets_failures[each] = reach.certain or gets_failures.get(each, False)
     for name, queue in queues.items():
-        exchange, key = queue.policy.dead_letter_exchange, queue.policy.dead_letter_key
-        reach = None
-        if exchange is not None:
-            if (exchange, key) not in reaches:
-                reaches[exchange, key] = topology.reach(display_name(exchange), key, names)
-            reach = reaches[exchange, key]
-            ids = tuple(queue_id(broker, vhost, "rabbitmq", each) for each in reach.queues[:20])
-            queue.policy = replace(
-                queue.policy,
-                dead_letter_queues=ids,
-                dead_letters_certain=reach.certain and bool(ids or reach.dead_end),
-                dead_end=reach.dead_end,
-            )
-        queue.role = queue.configured or _own_role(name, queue, reach, queues)
-        if reach and queue.role != "delay" and queue.consumed is not None:
-            gets_failures |= {
-                each: reach.certain or gets_failures.get(each, False)
-                for each in reach.queues
-                if each != name
-            }
-    for name, queue in queues.items():
-        if queue.role is None and queue.consumed is not None:
-            likely = not queue.consumed and (name in gets_failures or DEAD_LETTER_NAME.search(name))
-            queue.role = "dead-letter" if gets_failures.get(name) or likely else "work"
+        if queue.role is None and queue.use is not None:
+            signs = (name in gets_failures) + bool(DEAD_LETTER_NAME.search(name))
+            is_unserved = queue.use != "regular" or queue.held_dead_letters
+            is_dead = gets_failures.get(name) or signs == 2 or (signs and is_unserved)
+            queue.role = "dead-letter" if is_dead else "work"
 
 
-def _own_role(
-    name: str, queue: QueueProfile, reach: Reach | None, queues: dict[str, QueueProfile]
-) -> Role | None:
-    policy = queue.policy
-    if policy.type == "stream":
+def _own_role(name: str, queue: QueueProfile, queues: dict[str, QueueProfile]) -> Role | None:
+    if queue.policy.type == "stream":
         return "log"
     if _BOOKKEEPING.search(name):
         return "bookkeeping"
-    if reach and queue.consumed is False:
-        feeds_work = any(queues[each].consumed for each in reach.queues if each in queues)
-        if policy.ttl_ms is not None or (feeds_work and not DEAD_LETTER_NAME.search(name)):
-            return "delay"
+    if queue.reach and queue.use == "never" and _is_delay(name, queue, queue.reach, queues):
+        return "delay"
     return None
+
+
+def _is_delay(
+    name: str, queue: QueueProfile, reach: Reach, queues: dict[str, QueueProfile]
+) -> bool:
+    """A work queue whose consumer we never saw looks much the same, but leads to dead letters."""
+    ttl_ms, onward = queue.policy.ttl_ms, [each for each in reach.queues if each in queues]
+    plain = [each for each in onward if not DEAD_LETTER_NAME.search(each)]
+    feeds_work = any(queues[each].consumed for each in plain)
+    is_read = feeds_work or any(queues[each].use == "regular" for each in onward)
+    if ttl_ms is None:
+        return is_read and not DEAD_LETTER_NAME.search(name)
+    if feeds_work or _DELAY_NAME.search(name):
+        return True
+    return ttl_ms < _LONG_TTL_MS and (is_read or bool(plain) or not onward)

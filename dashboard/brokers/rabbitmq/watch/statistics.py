@@ -17,7 +17,7 @@ TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
 _COLUMNS = (
     *POLICY_COLUMNS,
     *("consumers", "messages_unacknowledged", "head_message_timestamp", "messages_persistent"),
-    "durable",
+    *("durable", "message_stats.get_empty"),
     *(f"message_stats.{name}" for name in (*TAKEN, "publish", "deliver", "get", "redeliver")),
     *(f"message_stats.{name}_details.rate" for name in (*TAKEN, "publish")),
 )

@@ -48,6 +48,8 @@ class Topology:
         self._alternates: dict[str, str] = {}
         self._unknown_alternates: set[str] = set()  # a policy that we may not read could set one
         self._bindings: dict[str, list[_Link]] = defaultdict(list)  # by source
+        self._reaches: dict[tuple[str, str | None], Reach] = {}
+        self._incoming: dict[str, list[Binding]] = defaultdict(list)  # by queue
 
     @property
     def exchanges(self) -> Set[str]:
@@ -69,6 +71,8 @@ class Topology:
             is_queue = row["destination_type"] == "queue"
             link = _Link(row["routing_key"], display_name(row["destination"]), is_queue)
             self._bindings[display_name(row["source"])].append(link)
+            if is_queue:
+                self._incoming[link.destination].append((display_name(row["source"]), link.key))
 
     def reach(self, exchange: str, key: str | None, queues: set[str]) -> Reach:
         """With no key the message's own is used, so any binding may match."""
@@ -76,6 +80,11 @@ class Topology:
             if key is None or display_name(key) in queues:
                 return Reach(() if key is None else (display_name(key),), True)
             return Reach((), True, f"there is no queue {display_name(key)}")
+        if (exchange, key) not in self._reaches:
+            self._reaches[exchange, key] = self._reach_through(exchange, key)
+        return self._reaches[exchange, key]
+
+    def _reach_through(self, exchange: str, key: str | None) -> Reach:
         if not self._types:  # not read yet, or not ours to read
             return Reach((), False)
         if exchange not in self._types:
@@ -103,9 +112,28 @@ class Topology:
         return list(dict.fromkeys(found))
 
     def bindings_to(self, queue: str) -> list[Binding]:
-        by_key = (each for each in self._bindings if self._types.get(each) in _BY_KEY)
-        links = ((each, link) for each in by_key for link in self._bindings[each] if link.is_queue)
-        return [(each, link.key) for each, link in links if link.destination == queue]
+        return [
+            each for each in self._incoming.get(queue, ()) if self._types.get(each[0]) in _BY_KEY
+        ]
+
+    def exact_keys_to(self, queue: str) -> tuple[list[str], bool]:
+        """The keys that its bindings name in full, and whether no other key can bring a message."""
+        bindings = self._incoming.get(queue, ())
+        keys = [key for exchange, key in bindings if _is_exact(self._types.get(exchange, ""), key)]
+        return keys, len(keys) == len(bindings)
+
+    def admits(self, queue: str, exchange: str, key: str) -> bool:
+        """False only if it is bound to this exchange, and with other keys alone."""
+        keys = [own for source, own in self._incoming.get(queue, ()) if source == exchange]
+        return not keys or any(_matches(self._types.get(exchange, ""), own, key) for own in keys)
+
+    def is_broadcast(self, exchange: str) -> bool:
+        """Whether it is of a type whose publishers often do not care who listens."""
+        return self._types.get(exchange, "direct") != "direct"
+
+    def bound_to(self, exchange: str) -> Iterator[tuple[str, bool]]:
+        """Each destination, and whether it is a queue."""
+        return ((each.destination, each.is_queue) for each in self._bindings.get(exchange, ()))
 
     def _walk(
         self, exchange: str, key: str | None, found: dict[str, None], visited: set[str]
@@ -131,8 +159,14 @@ class Topology:
         by_key = self._types.get(exchange) in _BY_KEY and key is not None
         return alternate if alternate and not (by_key and self._matching(exchange, key)) else None
 
-    def routes(self, queues: dict[str, Queue]) -> Iterator[Route]:
-        """`queues`: this virtual host's, by name."""
+    def routes(
+        self, queues: dict[str, Queue], ways_back: dict[str, dict[str, bool]]
+    ) -> Iterator[Route]:
+        """`queues`: this virtual host's, by name.
+
+        `ways_back`: for those whose dead letters keep their keys through the default exchange,
+        the queues that they can reach, and whether they certainly do.
+        """
         scope = self._vhost
         for source, bindings in self._bindings.items():
             for key, name, is_queue in bindings:
@@ -145,15 +179,20 @@ class Topology:
             start, end = self._exchange(source), self._exchange(alternate)
             yield Route(scope=scope, source=start, target=end, via="alternate")
         for queue in queues.values():
-            if (policy := queue.policy) and policy.dead_letter_exchange is not None:
+            if not (policy := queue.policy) or policy.dead_letter_exchange is None:
+                continue
+            back = {} if policy.dead_end else ways_back.get(queue.name, {})
+            ends = [(self._stop(n, True), certain) for n, certain in back.items() if n in queues]
+            usual = self._dead_letter_stop(queue, policy), policy.dead_letters_certain
+            for end, certain in ends or [usual]:
                 yield Route(
                     scope=scope,
                     source=Stop(queue.id, queue.name),
-                    target=self._dead_letter_stop(queue, policy),
+                    target=end,
                     via="dead-letter",
                     key=display_name(policy.dead_letter_key or ""),
                     ttl_ms=policy.ttl_ms,
-                    certain=policy.dead_letters_certain,
+                    certain=certain,
                 )
 
     def _dead_letter_stop(self, queue: Queue, policy: QueuePolicy) -> Stop:
@@ -194,6 +233,10 @@ def read_topologies(management: Management, broker: str, vhost: str | None) -> d
 def read_topology(management: Management, vhost: str) -> Topology:
     """As it is now, where a poll's may be seconds old."""
     return read_topologies(management, "", vhost).get(vhost) or Topology()
+
+
+def _is_exact(kind: str, binding: str) -> bool:
+    return kind == "direct" or (kind == "topic" and {"*", "#"}.isdisjoint(binding.split(".")))
 
 
 def _matches(kind: str, binding: str, key: str | None) -> bool:

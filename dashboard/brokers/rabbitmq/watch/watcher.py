@@ -1,16 +1,16 @@
 """One poll through the management API: fresh totals, with the latest statistics."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from msgspec.structs import replace
 
 from dashboard.brokers.base import MAX_QUEUES, TOO_MANY_QUEUES, Memory
 from dashboard.brokers.rabbitmq import refusals
-from dashboard.brokers.rabbitmq.evidence.counters import Counts
 from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, policy_merger, withheld_of
 from dashboard.brokers.rabbitmq.watch.consumers import AckProgress, QueueKey
-from dashboard.brokers.rabbitmq.watch.exits import ExitCounter, Observation
+from dashboard.brokers.rabbitmq.watch.dead_letters import DeadLetterMap
+from dashboard.brokers.rabbitmq.watch.failures import QUIET
 from dashboard.brokers.rabbitmq.watch.roles import QueueProfile, assign_roles
 from dashboard.brokers.rabbitmq.watch.statistics import TAKEN, Statistics
 from dashboard.brokers.rabbitmq.watch.topology import (
@@ -19,21 +19,25 @@ from dashboard.brokers.rabbitmq.watch.topology import (
     Topology,
     display_name,
 )
-from dashboard.model.clock import Clock, monotonic
+from dashboard.brokers.rabbitmq.watch.traffic import TrafficWatch
+from dashboard.brokers.rabbitmq.watch.unroutable import UnroutableWatch
+from dashboard.brokers.rabbitmq.watch.usage import Usage
+from dashboard.model.clock import Clock
 from dashboard.model.details import AmqpDetails
 from dashboard.model.names import queue_id
 from dashboard.model.queue import Figures, Queue
 from dashboard.model.reading import Reading
 from dashboard.model.routing import QueuePolicy, Route
 from dashboard.model.settings import Settings
+from dashboard.model.traffic import QueueTraffic
 
 PUBLISH = frozenset({"publish"})
 MOVES = frozenset(("requeue", "requeue-to-origin", "discard", "rotate", "close-connection"))
 _TOTALS = ("name", "vhost", "type", "messages", "messages_ready", "messages_unacknowledged")
-_OWN_TRACES_SECONDS = 30  # how long our own consuming may show in the statistics
 _OWN_HOLD_SECONDS = 6  # how long what we held may still be counted as in flight
 _FIRST_REPORT_SECONDS = 6
-_BY_OTHERS, _BY_US_ONLY = "yes", "us"  # who has consumed from a queue, as it is stored
+# Dramatiq's workers hold the messages of such a queue until they are due.
+_DRAMATIQ_DELAY_SUFFIX = ".DQ"
 
 
 class Watcher:
@@ -49,28 +53,26 @@ class Watcher:
         self.statistics = Statistics(name, management, vhost, clock, settings.interval)
         self.queues: dict[str, Queue] = {}
         self._name, self._management, self._vhost = name, management, vhost
-        self._settings, self._memory, self._clock = settings, memory, clock
+        self._settings, self._clock = settings, clock
+        self._usage = Usage(memory, clock)
+        self._traffic = TrafficWatch(settings, self._usage)
+        self._unroutable = UnroutableWatch(management, vhost, settings.stale_after)
         self._described: dict[QueueKey, Queue] = {}
         self._progress: dict[QueueKey, AckProgress] = {}
-        self._exits: dict[QueueKey, ExitCounter] = {}
+        self._paths: dict[QueueKey, tuple[str, ...]] = {}  # of dead letters that might vanish
         self._first_seen: dict[QueueKey, float] = {}
         self._routes: tuple[Route, ...] = ()
-        self._consumed = memory.load("consumed")  # by queue id
-        self._own_use_at: dict[str, float] = {}
-        self._own_acks: Counter[str] = Counter()
 
     def note_own_use(self, used_id: str, acks: int) -> None:
         """We are consuming from this queue, which does not make it a work queue."""
-        self._own_use_at[used_id] = self._clock.now()
-        self._own_acks[used_id] += acks
+        self._usage.note_own_use(used_id, acks)
 
     def seconds_since_own_use(self, used_id: str) -> float:
-        return self._clock.now() - self._own_use_at.get(used_id, 0)
+        return self._usage.seconds_since_own_use(used_id)
 
     def note_outage(self) -> None:
         self.statistics.forget()
-        for counter in self._exits.values():
-            counter.note_outage()
+        self._traffic.note_outage()
 
     def poll(self) -> Reading:
         # Statistics first: a quorum queue's totals are a false 0 until it has some.
@@ -78,16 +80,16 @@ class Watcher:
             self._describe_all()
         asked_at = self._clock.now()
         rows = self._management.listing("queues", self._vhost, _TOTALS, **TOTALS_ONLY)
+        totals = {(display_name(row["vhost"]), display_name(row["name"])): row for row in rows}
+        if is_fresh:
+            self._update_traffic(totals, asked_at)
         watches = self._watches
         queues: dict[str, Queue] = {}
-        for row in rows:
-            key = (display_name(row["vhost"]), display_name(row["name"]))
+        for key, row in totals.items():
             described = self._described.get(key)
             if described is None and watches(key[1]):
                 described = self._template(key)
             if described and len(queues) < MAX_QUEUES:
-                if is_fresh:
-                    self._count_exits(key, described, row, asked_at)
                 queues[described.id] = self._with_counts(key, described, row, asked_at)
         self.queues = queues
         facts = self.statistics.facts
@@ -96,42 +98,26 @@ class Watcher:
             and sum(watches(display_name(r["name"])) for r in rows) > MAX_QUEUES
         ):
             facts = replace(facts, gaps=(*facts.gaps, TOO_MANY_QUEUES))
-        return Reading(facts=facts, queues=queues, routes=self._routes)
+        return Reading(
+            facts=facts, queues=queues, routes=self._routes, traffic=self._unroutable.traffic
+        )
 
     def _watches(self, name: str) -> bool:
         is_private = name.startswith((OWN_QUEUES, OWN_EXCHANGES))
         return not is_private and self._settings.brokers[self._name].watches(name)
 
-    def _count_exits(self, key: QueueKey, queue: Queue, totals: Row, now: float) -> None:
-        ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
-        row, policy = self.statistics.rows.get(key, {}), queue.policy
-        if ready is None or held is None or policy is None or policy.type == "stream":
-            return
-        about = self._management.about()
-        if about.has_statistics and "messages" not in row:
-            if policy.type == "quorum" or key not in self._exits:
-                return
-            counts = None
-        else:
-            counts = Counts.of(row.get("message_stats") or {})
-        kept = row.get("messages_persistent", 0) if row.get("durable") else 0
-        leads_on = queue.role == "delay" and not policy.dead_end
-        seen = Observation(
-            counts=counts,
-            ready=ready,
-            held=held,
-            length=ready + held + withheld_of(totals),
-            policy=policy,
-            consumers=queue.figures.consumers or 0,
-            own_acks=self._own_acks[queue.id],
-            size_bytes=queue.figures.size_bytes or 0,
-            transient=max(0, row.get("messages", 0) - kept),
-            can_prove_drops=about.counts_messages and not leads_on and not row.get("messages_dlx"),
-        )
-        if counter := self._exits.get(key):
-            counter.note(monotonic(), seen)
-        else:
-            self._exits[key] = ExitCounter(now, monotonic(), seen)
+    def _update_traffic(self, totals: dict[QueueKey, Row], now: float) -> None:
+        statistics, watch, queues = self.statistics, self._traffic, self._described
+        watch.update(queues, totals, statistics.rows, self._management.about(), now)
+        watch.follow_dead_letters(queues, self._paths, now)
+        self._unroutable.update(statistics.rows, statistics.topologies, now)
+        for key, queue in queues.items():
+            details, seen = queue.details, watch.traffic_of(key)
+            if seen and type(details) is AmqpDetails:
+                if (known := details.traffic) and seen is not QUIET:
+                    details = replace(details, traffic=_combined(seen, known))
+                figures = replace(queue.figures, exits=watch.exits_of(key))
+                queues[key] = replace(queue, figures=figures, details=details)
 
     def _with_counts(self, key: QueueKey, described: Queue, totals: Row, now: float) -> Queue:
         ready, held = totals.get("messages_ready"), totals.get("messages_unacknowledged")
@@ -146,20 +132,19 @@ class Watcher:
                 described, error="RabbitMQ has no counts for it yet, or its node is down."
             )
         else:
-            is_ours = now - self._own_use_at.get(described.id, 0) < _OWN_HOLD_SECONDS
+            is_ours = self.seconds_since_own_use(described.id) < _OWN_HOLD_SECONDS
             if is_ours and not described.subscribers:  # what a search holds is still waiting
                 ready, held = ready + held, 0
             progress = self._progress.get(key) or self._progress.setdefault(key, AckProgress())
             # Our own acks are subtracted before the statistics show them, so the figure may dip.
             progress.note(
-                (figures.taken_total or 0) - self._own_acks[described.id], bool(held), now
+                (figures.taken_total or 0) - self._usage.own_acks[described.id], bool(held), now
             )
             figures = replace(
                 figures,
-                length=ready + held + withheld_of(totals),
+                length=ready + held + max(withheld_of(totals), statistics.get("messages_dlx") or 0),
                 ready=ready,
                 in_flight=held,
-                exits=counter.exits if (counter := self._exits.get(key)) else None,
                 acked_at=progress.moved_at,
                 held_since=progress.held_since,
                 oldest_waiting_at=figures.oldest_waiting_at if ready else None,
@@ -190,54 +175,39 @@ class Watcher:
 
     def _describe_all(self) -> None:
         by_vhost: dict[str, dict[str, QueueProfile]] = defaultdict(dict)
-        templates, to_save = {}, dict[str, str | None]()
+        templates, usage, subscribed = {}, self._usage, self.statistics.consumers.by_queue
         merge = policy_merger(self._management, self._vhost)
         for key, row in self.statistics.rows.items():
             templates[key] = template = self._template(key)
-            consumed = self._was_consumed(key, template.id, row, to_save)
-            configured = self._settings.rule_for(self._name, *key).role
-            by_vhost[key[0]][key[1]] = QueueProfile(merge(row), consumed, configured)
-        if len(self._consumed) > 2 * len(templates) + 1000:
-            to_save |= dict.fromkeys(
-                self._consumed.keys() - {each.id for each in templates.values()}
+            by_vhost[key[0]][key[1]] = QueueProfile(
+                merge(row),
+                usage.use_of(template.id, row, _taken(row), key in subscribed),
+                self._settings.rule_for(self._name, *key).role,
+                usage.held_dead_letters(template.id),
+                len(subscribed.get(key, ())),
+                row.get("messages_ready") or 0,
             )
-        if to_save:
-            self._memory.save("consumed", to_save)
-            self._consumed = self._memory.load("consumed")
         watches, routes = self._watches, list[Route]()
-        self._described = {}
+        losing = self._traffic.losing(self._described)
+        self._described, self._paths = {}, {}
         for vhost, profiles in by_vhost.items():
             topology = self.statistics.topologies.get(vhost) or Topology(self._name, vhost)
-            assign_roles(self._name, vhost, profiles, topology)
+            dead_letters = DeadLetterMap(profiles, topology)
+            assign_roles(profiles)
+            dead_letters.fill_in(self._name, vhost, losing[vhost])
             described = {
-                name: self._describe(templates[vhost, name], each)
+                name: self._describe(templates[vhost, name], each, dead_letters)
                 for name, each in profiles.items()
                 if watches(name)
             }
             self._described |= {(vhost, name): queue for name, queue in described.items()}
-            routes += topology.routes(described)
+            routes += topology.routes(described, dead_letters.ways_back)
+        usage.save({each.id for each in templates.values()})
         self._routes = tuple(routes)
         self._progress = {key: each for key, each in self._progress.items() if key in templates}
-        self._exits = {key: each for key, each in self._exits.items() if key in templates}
         self._first_seen = {key: at for key, at in self._first_seen.items() if key in templates}
 
-    def _was_consumed(
-        self, key: QueueKey, own_id: str, row: Row, to_save: dict[str, str | None]
-    ) -> bool | None:
-        noted = self._consumed.get(own_id)
-        if noted == _BY_OTHERS:
-            return True
-        if own_id in self._own_use_at and not noted:
-            noted = to_save[own_id] = _BY_US_ONLY
-        by_anyone = row.get("consumers") or (noted is None and _taken(row))
-        ours = self.seconds_since_own_use(own_id) < _OWN_TRACES_SECONDS
-        if key in self.statistics.consumers.by_queue or (by_anyone and not ours):
-            if not (row.get("exclusive") or row.get("auto_delete")):
-                to_save[own_id] = _BY_OTHERS
-            return True
-        return False if "consumers" in row else None
-
-    def _describe(self, template: Queue, profile: QueueProfile) -> Queue:
+    def _describe(self, template: Queue, profile: QueueProfile, paths: DeadLetterMap) -> Queue:
         key, consumers = (template.scope, template.name), self.statistics.consumers
         row = self.statistics.rows[key]
         stats = row.get("message_stats") or {}
@@ -256,13 +226,43 @@ class Watcher:
             in_rate=rates["publish"],
             out_rate=sum(out_rates) if out_rates else None,
         )
+        name, policy, obstacle = template.name, profile.policy, None
+        if profile.role == "dead-letter" and profile.ready:
+            obstacle = paths.requeue_obstacle(name)
+            if profile.use != "regular":
+                self._usage.note_dead_letters(template.id)
+        is_single = policy.single_active_consumer and policy.type == "quorum" and profile.consumers
+        if key in consumers.exclusive or is_single:
+            obstacle = "Its consumer has it to itself, so stop that one before you move any."
+        is_in_doubt = profile.reach and (profile.role == "delay" or not profile.reach.certain)
+        if is_in_doubt and (targets := paths.possible_targets(name)) is not None:
+            self._paths[key] = targets
+        traffic = QueueTraffic(
+            redeliveries=stats.get("redeliver"),
+            standing_by=consumers.standing_by.get(key, frozenset()),
+            has_exclusive_consumer=key in consumers.exclusive,
+            is_held_until_due=name.endswith(_DRAMATIQ_DELAY_SUFFIX),
+            requeue_obstacle=obstacle,
+        )
+        subscribers = consumers.by_queue.get(key, ())
         return replace(
-            _with_abilities(template, profile.policy),
+            _with_abilities(template, policy),
             role=profile.role,
             figures=figures,
-            details=AmqpDetails(profile.policy, consumers.by_queue.get(key, ()), profile.consumed),
+            details=AmqpDetails(policy, subscribers, profile.consumed, traffic),
             framework=consumers.frameworks.get(key),
         )
+
+
+def _combined(failures: QueueTraffic, known: QueueTraffic) -> QueueTraffic:
+    return replace(
+        failures,
+        redeliveries=known.redeliveries,
+        standing_by=known.standing_by,
+        has_exclusive_consumer=known.has_exclusive_consumer,
+        is_held_until_due=known.is_held_until_due,
+        requeue_obstacle=known.requeue_obstacle,
+    )
 
 
 def _taken(row: Row) -> int | None:
