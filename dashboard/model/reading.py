@@ -11,7 +11,8 @@ from dashboard.model.traffic import BrokerTraffic
 
 BrokerState = Literal["starting", "ok", "degraded", "unreachable", "denied", "internal-error"]
 
-LossCause = Literal["restart", "flush", "eviction", "expiry"]  # a failover counts as a restart
+# A failover counts as a restart. transient: in a restart, as they were never meant to outlast one.
+LossCause = Literal["restart", "flush", "eviction", "expiry", "transient"]
 
 
 class BrokerFacts(Struct, frozen=True, kw_only=True):
@@ -41,7 +42,7 @@ class Loss(Struct, frozen=True, kw_only=True):
 
 
 class Hazards(Struct, frozen=True, kw_only=True):
-    """What rules about a whole Redis need, beyond its facts."""
+    """What rules about a whole broker need, beyond its facts."""
 
     loss: Loss | None = None
     evicts_expiring: str | None = None  # the eviction policy, where it takes only keys with a TTL

@@ -1,10 +1,14 @@
 """Queues in every kind of trouble, beside healthy ones that look like them, all at once."""
 
 import itertools
-import time
+import threading
+from contextlib import suppress
+
+from pika.exceptions import AMQPError
 
 KINDS = ("classic", "quorum")
 HOUR = 3_600_000
+_OVER = threading.Event()  # slow consumers would hold up the closing of their connections
 
 
 def to(queue):
@@ -28,7 +32,7 @@ def hand_back(channel, method, _):
 
 
 def after(seconds, handle):
-    return lambda *delivery: (time.sleep(seconds), handle(*delivery))
+    return lambda *delivery: _OVER.wait(seconds) or handle(*delivery)
 
 
 def one_in(count, fail):
@@ -45,6 +49,18 @@ def unless_bad(fail):
     )
 
 
+def consume(vhost, queue, handle, prefetch=1, **options):
+    def on_message(own, method, _, body):
+        with suppress(AMQPError):  # the test is over, and its connection closed
+            if own.is_open:
+                handle(own, method, body)
+
+    channel = vhost.connect().channel()
+    channel.basic_qos(prefetch_count=prefetch)
+    channel.basic_consume(queue, on_message, **options)
+    return channel
+
+
 class Troubles:
     """A queue's name begins with its type. `produce` is to be called a few times a second."""
 
@@ -53,6 +69,7 @@ class Troubles:
         self._producer = vhost.connect().channel()
         self._steady = []
         self._kind = ""
+        _OVER.clear()
         for self._kind in KINDS:
             self._failing_consumers()
             self._stuck_consumers()
@@ -60,16 +77,20 @@ class Troubles:
             self._dead_ends()
             self._look_alikes()
 
-    def produce(self):
-        for exchange, key, properties in self._steady:
-            self._producer.basic_publish(exchange, key, b"x", properties)
+    def __enter__(self):
+        return self
 
-    def consume(self, queue, handle, prefetch=1, **options):
-        channel = self.vhost.connect().channel()
-        channel.basic_qos(prefetch_count=prefetch)
-        on_message = lambda own, method, _, body: own.is_open and handle(own, method, body)  # noqa: E731
-        channel.basic_consume(queue, on_message, **options)
-        return channel
+    def __exit__(self, *_):
+        _OVER.set()
+
+    def produce(self):
+        for exchange, key in self._steady:
+            self._producer.basic_publish(exchange, key, b"x")
+
+    def begin_mistakes(self):
+        """Those that show only against the time before them."""
+        self.vhost.publish("quorum.exhausts", b"bad")
+        self._steady.append(("classic.dlx", "othre"))
 
     def _queue(self, name, arguments=None, *handlers, holds=(), fed=False, prefetch=1):
         name = self._named(name)
@@ -77,9 +98,9 @@ class Troubles:
         self.vhost.declare(name, {"x-queue-type": self._kind, **unlimited, **(arguments or {})})
         self.vhost.publish(name, *holds)
         for handle in handlers:
-            self.consume(name, handle, prefetch)
+            consume(self.vhost, name, handle, prefetch)
         if fed:
-            self._steady.append(("", name, None))
+            self._steady.append(("", name))
         return name
 
     def _named(self, name):
@@ -101,6 +122,9 @@ class Troubles:
         self._queue("two-reject-slowly", None, slowly, slowly, holds=many, prefetch=20)
         self._queue("rejects-at-once", None, reject, fed=True)
         self._queue("rejects-to-dlq", to(self._queue("rejects.dlq")), reject, fed=True)
+        if self._kind == "quorum":
+            again = unless_bad(lambda own, method, _: own.basic_reject(method.delivery_tag))
+            self._queue("exhausts", {"x-delivery-limit": 5}, again)
 
     def _stuck_consumers(self):
         some = [b"x"] * 3
@@ -113,14 +137,16 @@ class Troubles:
         if self._kind == "quorum":
             self._queue("stuck-on-last", {"x-delivery-limit": 0}, hold, holds=some)
         else:
+            consume(self.vhost, self._queue("exclusive-slow", fed=True), slowly, exclusive=True)
             self.vhost.declare("classic.stuck-auto-delete", auto_delete=True)
             self.vhost.publish("classic.stuck-auto-delete", *some)
-            self.consume("classic.stuck-auto-delete", hold)
+            consume(self.vhost, "classic.stuck-auto-delete", hold)
 
     def _expiries(self):
         self._queue("expires", {"x-message-ttl": 1000}, fed=True)
         self._queue("will-be-deleted", {"x-expires": 600_000}, fed=True)
         self._queue("pushes-out", {"x-max-length-bytes": 5}, fed=True)
+        self._queue("overflows", {"x-max-length": 2, **to(self._queue("overflow.dlq"))}, fed=True)
         for name, ttl in (("parked", HOUR), ("unread.dlq", 60_000)):
             self._queue(
                 f"to-{name}-work", {"x-message-ttl": ttl, **to(self._queue(name))}, holds=[b"x"]
@@ -149,4 +175,4 @@ class Troubles:
         retry = self._queue("ok-retry", {"x-message-ttl": 1000, "x-dead-letter-exchange": ""})
         onward = {"x-dead-letter-exchange": self._exchange("ok-retries", "fanout", any=retry)}
         self._queue("ok-retried", onward, one_in(12, reject), fed=True)
-        self._steady.append((self._exchange("ok-broadcast", "fanout"), "", None))
+        self._steady.append((self._exchange("ok-broadcast", "fanout"), ""))

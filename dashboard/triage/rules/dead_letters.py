@@ -5,6 +5,7 @@ from typing import Self
 
 from dashboard.model.finding import Remedy, Wording
 from dashboard.model.wording import counted, per_second
+from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.waiting import MIN_BACKLOG
 from dashboard.triage.window import Window
@@ -34,6 +35,8 @@ class DeadLetters(BacklogSymptom, frozen=True):
 
     def _advice(self) -> tuple[str, Remedy | None]:
         backlog, can = self.backlog, self.backlog.queue.can
+        if obstacle := advice.traffic_of(backlog).requeue_obstacle:
+            return f"Fix what made them fail. {obstacle}", None
         if "requeue" in backlog.tried:
             step = (
                 "They failed again when requeued. Fix the consumer before you requeue more from "

@@ -30,8 +30,7 @@ class Looping(BacklogSymptom, frozen=True):
         queue, spell = backlog.queue, advice.traffic_of(backlog).looping
         if spell and queue.policy and queue.role != "bookkeeping" and queue.figures.length:
             deliveries = backlog.settings.poison_deliveries or POISON_DELIVERIES
-            held = max(1, queue.figures.in_flight or 0)
-            if spell.times > 1 and spell.count >= (deliveries - 1) * held:
+            if spell.times > 1 and spell.count >= deliveries - 1:
                 proven = _goes_on(backlog, spell)
                 yield cls(backlog, queue.policy, spell, proven=proven, since=spell.since)
 
@@ -56,6 +55,10 @@ class Looping(BacklogSymptom, frozen=True):
             f"{cure}. Restarting the consumer will not help.",
             evidence,
         )
+
+    def seconds_to_clear(self, window_seconds: float) -> float:
+        """Behind a large prefetch it may take a while to come round again."""
+        return window_seconds / 4
 
 
 class Exhausted(BacklogSymptom, frozen=True):

@@ -15,6 +15,10 @@ _CAUSES: dict[LossCause, tuple[str, str]] = {
         "when the server was restarted or replaced without its latest data",
         "Turn on appendonly, on a disk that lasts; with replicas, set min-replicas-to-write.",
     ),
+    "transient": (
+        "when the broker restarted, as they were not kept on disk",
+        "Declare the queues durable, and publish with delivery_mode 2.",
+    ),
     "flush": ("when their database was flushed", "Take FLUSHDB and FLUSHALL out of users' ACLs."),
     "eviction": (
         "when their queue was evicted to free memory",

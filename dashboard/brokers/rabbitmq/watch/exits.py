@@ -17,7 +17,9 @@ from dashboard.model.exits import Exits
 from dashboard.model.routing import QueuePolicy
 
 _KEPT_SECONDS = 3 * LATE_SECONDS
-_FORGOTTEN_SHARE = 0.05  # of deliveries; a loss slower than this is never proven under traffic
+_FORGOTTEN_SHARE = (
+    0.05  # of what is consumed; a loss slower than this is never proven under traffic
+)
 
 
 class Observation(Struct, kw_only=True, gc=False):
@@ -29,6 +31,7 @@ class Observation(Struct, kw_only=True, gc=False):
     length: int
     policy: QueuePolicy
     consumers: int = 0
+    subscribers: int = 0  # a hash, which changes when one comes or goes
     own_acks: int = 0  # all that our jobs have sent, which the counts show later
     size_bytes: int = 0
     transient: int = 0  # how many would not outlast a restart
@@ -51,6 +54,7 @@ class ExitCounter:
         self._doubted_until = self._deleted_until = 0.0
         self._least_uncounted: int | None = None  # its least length while statistics are missing
         self._was_away = False
+        self._was_read = self._raw.all_deliveries > 0  # before we began
 
     def note_outage(self) -> None:
         self._was_away = True
@@ -82,6 +86,12 @@ class ExitCounter:
             self.exits.since, self._finished, self._dropped, max(self.exits.unproven, unproven)
         )
         return True
+
+    def note_unproven(self, count: int) -> None:
+        """Those that left, as something other than the balances shows."""
+        if count:
+            self.unacknowledged.total += count
+            self.exits = replace(self.exits, unproven=self.exits.unproven + count)
 
     def _count(self, at: float, seen: Observation) -> Counts:
         """The broker's counters, carried on across their resets."""
@@ -139,14 +149,15 @@ class ExitCounter:
         least = sample.counts
         if self._last.policy.type == "quorum":  # whose lengths are late too
             early = [each for each in samples[:index] if each.at <= sample.at - LATE_SECONDS]
-            if not early and self._last.consumers:
+            if not early and self._last.consumers and self._was_read:
                 return
             least = (early or samples)[-1 if early else 0].counts
             start = max(0, len(early) - 1)
         before, span = self.span, Span(sample, least, samples[-1].counts)
         self.span = span
-        delivered = span.most.all_deliveries - (before or span).most.all_deliveries
-        forget = _FORGOTTEN_SHARE * delivered
+        earlier = (before or span).most
+        taken = span.most.acked + span.most.auto_acked - earlier.acked - earlier.auto_acked
+        forget = _FORGOTTEN_SHARE * taken
         dropped = self.undelivered.note(span.undelivered(), 0, forget)
         has_fallen = index and sample.ready < samples[index - 1].ready
         purged = likely_purged(samples, start, index) if has_fallen and not dropped else 0

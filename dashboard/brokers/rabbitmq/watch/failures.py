@@ -3,6 +3,7 @@
 import math
 
 from dashboard.brokers.rabbitmq.watch.exits import ExitCounter, Observation
+from dashboard.brokers.rabbitmq.watch.loops import LoopWatch
 from dashboard.brokers.rabbitmq.watch.losses import LATE_SECONDS, Sample
 from dashboard.brokers.rabbitmq.watch.spells import SpellCounter
 from dashboard.model.traffic import QueueTraffic
@@ -10,7 +11,6 @@ from dashboard.model.traffic import QueueTraffic
 QUIET = QueueTraffic()
 _MEMORY_SECONDS = 15  # of the shares below
 _FAILING_SHARE = 0.3
-_FEW = 2  # messages
 
 
 class FailureWatch:
@@ -19,14 +19,14 @@ class FailureWatch:
         self.counter = ExitCounter(now, at, first)
         self.traffic = QUIET
         self.window = window
-        self._rejected, self._looping = SpellCounter(), SpellCounter()
+        self._rejected = SpellCounter()
         self._exhausted, self._undelivered = SpellCounter(), SpellCounter()
         self._at, self._counts = at, self.counter.samples[-1].counts
         self._rejected_total = self._undelivered_total = 0
         # Recent numbers of each, in which older ones weigh less.
-        self._acks = self._rejections = self._returns = self._unanswered = 0.0
-        self._floor = first.length  # its least length since messages began to come back
-        self._share_at_floor = 0.0
+        self._acks = self._rejections = self._unanswered = 0.0
+        self._loops = LoopWatch(self.counter.samples[-1], window)
+        self._subscribers, self._turnover_at = first.subscribers, -math.inf
         self._empty_at: float | None = None
         self.fits_ttl = False  # the last that left undelivered may have reached the queue's TTL
         self._jammed_since: float | None = None
@@ -47,14 +47,16 @@ class FailureWatch:
         self._acks = weight * self._acks + rise.acked + rise.auto_acked
         self._rejections = weight * self._rejections + rejected
         self._unanswered = weight * self._unanswered + rise.unacked
-        # A message that is redelivered and then acknowledged has not come back again.
-        returns = 0 if is_ours else min(rise.redelivered, rise.unacked)
-        self._returns = weight * self._returns + max(0, returns)
+        if seen.subscribers != self._subscribers:
+            self._subscribers, self._turnover_at = seen.subscribers, at
+        # Consumers that come and go hand back what they held. If none gets anywhere, they crash.
+        is_deploy = at - self._turnover_at < 2 * LATE_SECONDS and self._acks >= 1
+        sample = counter.samples[-1]
+        counter.note_unproven(self._loops.note(sample, rise, rejected, is_ours or is_deploy, now))
 
         share = self._rejections / (self._rejections + self._acks) if self._rejections > 0.01 else 0
         if rejected and not is_ours:
             self._note_rejections(rejected, share, at, now, seen)
-        self._note_returns(returns, at, now, seen)
         if undelivered and not is_ours:
             self._undelivered.note(undelivered, at, now, self.window)
             self.fits_ttl = self._could_have_expired(seen)
@@ -67,7 +69,7 @@ class FailureWatch:
         traffic = QueueTraffic(
             rejected=failing,
             rejected_share=round(share, 2) if failing else 0,
-            looping=self._looping.current(at),
+            looping=self._loops.spells.current(at),
             exhausted=self._exhausted.current(at),
             undelivered=(spell := self._undelivered.current(at)),
             fits_ttl=spell is not None and self.fits_ttl,
@@ -80,27 +82,12 @@ class FailureWatch:
     def _note_rejections(
         self, rejected: int, share: float, at: float, now: float, seen: Observation
     ) -> None:
-        limit = seen.policy.delivery_limit
-        # By the time that the loss is proven, the returns before it have lost much of their weight.
-        if limit and 4 * self._returns >= limit * rejected:
+        limit, samples = seen.policy.delivery_limit, self.counter.samples
+        redelivered = samples[-1].counts.redelivered - samples[0].counts.redelivered
+        if limit and max(redelivered, self._loops.in_a_row) >= limit * rejected:
             self._exhausted.note(rejected, at, now, self.window)
         if share >= _FAILING_SHARE and 3 * self._unanswered >= self._rejections:
             self._rejected.note(rejected, at, now, self.window)
-
-    def _note_returns(self, returns: int, at: float, now: float, seen: Observation) -> None:
-        """A flaky consumer hands messages back too, but finishes them at the next try."""
-        if not seen.length:
-            self._looping.end()
-        if seen.length < self._floor or self._returns - max(0, returns) < 0.5:
-            self._floor, self._share_at_floor = seen.length, 0
-        is_at_floor = seen.length == self._floor > 0
-        self._share_at_floor = 0.8 * self._share_at_floor + 0.2 * is_at_floor
-        if returns <= 0 or not seen.length:
-            return
-        others = self._acks + self._rejections
-        is_much = self._floor <= _FEW or self._returns >= others / 2
-        if self._returns >= 1.5 * others or (self._share_at_floor >= 0.3 and is_much):
-            self._looping.note(returns, at, now, self.window)
 
     def _could_have_expired(self, seen: Observation) -> bool:
         ttl_ms, span = seen.policy.ttl_ms, self.counter.span

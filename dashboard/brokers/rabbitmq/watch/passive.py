@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.policy import without_management
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
-from dashboard.brokers.rabbitmq.watch.watcher import MOVES, PUBLISH
+from dashboard.brokers.rabbitmq.watch.catalog import MOVES, PUBLISH
 from dashboard.model.details import AmqpDetails
 from dashboard.model.errors import Unavailable
 from dashboard.model.names import queue_id

@@ -17,13 +17,14 @@ TAKEN = ("ack", "deliver_no_ack", "get_no_ack")
 _COLUMNS = (
     *POLICY_COLUMNS,
     *("consumers", "messages_unacknowledged", "head_message_timestamp", "messages_persistent"),
-    *("durable", "message_stats.get_empty"),
+    *("durable", "node", "message_stats.get_empty"),
     *(f"message_stats.{name}" for name in (*TAKEN, "publish", "deliver", "get", "redeliver")),
     *(f"message_stats.{name}_details.rate" for name in (*TAKEN, "publish")),
 )
 _NODE_COLUMNS = (
     "name",
     "running",
+    "uptime",
     "mem_used",
     "mem_limit",
     "mem_alarm",
@@ -47,6 +48,7 @@ class Statistics:
         self.consumers = ConsumerWatch()
         self.topologies: dict[str, Topology] = {}
         self.facts = BrokerFacts()
+        self.uptimes: dict[str, float] = {}  # seconds, by node
         self.due = self.topology_due = 0.0
         self._broker, self._management, self._vhost = broker, management, vhost
 
@@ -90,6 +92,7 @@ class Statistics:
             self._management.get("overview", columns=["rabbitmq_version"]) or {}
         ).get("rabbitmq_version")
         nodes = self._management.optional("nodes", None, _NODE_COLUMNS)
+        self.uptimes = {n["name"]: n["uptime"] / 1000 for n in nodes or () if "uptime" in n}
         gaps = {
             "This broker's statistics are off (management_agent.disable_metrics_collector), so "
             "consumers, rates and sizes are unknown.": not self._management.about().has_statistics,

@@ -10,15 +10,21 @@ from dashboard.brokers.rabbitmq.management import About, Row
 from dashboard.brokers.rabbitmq.policy import withheld_of
 from dashboard.brokers.rabbitmq.watch.consumers import QueueKey
 from dashboard.brokers.rabbitmq.watch.exits import Observation
-from dashboard.brokers.rabbitmq.watch.failures import FailureWatch
+from dashboard.brokers.rabbitmq.watch.failures import QUIET, FailureWatch
 from dashboard.brokers.rabbitmq.watch.losses import Bounds
+from dashboard.brokers.rabbitmq.watch.restarts import transient_in
 from dashboard.brokers.rabbitmq.watch.usage import Usage
 from dashboard.brokers.rabbitmq.watch.vanishing import VanishWatch, balance_of
 from dashboard.model.clock import monotonic
-from dashboard.model.exits import Exits
+from dashboard.model.details import AmqpDetails
 from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
-from dashboard.model.traffic import QueueTraffic
+
+# What a queue's description already says, of the fields of `QueueTraffic`.
+_DESCRIBED = (
+    *("redeliveries", "standing_by", "has_exclusive_consumer"),
+    *("is_held_until_due", "requeue_obstacle"),
+)
 
 
 class TrafficWatch:
@@ -45,15 +51,18 @@ class TrafficWatch:
                 found[key[0]][key[1]] = were_missed
         return found
 
-    def exits_of(self, key: QueueKey) -> Exits | None:
-        return watch.counter.exits if (watch := self._failures.get(key)) else None
-
-    def traffic_of(self, key: QueueKey) -> QueueTraffic | None:
-        if (watch := self._failures.get(key)) is None:
-            return None
+    def added_to(self, key: QueueKey, queue: Queue) -> Queue:
+        """The queue with its exits, and with what is going wrong with its messages."""
+        watch, details = self._failures.get(key), queue.details
+        if watch is None or type(details) is not AmqpDetails or details.traffic is None:
+            return queue
         vanishing = self._vanishing.get(key)
-        spell = vanishing.current(monotonic()) if vanishing else None
-        return replace(watch.traffic, vanished=spell) if spell else watch.traffic
+        vanished = vanishing.current(monotonic()) if vanishing else None
+        if vanished or watch.traffic is not QUIET:
+            known = {name: getattr(details.traffic, name) for name in _DESCRIBED}
+            details = replace(details, traffic=replace(watch.traffic, vanished=vanished, **known))
+        figures = replace(queue.figures, exits=watch.counter.exits)
+        return replace(queue, figures=figures, details=details)
 
     def update(
         self,
@@ -111,7 +120,6 @@ class TrafficWatch:
             return None
         if is_new and policy.type == "quorum":  # whose totals may be a false 0
             return None
-        kept = row.get("messages_persistent", 0) if row.get("durable") else 0
         leads_on = (queue.role == "delay" and not policy.dead_end) or row.get("messages_dlx")
         return Observation(
             counts=None if is_new else Counts.of(row.get("message_stats") or {}),
@@ -120,8 +128,9 @@ class TrafficWatch:
             length=ready + held + max(withheld_of(totals), row.get("messages_dlx") or 0),
             policy=policy,
             consumers=queue.figures.consumers or 0,
+            subscribers=hash(frozenset(each.name for each in queue.subscribers)),
             own_acks=self._usage.own_acks[queue.id],
             size_bytes=queue.figures.size_bytes or 0,
-            transient=max(0, row.get("messages", 0) - kept),
+            transient=transient_in(row),
             can_prove_drops=about.counts_messages and not leads_on,
         )
