@@ -71,7 +71,8 @@ class LoopWatch:
 
     def _looks_like_loop(self, sample: Sample) -> bool:
         returns, others = self._returns, self._others
-        if returns >= 1.5 * others:
+        spell = self.spells.current(sample.at)
+        if returns >= 1.5 * others or (spell and spell.seconds >= 0.8 * self._window):
             return True
         if self._share_at_floor >= 0.3 and (self._floor <= _FEW or returns >= others / 2):
             return True  # the same few stay, while all the others pass
