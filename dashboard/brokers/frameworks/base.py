@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from dashboard.brokers.frameworks.changes import Follower, Footprint, Outcomes, Task
@@ -48,6 +49,7 @@ class FrameworkQueue:
     # What it can change: `retry` and `discard` with their states, `pause` and `resume` with none.
     actions: ClassVar[Mapping[str, tuple[TaskState, ...]]] = {}
     pauses_all: ClassVar[bool] = False  # a pause stops every queue that has the same `shared`
+    trash_hooks: ClassVar[Path | None] = None  # Lua that replaces the `hooks` of places.lua
     retry_batch: ClassVar[int] = 250  # the most tasks to give `retry` at once
 
     database: Database  # these two are set by `attach`, before anything but `proofs` is read

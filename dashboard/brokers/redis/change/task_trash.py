@@ -105,7 +105,7 @@ class _Discard:
         at = int(self._owner.database.now() * 1000)
         while left:
             arguments = chain.from_iterable((task.score, *places) for task, places in left)
-            command = scripts.command(scripts.COPY_TASKS, [self._key], arguments, None)
+            command = scripts.command(scripts.for_tasks("copy"), [self._key], arguments, None)
             outcomes, error, copies = self._keyspace.read(*command)
             result = Result(outcomes, error).checked()
             skipped.update(next(result.steps()).skipped)
@@ -126,7 +126,8 @@ class _Discard:
 
     def _remove(self, copied: list[_Copied], receipt: Receipt | None) -> Result:
         arguments = chain.from_iterable(each.arguments for each in copied)
-        command = scripts.command(scripts.REMOVE_TASKS, [self._key], arguments, receipt)
+        script = scripts.for_tasks("remove", self._owner.trash_hooks)
+        command = scripts.command(script, [self._key], arguments, receipt)
         return Result(*self._keyspace.write(*command))
 
 
@@ -162,7 +163,8 @@ class _ToFramework(Restoring):
         return self._owner.lists[0]
 
     def _command(self, to: Destination, batch: list[Kept], receipt: Receipt | None) -> Command:
-        return scripts.command(scripts.RESTORE_TASKS, [to.key], self._arguments(batch), receipt)
+        script = scripts.for_tasks("restore", self._owner.trash_hooks)
+        return scripts.command(script, [to.key], self._arguments(batch), receipt)
 
     def _arguments(self, batch: list[Kept]) -> Iterator[Any]:
         now = int(self._owner.database.now() * 1000)

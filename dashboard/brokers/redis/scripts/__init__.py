@@ -1,6 +1,7 @@
 """The Lua scripts, by name."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +38,13 @@ def command(
     return "EVAL", script, len(keys), *keys, heading, *arguments
 
 
+@cache
+def for_tasks(verb: str, hooks: Path | None = None) -> bytes:
+    """The script to `copy`, `remove` or `restore` tasks, with their adapter's hooks."""
+    own = [str(hooks.with_suffix(""))] if hooks else []
+    return _SHARED + _load("../../frameworks/tasks", "places", *own, f"{verb}_tasks")
+
+
 _OUTCOMES = "".join(f"local {each.name} = '{each:c}'\n" for each in Outcome).encode()
 _SHARED = _OUTCOMES + _load("shared") + b"\n"
 
@@ -47,10 +55,6 @@ REMOVE_CONSUMERS = _load("remove_consumers")
 CLAIM_ENTRIES = _SHARED + _load("entries", "claim_entries")
 RESTORE_ENTRIES = _SHARED + _load("restore_entries")
 RESTORE_ELEMENTS = _SHARED + _load("restore_elements")
-COPY_TASKS, REMOVE_TASKS, RESTORE_TASKS = (
-    _SHARED + _load("../../frameworks/tasks", "places", f"{verb}_tasks")
-    for verb in ("copy", "remove", "restore")
-)
 ENTRIES = QueueScripts(
     *(_SHARED + _load("entries", f"{verb}_entries") for verb in QueueScripts._fields)
 )

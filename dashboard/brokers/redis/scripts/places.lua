@@ -7,6 +7,11 @@ local PUSH = {['left-list'] = 'LPUSH', ['right-list'] = 'RPUSH'}
 local HEAD = {['left-list'] = -1, ['right-list'] = 1}
 local SIZE = {hash = 'HLEN', set = 'SCARD', zset = 'ZCARD', list = 'LLEN', stream = 'XLEN'}
 
+-- An adapter may replace these. Each is given a task's places, only reads, and returns commands to
+-- run after the task's own. `remove` may return nil to leave the task, as changed. `restore` may
+-- edit the places, but not their order; one that it marks `is_dropped` is not put back.
+local hooks = {remove = function() return {} end, restore = function() return {} end}
+
 -- Redis may give the fields of a hash in another order each time.
 local function sorted_hash(key)
   local flat, names, values, sorted = redis.call('HGETALL', key), {}, {}, {}

@@ -7,7 +7,8 @@ return finish_tasks(each_task(2, nil, function(at)
   local next_at, outcome, places, copy = read_places(at + 1)
   if outcome then return outcome, nil, next_at end
   if redis.sha1hex(copy) ~= ARGV[at] then return CHANGED, nil, next_at end
-  local writes = {}
+  local writes, more = {}, hooks.remove(places)
+  if not more then return CHANGED, nil, next_at end
   for number, place in ipairs(places) do
     local kind, key, member = unpack(place)
     if HEAD[kind] and not in_list(key, member, HEAD[kind]) and number == 1 then
@@ -16,5 +17,6 @@ return finish_tasks(each_task(2, nil, function(at)
     writes[number] = HEAD[kind] and {'LREM', key, HEAD[kind], member}
       or kind == 'key' and {'DEL', key} or {REMOVE[kind], key, member}
   end
+  for _, write in ipairs(more) do writes[#writes + 1] = write end
   return DONE, writes, next_at
 end))

@@ -25,9 +25,10 @@ return finish_tasks(each_task(2, 3, function(at)
   local may_be_there = ARGV[at + 1] == '1'
   for expiry in ARGV[at + 2]:gmatch('%S+') do expiries[#expiries + 1] = expiry end
   spend(#ARGV[at] / 100)
+  local more = hooks.restore(places)
   for number, place in ipairs(places) do
     local kind = place[1]
-    if (number == 1 or kind == 'key' or kind == 'hash')
+    if not place.is_dropped and (number == 1 or kind == 'key' or kind == 'hash')
       and exists(kind, place[2], place[3], may_be_there) then
       return may_be_there and number == 1 and STILL_THERE or ID_IN_USE
     end
@@ -35,7 +36,8 @@ return finish_tasks(each_task(2, 3, function(at)
   -- What holds it comes last, so that it is whole by then.
   for number = #places, 1, -1 do
     local kind, key, member, content = unpack(places[number])
-    if kind == 'key' then add_key(writes, key, content[1], content[2])
+    if places[number].is_dropped then expiries[number] = '-1'
+    elseif kind == 'key' then add_key(writes, key, content[1], content[2])
     else
       writes[#writes + 1] = kind == 'zset' and {'ZADD', key, content, member}
         or kind == 'hash' and {'HSET', key, member, content}
@@ -43,5 +45,6 @@ return finish_tasks(each_task(2, 3, function(at)
     end
     if expiries[number] ~= '-1' then writes[#writes + 1] = {'PEXPIREAT', key, expiries[number]} end
   end
+  for _, write in ipairs(more) do writes[#writes + 1] = write end
   return DONE, writes
 end))
