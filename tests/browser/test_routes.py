@@ -89,6 +89,12 @@ def test_a_shared_retry_is_a_loop_whose_way_back_is_uncertain(shop, page):
     expect(page.get_by_text("to work above: ↺ loops back, after 30 s, uncertain")).to_be_visible()
 
 
+def test_the_way_back_through_the_default_exchange_is_drawn(shop, page):
+    page.goto(f"{shop.url}/q/{shop.queue('jobs.tax')['id']}")
+    assert names(page) == ["jobs.tax", "jobs.retry", "jobs.wait"]
+    assert "From jobs.wait to jobs.tax: ↺ loops back, after 10 s" in " ".join(arrows(page, ".loop"))
+
+
 def test_dead_letters_that_only_share_their_queue_s_exchange_are_no_loop(shop, page):
     page.goto(f"{shop.url}/routes?q=mail.send")
     assert "From mail.send to mail: dead letters, key dead" in arrows(page)
