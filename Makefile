@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The tests mostly wait for brokers, so more workers than cores is faster.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 
-.PHONY: demo test test-debian13 test-newest faults truth bench pictures
+.PHONY: demo test test-debian13 test-newest faults truth diagnoses bench pictures
 
 demo:
 	@scripts/set-up.sh demo
@@ -32,6 +32,10 @@ faults:
 truth:
 	@scripts/set-up.sh test
 	$(BIN)/python -m tests.truth 500
+
+diagnoses:
+	@scripts/set-up.sh test
+	$(BIN)/python -m tests.diagnoses
 
 bench:
 	@scripts/set-up.sh bench

@@ -21,6 +21,7 @@ class Consumer(Struct, frozen=True, kw_only=True, gc=False):
     prefetch: int | None = None  # 0 is unlimited
     host: str | None = None
     connection: str | None = None
+    acked_total: int | None = None  # a counter, where the broker has one for this consumer
 
 
 class Group(Struct, frozen=True, kw_only=True, gc=False):

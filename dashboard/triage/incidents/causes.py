@@ -21,6 +21,8 @@ FOLLOWED: frozenset[Code] = frozenset({BACKLOG, "failed-tasks"})  # families tha
 ABOUT_DEPTH: frozenset[Code] = frozenset({"falling-behind", "near-limit", "too-deep"})
 # These say that a limit is passed, and nothing about any one message.
 ABOUT_LIMITS: frozenset[Code] = frozenset({"near-limit", "expiring", "too-deep", "too-old"})
+# These are about single messages, of which a count of acknowledgements says nothing.
+ABOUT_REJECTIONS: frozenset[Code] = frozenset({"poison", "failing"})
 # While one of these is critical, messages are seen to be dropped.
 ABOUT_LOSS: frozenset[Code] = frozenset({"lost", "unroutable", "dead-end"})
 # A queue's finding opens no incident while its broker has the finding that explains it.

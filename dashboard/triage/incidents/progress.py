@@ -1,8 +1,10 @@
 """What has become of the messages of an incident about a backlog."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from dashboard.model.details import Group
+from dashboard.model.details import Consumer, Group
 from dashboard.model.exits import Exits
 from dashboard.model.queue import Queue
 
@@ -15,6 +17,7 @@ class Level(Struct, frozen=True, gc=False):
     size: int  # waiting and in flight
     exits: Exits | None
     group: Group | None = None
+    subscribers: Sequence[Consumer] = ()
 
     @classmethod
     def of_failures(cls, queue: Queue, now: float) -> "Level | None":
@@ -32,7 +35,7 @@ class Level(Struct, frozen=True, gc=False):
         figures = queue.figures
         if figures.ready is None or queue.error:
             return None
-        return cls(figures.ready + (figures.in_flight or 0), figures.exits)
+        return cls(figures.ready + (figures.in_flight or 0), figures.exits, None, queue.subscribers)
 
 
 class Progress(Struct, kw_only=True):
@@ -47,7 +50,9 @@ class Progress(Struct, kw_only=True):
     marked_size: int = 0
     remaining: int = 0  # of its messages, if they leave in order
     position: str | None = None  # a group had read all of its messages by here
-    holds_some: bool = False  # an entry from before that position is still pending
+    # By subscriber: its count of acknowledgements once it has finished what it held.
+    acks_due: dict[str, int] = {}
+    holds_some: bool = False  # one of its messages is still held, though newer ones may have left
     moved_at: float = 0  # when the mark was set, or a message last left
 
     @property
@@ -85,12 +90,24 @@ class Progress(Struct, kw_only=True):
             if group and self.remaining:
                 self.position = group.position
             self.remaining, self.moved_at = max(0, self.remaining - gone), now
-        self.holds_some = bool(group and self.position and group.holds_up_to(self.position))
+        due = self.acks_due
+        self.acks_due = {
+            each.name: due[each.name]
+            for each in level.subscribers
+            if each.pending and each.name in due and (each.acked_total or 0) < due[each.name]
+        }
+        is_pending = group and self.position and group.holds_up_to(self.position)
+        self.holds_some = bool(is_pending or self.acks_due)
         return gone > 0
 
     def mark(self, level: Level, now: float) -> None:
         """All that is there now belongs to the incident."""
         self.remaining = self.marked_size = level.size
         self.moved_at = now
+        self.acks_due = {
+            each.name: each.acked_total + each.pending
+            for each in level.subscribers
+            if each.pending and each.acked_total is not None
+        }
         if group := level.group:
             self.position, self.holds_some = group.position, group.pending > 0

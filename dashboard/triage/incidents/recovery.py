@@ -10,7 +10,7 @@ from dashboard.model.wording import counted
 from dashboard.triage.backlog import LONG
 from dashboard.triage.incidents import endings
 from dashboard.triage.incidents.attempts import Attempt
-from dashboard.triage.incidents.causes import ABOUT_DEPTH, ABOUT_LIMITS
+from dashboard.triage.incidents.causes import ABOUT_DEPTH, ABOUT_LIMITS, ABOUT_REJECTIONS
 from dashboard.triage.incidents.endings import Outcome
 from dashboard.triage.incidents.progress import Level, Progress
 
@@ -73,18 +73,19 @@ class Recovery(Struct, kw_only=True):
             self.passed_at = self.passed_at or now
             if now <= self.passed_at + delay:
                 return "Its messages have left, and how they did is being checked."
-            return self._outcome(level.size if must_shrink else 0)
+            return self._outcome(level, codes, level.size if must_shrink else 0)
         only_limits = codes <= ABOUT_LIMITS
         patience = min(seconds, _LIMIT_PATIENCE_SECONDS) if only_limits else LONG * seconds
         if now - progress.moved_at > patience + delay and (only_limits or not progress.holds_some):
-            return self._outcome(progress.left or level.size)
+            return self._outcome(level, codes, progress.left or level.size)
         if not progress.left:
-            return "Some entries that were delivered during it are not yet acknowledged."
+            return "Some messages that were delivered during it are not yet acknowledged."
         return f"{counted(progress.left, 'message is', 'messages are')} still to be dealt with."
 
-    def _outcome(self, still_there: int) -> Outcome:
-        doubt = "A group on this server was moved meanwhile, which can skip entries unread."
-        attempts = self.attempts.values()
-        return endings.of_backlog(
-            self.progress, attempts, still_there, doubt if self.may_have_skipped else None
-        )
+    def _outcome(self, level: Level, codes: Set[Code], still_there: int) -> Outcome:
+        doubt = None
+        if self.may_have_skipped:
+            doubt = "A group on this server was moved meanwhile, which can skip entries unread."
+        elif level.group is None and not codes.isdisjoint(ABOUT_REJECTIONS):
+            doubt = "The broker's counts cannot show what became of those that were rejected."
+        return endings.of_backlog(self.progress, self.attempts.values(), still_there, doubt)

@@ -27,25 +27,23 @@ QueueKey = tuple[str, str]  # virtual host and name
 class AckProgress:
     """When a counter last moved, and since when something has been held without a break."""
 
-    __slots__ = ("_count", "_counted_at", "held_since", "moved_at")
+    __slots__ = ("_counted_at", "count", "held_since", "moved_at")
 
     def __init__(self) -> None:
-        self._count: int | None = None
+        self.count: int | None = None
         self._counted_at = 0.0
         self.moved_at: float | None = None
         self.held_since: float | None = None
 
     def note(self, count: int, holding: bool, now: float) -> None:
-        if self._count is not None and count > self._count:
+        if self.count is not None and count > self.count:
             self.moved_at = now
         # The counter may dip for a while. Only if it stays down has it been reset.
         dipped = (
-            self._count is not None
-            and count < self._count
-            and now - self._counted_at < _DIP_SECONDS
+            self.count is not None and count < self.count and now - self._counted_at < _DIP_SECONDS
         )
         if not dipped:
-            self._count, self._counted_at = count, now
+            self.count, self._counted_at = count, now
         self.held_since = (self.held_since or now) if holding else None
 
 
@@ -99,6 +97,7 @@ class ConsumerWatch:
                     prefetch=row.get("prefetch_count"),
                     host=details.get("peer_host"),
                     connection=details.get("connection_name"),
+                    acked_total=progress.count if pending else None,
                 )
             )
         self.by_queue = {key: tuple(each) for key, each in by_queue.items()}
