@@ -117,7 +117,9 @@ class Plans:
         fleet = monitor.fleet()
         queues = (fleet.snapshot(to.broker).queues.get(to.id) for to in operation.targets)
         uncounted = (
-            each for each in queues if each and not (each.tasks and each.tasks.workers is not None)
+            each
+            for each in queues
+            if each and not (each.tasks and each.figures.consumers is not None)
         )
         drains = (monitor.poller(each.broker).has_drained(each.id) for each in uncounted)
         is_seen = operation.consumer_sign == "possible" and any(drains)

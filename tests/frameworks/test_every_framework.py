@@ -12,6 +12,7 @@ from dashboard.brokers.redis.endpoint import parse_endpoint
 from dashboard.model.clock import Clock
 from tests.frameworks.rq_driver import RqDriver
 from tests.support.deck import counts
+from tests.support.deployments import Cluster, Servers, documented_user, restart
 from tests.support.polling import Polled
 from tests.support.waiting import wait_for
 
@@ -156,6 +157,68 @@ def test_a_user_who_lacks_a_command_changes_nothing(driver, open_deck, redis_ser
         job = deck.do(action, driver.listed(deck, failed=2), state="failed")
         assert (job["state"], job["kept"], "ZREM" in job["detail"]) == ("failed", 0, True)
         assert driver.keys() == before
+
+
+def test_the_documented_users_have_what_they_need(driver, open_deck, redis_server, memory):
+    driver.fail(driver.enqueue(["a", "b"])), driver.enqueue(["c"], delay=60)
+    for name in ("queuedeck-watch", "queuedeck-act"):
+        documented_user(driver.client, name)
+    with closing(Polled(redis_server.url.replace("//", "//queuedeck-watch:pw@"), memory)) as polled:
+        tasks = polled.poll(0)["mail"].tasks
+        assert (tasks.failures.last_hour, tasks.workers, tasks.notes) == (2, (), ())
+        driver.client.execute_command("ACL SETUSER queuedeck-watch -zrevrange")
+        tasks = polled.poll(20)["mail"].tasks
+        assert (tasks.states["failed"], "zrevrange" in tasks.notes[0]) == (2, True)
+    deck = open_deck(redis_server.url.replace("//", "//queuedeck-act:pw@"))
+    queue = driver.listed(deck, failed=2)
+    jobs = [deck.do("restore", job=deck.do("discard", queue, state="failed")["id"])]
+    jobs += [deck.do(action, queue) for action in ("retry", "pause", "resume")]
+    assert [job["done"] for job in jobs] == [2, 2, 1, 1]
+
+
+def test_in_a_cluster_tasks_are_changed_only_where_their_keys_share_a_slot(tmp_path, open_deck):
+    with Servers(tmp_path) as servers:
+        cluster = Cluster(servers)
+        for root, name in (("rq", "spread"), ("{rq}", "together")):
+            for command in (
+                ("SADD", f"{root}:queues", f"{root}:queue:{name}"),
+                ("HSET", f"{root}:job:a", "origin", name, "status", "failed"),
+                ("ZADD", f"{root}:failed:{name}", 2e9, "a"),
+            ):
+                cluster.owner(command[1]).client.execute_command(*command)
+        deck = open_deck(cluster.url)
+        spread, together = deck.queue("spread"), deck.queue("together")
+        assert len(deck.browse(spread, state="failed")) == 1
+        assert deck.refused("retry", spread)["code"] == "other-slot"
+        discarded = deck.do("discard", together, state="failed")
+        assert deck.do("restore", job=discarded["id"])["done"] == 1
+        assert deck.do("retry", together)["done"] == 1
+        deck.queue("together", ready=1)
+        deck.close()
+
+
+def test_a_discard_that_a_restart_undid_is_not_restored_twice(driver, deck, redis_server):
+    driver.fail(driver.enqueue([f"n{number}" for number in range(40)]))
+    queue, before = driver.listed(deck, failed=40), driver.keys()
+    job = deck.start(deck.plan("discard", queue, state="failed", rate=20))
+    wait_for(lambda: deck.job(job)["done"] > 2)
+    driver.client.save()
+    done = deck.job(job)["done"]
+    wait_for(lambda: deck.job(job)["done"] > done + 4)
+    redis_server.client = driver.client
+    restart(redis_server)
+    assert deck.ended(job)["state"] == "interrupted"
+    restored = deck.do("restore", job=job["id"])
+    assert counts(restored).keys() == {"done", "skipped"}
+    assert driver.keys() == before
+
+
+def test_ids_that_are_not_there_select_nothing(driver, deck):
+    (waiting,), _ = driver.enqueue(["a"]), driver.fail(driver.enqueue(["b"]))
+    queue = driver.listed(deck, failed=1)
+    assert deck.browse(queue, state="failed", ids=["none", "0" * 20 + "-0-1"]) == []
+    assert deck.plan("retry", queue, ids=[waiting.id])["count"] == 0
+    assert [each["task_id"] for each in deck.browse(queue, ids=[waiting.id])] == [waiting.id]
 
 
 def test_a_full_server_allows_a_discard_and_refuses_a_retry_whole(driver, deck):

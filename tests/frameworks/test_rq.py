@@ -1,5 +1,8 @@
 import datetime
+import os
 import pickle
+import signal
+import subprocess
 import time
 import zlib
 from contextlib import closing
@@ -52,6 +55,27 @@ def test_under_another_prefix_there_is_one_guarded_queue(driver, deck):
     )
     (driver.folder / "fixed").touch()
     assert deck.followed_up(deck.do("retry", deck.queue("mail")))["state"] == "worked"
+
+
+def test_a_forking_worker_is_gone_once_it_misses_a_heartbeat_though_its_child_runs_on(driver, deck):
+    driver.worker_command = lambda: [installed("rq"), "worker", "--url", driver.url, "mail"]
+    driver.start_worker(), driver.enqueue(["a"], "hang")
+    wait_for(driver.runs)
+    (worker,) = rq.Worker.all(driver.client)
+    children = subprocess.check_output(["pgrep", "-P", str(worker.pid)]).split()
+    try:
+        deck.queue("mail", consumers=1, in_flight=1)
+        driver.kill_worker()
+        driver.client.hset(worker.key, "last_heartbeat", "2020-01-01T00:00:00.000000Z")
+        driver.client.expire(worker.key, 40)
+        deck.queue("mail", consumers=0, in_flight=1)
+    finally:
+        for child in children:
+            os.kill(int(child), signal.SIGKILL)
+    driver.client.delete(worker.key)
+    rq.Queue("mail", connection=driver.client).started_job_registry.cleanup(time.time() + 999)
+    (failed,) = deck.browse(driver.listed(deck, failed=1), state="failed")
+    assert failed["error"]["type"] == "AbandonedJobError"
 
 
 def test_a_rate_limit_holds_through_a_retry_as_with_its_own_tool(driver, deck):

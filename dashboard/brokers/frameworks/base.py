@@ -144,6 +144,10 @@ class FrameworkQueue:
         """From the counts, the details and `shared`. The watch adds `readable` and `actions`."""
         return Tasks(states=self.count(replies))
 
+    def count_workers(self, tasks: Tasks) -> int | None:
+        """How many live workers take from it."""
+        return None if tasks.workers is None else sum(w.state != "gone" for w in tasks.workers)
+
     # Reading tasks, on any thread.
 
     def home(self, state: TaskState) -> "Keyspace":

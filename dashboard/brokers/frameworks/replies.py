@@ -16,3 +16,11 @@ def required(reply: Any) -> Any:
 def or_else(reply: Any, default: Any = None) -> Any:
     """For what may stay unknown, as when this user may not run the command."""
     return default if isinstance(reply, Exception) else reply
+
+
+def is_wrong_type(reply: Any) -> bool:
+    if not isinstance(reply, Exception):
+        return False
+    from dashboard.brokers.redis.node import classify
+
+    return classify(reply) == "wrong-type"

@@ -21,11 +21,23 @@ local function in_list(key, element, from)
   return index and true
 end
 
+-- Redis 6.2 cannot be asked about rights, so there a command is tried with arguments that make it
+-- do nothing. A push, SADD and DEL have none, which is why adding must come before removing.
+local HARMLESS = {HSET = {'', '', ''}, ZADD = {'x', ''}, SET = {'', 'x'}, XADD = {'x', '', ''},
+  EXPIRE = {'x'}, PEXPIREAT = {'x'}, LREM = {'x', ''}, ZREM = {'\0'}, SREM = {'\0'}, HDEL = {'\0'}}
+
+local function may_run(write)
+  if redis.acl_check_cmd then return redis.acl_check_cmd(unpack(write)) end
+  local reply = HARMLESS[write[1]] and redis.pcall(write[1], write[2], unpack(HARMLESS[write[1]]))
+  local error = type(reply) == 'table' and reply.err or ''
+  if error:find('OOM') then redis.call(write[1], write[2], unpack(HARMLESS[write[1]])) end
+  return not (error:find("can't") or error:find('nknown Redis'))
+end
+
 -- A script does not roll back, so all of a task's rights are checked before its first write.
--- Redis 6.2 cannot be asked, which is why writes that add must come before those that remove.
 local function write_all(writes)
-  for _, write in ipairs(redis.acl_check_cmd and writes or {}) do
-    allowed[write[1]] = allowed[write[1]] or redis.acl_check_cmd(unpack(write))
+  for _, write in ipairs(writes) do
+    allowed[write[1]] = allowed[write[1]] or may_run(write)
     if not allowed[write[1]] then return 'this user may not run ' .. write[1] .. ' on that key' end
   end
   for _, write in ipairs(writes) do redis.call(unpack(write)) end

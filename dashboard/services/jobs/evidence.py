@@ -20,7 +20,8 @@ _NEWS_WINDOWS = 4  # how much longer to wait for evidence that is on its way
 
 
 class Evidence:
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, observer: Observer, finished_as: str = "acknowledged") -> None:
+        self._finished_as = finished_as
         self.observer = observer
         self.seen = Observation()
         self.sent = 0
@@ -110,7 +111,11 @@ class Evidence:
         if seen.destroyed:
             where += ", or were dropped" if where else ", with no dead-letter queue to go to"
         parts = (
-            (seen.finished, f"{consumer} has acknowledged" if consumer else None, "acknowledged"),
+            (
+                seen.finished,
+                f"{consumer} has acknowledged" if consumer else None,
+                self._finished_as,
+            ),
             (seen.failed, None, f"failed again{where}"),
             (seen.expired, None, f"expired{where}"),
             (seen.taken, None, "taken"),

@@ -11,6 +11,7 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dashboard.actions import ACTIONS
 from dashboard.brokers.base import Operation, Step
 from dashboard.messages.view import show
 from dashboard.model.clock import monotonic
@@ -56,7 +57,8 @@ class Runner(Copies, threading.Thread):
         operation = work.operation
         self.job = job
         self.ended = threading.Event()
-        self.evidence = Evidence(operation.observer) if operation.observer else None
+        finished_as = "finished" if ACTIONS[job.action].changes_state else "acknowledged"
+        self.evidence = Evidence(operation.observer, finished_as) if operation.observer else None
         self._operation, self._rate, self._queue_lock = operation, work.rate, queue_lock
         self._resources, self._on_start = resources, on_start
         self._poller = resources.monitor.poller(job.address.broker)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dashboard.brokers.frameworks.holders import Member
-from dashboard.brokers.frameworks.replies import or_else, required
+from dashboard.brokers.frameworks.replies import is_wrong_type, or_else, required
 from dashboard.brokers.frameworks.rq.calls import call_in, is_whole_call
 from dashboard.brokers.frameworks.tracebacks import python_error
 from dashboard.brokers.redis.pipelining import Command, Pipelined
@@ -18,6 +18,7 @@ from dashboard.model.names import to_text
 from dashboard.model.tasks import Error, TaskState
 
 _MAX_TRACEBACK_BYTES = 1_000_000
+_MAX_DATA_BYTES = 20_000  # compressed, and read for as many as a thousand tasks at once
 _EXECUTION = re.compile(rb":[0-9a-f]{32}$")
 _SUCCESS, _OUT_OF_RETRIES = b"1", b"5"  # types of result
 _KEPT_RESULTS = 10
@@ -86,7 +87,8 @@ def read_fields(
     root: bytes, ids: Sequence[bytes], fields: Sequence[str]
 ) -> Pipelined[list[list[Any]]]:
     replies = yield [("HMGET", b"%s:job:%s" % (root, each), *fields) for each in ids]
-    return list(map(required, replies))
+    # A stray key of another type must not hide the other tasks.
+    return [[None] * len(fields) if is_wrong_type(each) else required(each) for each in replies]
 
 
 def read_jobs(
@@ -141,6 +143,10 @@ def read_messages(
         runs = yield [("XLEN", b"%s:results:%s" % (root, each)) for each in ids]
     # A description is cut short, and may be any text that the producer chose.
     cut = [each for each, job in zip(ids, jobs, strict=True) if not is_whole_call(job.description)]
+    sizes = yield [("HSTRLEN", b"%s:job:%s" % (root, each), "data") for each in cut]
+    cut = [
+        each for each, size in zip(cut, sizes, strict=True) if or_else(size, 0) < _MAX_DATA_BYTES
+    ]
     stored = yield from read_fields(root, cut, ["data"])
     calls = {each: call_in(data) for each, (data,) in zip(cut, stored, strict=True)}
     due = [float(each.score) if each.key == timed else None for each in members]

@@ -20,6 +20,7 @@ from dashboard.brokers.redis.pipelining import Command, Pipelined
 from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
+from dashboard.model.queue import Refusal
 from dashboard.model.tasks import Tasks, TaskState
 
 _RETRY = Script(
@@ -184,6 +185,14 @@ class RqQueue(FrameworkQueue):
         if member.key == self.key(b"scheduled"):
             return "retrying" if job.is_retrying else "scheduled"
         return "scheduled" if job.origin == self.name or member.key in self.own_keys() else None
+
+    def why_not(self, action: str, state: TaskState | None = None) -> Refusal | None:
+        if action in ("retry", "discard") and not self.database.keyspace.in_one_slot(
+            self.lists[0], self._job_key(b"a"), self._job_key(b"b")
+        ):
+            detail = "In a cluster no change can be atomic unless `RQ_KEY_PREFIX` has a hash tag."
+            return Refusal("other-slot", detail)
+        return super().why_not(action, state)
 
     def notes(self, action: str, state: TaskState | None) -> Sequence[str]:
         note = "An idle RQ worker sees a suspension only after it has taken one more task."

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from dashboard.brokers.frameworks.database import Database, Shared
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _FIELDS = ("queues", "state", "hostname", "last_heartbeat", "death", "version")
 _RECONNECT_SECONDS = 3  # a worker that loses its subscription tries again after two
+_LEAST_LIFE_SECONDS = 45  # a worker's hash outlives the time of its next heartbeat by a minute
 _KNOWN_VERSIONS = (b"1", b"2", b"3")
 _OWN_PARTS = (b"results:", b"pubsub:", b"executions:", b"rl:", b"cron_job", b"cron_schedulers")
 _MAX_LIMITS = 200
@@ -32,7 +34,7 @@ class RqShared(Shared):
         self.is_suspended: bool | None = None
         self.workers: dict[bytes, Worker] | None = None  # by name
         self.serving: dict[bytes, list[bytes]] = {}  # the names of each queue's workers
-        self.holding: dict[bytes, set[bytes]] = {}  # each queue sets who holds its tasks
+        self.holding: dict[bytes, dict[bytes, float]] = {}  # by queue and worker: a task's deadline
         self.unrecognised: str | None = None
         self.limited: dict[bytes, Counter[bytes]] = {}  # by a rate limit's key, then by queue
         self.new_queue: Callable[[bytes], FrameworkQueue] | None = None
@@ -55,7 +57,7 @@ class RqShared(Shared):
         ]
         self.is_suspended = None if or_else(suspended) is None else bool(suspended)
         _, queues, limits = outline = [or_else(each, 0) for each in outline]
-        is_new = any(names - (self.workers or {}).keys() for names in self.holding.values())
+        is_new = any(names.keys() - (self.workers or {}).keys() for names in self.holding.values())
         if is_new or outline != self._outline or now >= self._due_at:
             self._due_at = now + min(2, self.database.settings.stale_after / 8)
             yield from self._read_workers(now)
@@ -86,16 +88,18 @@ class RqShared(Shared):
             self.workers = None
             return
         listening = yield from self._read_subscriptions(names)
+        silent = yield from self._read_silent(names, rows, now)
         workers, serving, queues_of = {}, defaultdict(list), {}
-        unheard, self._unheard, self.unrecognised = self._unheard, {}, None
+        self._unheard = {name: each for name, each in self._unheard.items() if name in names}
+        self.unrecognised = None
         for name, row, is_listening in zip(names, rows, listening, strict=True):
             queues, state, host, heartbeat, death, version = row
-            is_gone = bool(death) or not (heartbeat or is_listening)
-            if is_listening is False:
-                since, then = unheard.get(name, (now, heartbeat))
-                self._unheard[name] = since, _ = (since if then == heartbeat else now), heartbeat
-                is_gone = is_gone or now - since >= _RECONNECT_SECONDS
-                self._due_at = min(self._due_at, self._due_at if is_gone else now + 0.5)
+            is_gone = bool(death) or self._has_hung_up(name, heartbeat, is_listening, now)
+            deadlines = [each[name] for each in self.holding.values() if name in each]
+            # One that runs tasks in its own process sends no heartbeat until the task has ended.
+            may_be_running = is_listening and not all(now < each < inf for each in deadlines)
+            is_gone |= not (heartbeat or may_be_running)
+            is_gone |= name in silent and any(now < each < inf for each in deadlines)
             workers[name] = Worker(
                 name=to_text(name),
                 state="gone" if is_gone else "busy" if state == b"busy" else "idle",
@@ -103,7 +107,7 @@ class RqShared(Shared):
                 last_seen_at=moment(heartbeat),
             )
             queues_of[name] = queues.split(b",") if queues else self._queues_of.get(name, [])
-            for queue in queues_of[name]:
+            for queue in () if death else queues_of[name]:
                 serving[queue].append(name)
             if version and not is_gone and version.partition(b".")[0] not in _KNOWN_VERSIONS:
                 self.unrecognised = (
@@ -111,6 +115,32 @@ class RqShared(Shared):
                     "RQ 1 to 3 only. Use `rq requeue`."
                 )
         self.workers, self.serving, self._queues_of = workers, dict(serving), queues_of
+
+    def _has_hung_up(
+        self, name: bytes, heartbeat: bytes | None, is_listening: bool | None, now: float
+    ) -> bool:
+        earlier = self._unheard.pop(name, None)
+        if is_listening is not False:
+            return False
+        since = earlier[0] if earlier and earlier[1] == heartbeat else now
+        self._unheard[name] = since, heartbeat
+        if heartbeat and now - since < _RECONNECT_SECONDS:
+            self._due_at = min(self._due_at, now + 0.5)
+            return False
+        return True
+
+    def _read_silent(
+        self, names: list[bytes], rows: list[list[Any]], now: float
+    ) -> Pipelined[set[bytes]]:
+        """Those that have missed a heartbeat. A killed one's child can keep its connection open."""
+        beats = zip(
+            names, (moment(row[_FIELDS.index("last_heartbeat")]) for row in rows), strict=True
+        )
+        holders = set[bytes]().union(*self.holding.values())
+        doubted = [name for name, at in beats if name in holders and now - (at or now) > 10]
+        lives = yield [("TTL", b"%s:worker:%s" % (self.prefix, name)) for name in doubted]
+        pairs = zip(doubted, lives, strict=True)
+        return {name for name, left in pairs if 0 <= or_else(left, -1) < _LEAST_LIFE_SECONDS}
 
     def _read_subscriptions(self, names: list[bytes]) -> Pipelined[list[bool | None]]:
         """A worker listens for commands on a channel of its own for as long as it lives."""

@@ -1,6 +1,7 @@
 """The details of one queue: who holds its tasks, and which of the scheduled ones are retries."""
 
 from collections import defaultdict
+from math import inf
 
 from msgspec.structs import replace
 
@@ -26,15 +27,18 @@ class Details:
         self.next_due_at: float | None = None
         self.has_scheduler: bool | None = None
         self._held: dict[bytes, list[HeldTask]] = {}  # by worker
+        # Gone before their tasks were read. Another may have finished its task, and then left.
+        self._gone_holders: set[bytes] = set()
         self._scheduled = Passes(self._root, self._key(b"scheduled"), BRIEF_FIELDS, shared.budget)
         self._retrying_so_far = 0
 
     @property
     def is_behind(self) -> bool:
-        return self._scheduled.is_behind or self.failed.passes.is_behind
+        is_held_in_doubt = not self._gone() <= self._gone_holders
+        return is_held_in_doubt or self._scheduled.is_behind or self.failed.passes.is_behind
 
     def read_held(self, count: int) -> Pipelined[None]:
-        held = defaultdict(list)
+        held, gone = defaultdict(list), self._gone()
         if count:
             (members,) = yield [("ZRANGE", self._key(b"wip"), 0, _MAX_HELD - 1)]
             ids = list(dict.fromkeys(map(job_id, required(members))))
@@ -46,7 +50,9 @@ class Details:
         self._held = dict(held)
         self._shared.holding.pop(self._name, None)
         if held:
-            self._shared.holding[self._name] = set(held)
+            deadlines = {name: max(map(_deadline, tasks)) for name, tasks in held.items()}
+            self._shared.holding[self._name] = deadlines
+        self._gone_holders = gone & held.keys()
 
     def read_scheduled(self, count: int, now: float) -> Pipelined[None]:
         if not count:
@@ -73,10 +79,22 @@ class Details:
         for name in names:
             worker = known.get(name) or Worker(name=to_text(name), state="busy")
             if name in held:
-                state = worker.state if worker.state == "gone" else "busy"
+                state = (
+                    worker.state
+                    if worker.state == "gone" and name in self._gone_holders
+                    else "busy"
+                )
                 worker = replace(worker, state=state, tasks=tuple(held[name]))
             workers.append(worker)
         return tuple(workers)
 
+    def _gone(self) -> set[bytes]:
+        known = self._shared.workers or {}
+        return {name for name in self._held if name in known and known[name].state == "gone"}
+
     def _key(self, part: bytes) -> bytes:
         return b"%s:%s:%s" % (self._root, part, self._name)
+
+
+def _deadline(task: HeldTask) -> float:
+    return task.started_at + task.timeout if task.started_at and task.timeout else inf

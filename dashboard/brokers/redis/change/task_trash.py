@@ -22,6 +22,7 @@ from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
 from dashboard.brokers.redis.change.receipts import TrashCopies
 from dashboard.brokers.redis.change.restoring import Destination, Restoring
+from dashboard.brokers.redis.change.selected import batch_size
 from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, next_room, owner_allowing
 from dashboard.brokers.redis.node import Command
 from dashboard.brokers.redis.scripts.results import Receipt, Result
@@ -65,7 +66,7 @@ def discard_tasks(order: SelectionOrder[Discard], context: Context) -> Operation
         context.overlap.note_removed(removed, (each.id for each in batch))
         return discard.handle(control, batch)
 
-    operation = selected.operation("Discard", handle, _BATCH)
+    operation = selected.operation("Discard", handle, batch_size(max(sizes, default=0), _BATCH))
     operation = replace(operation, trash_bytes=sum(sizes) * selected.count // max(1, len(sizes)))
     return guarded(operation, owner, discard.guard, context)
 

@@ -36,7 +36,7 @@ def owner_allowing(
     for holder in owner.holders(state) if state else ():
         keys += holder.keys if isinstance(holder, Lists) else ()
         keys += [holder.key] if isinstance(holder, SortedSet) else []
-    if not context.keyspace.in_one_slot(*keys):
+    if state and not context.keyspace.in_one_slot(*keys):
         detail = "Its keys are in different cluster slots, so no change to them could be atomic."
         raise Refused("other-slot", detail)
     return owner

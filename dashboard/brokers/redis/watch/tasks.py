@@ -32,6 +32,7 @@ class FrameworkQueueWatch(ListWatch):
         self.owner = owner
         self._version = owner.shared.version
         self._details_at = 0.0
+        self._notes: tuple[str, ...] = ()
         self._details_for: object = None  # the outline of the counts when they were read
 
     def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
@@ -52,12 +53,22 @@ class FrameworkQueueWatch(ListWatch):
     def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
         yield from super().read_details(poll, in_turn)
         if self.turn.is_requested or self._details_for is None or poll.now >= self._details_due():
-            yield from self.owner.read_details(self._replies, poll.now)
+            yield from self._read_task_details(poll.now)
             self._details_at, self._details_for = poll.now, self._outline()
         if poll.now >= self._proof_due:
             self._proof_due = poll.now + 2 * self.turn.period
             is_proven = yield from self.owner.prove()
             self.unproven_since = None if is_proven else self.unproven_since or poll.now
+
+    def _read_task_details(self, now: float) -> Pipelined[None]:
+        """A user who may read only the counts still gets those."""
+        try:
+            yield from self.owner.read_details(self._replies, now)
+            self._notes = ()
+        except CommandRefused as refused:
+            if refused.kind != "no-permission":
+                raise
+            self._notes = (f"Some of its details cannot be read. {refused.detail}",)
 
     def describe(self, poll: Poll) -> Queue:
         queue = super().describe(poll)
@@ -83,12 +94,12 @@ class FrameworkQueueWatch(ListWatch):
         """Take in what its framework's queues share, which costs Redis nothing more."""
         if self._version != self.owner.shared.version and self.queue and not self.error:
             queue = self._with_tasks(self.queue, self.owner.tasks(self._replies))
-            if queue.figures.consumers != self.queue.figures.consumers:
+            if self.owner.is_behind or queue.figures.consumers != self.queue.figures.consumers:
                 self.turn.hurry()
             self.queue = self.queue if queue == self.queue else queue
 
     def _details_due(self) -> float:
-        if self.owner.is_behind:
+        if self.owner.is_behind and not self._notes:
             return 0
         is_called_for = self._outline() != self._details_for
         period = self.turn.period
@@ -104,18 +115,20 @@ class FrameworkQueueWatch(ListWatch):
         return self._with_tasks(replace(self.template, figures=self.flow.figures(waiting)), tasks)
 
     def _with_tasks(self, queue: Queue, tasks: Tasks) -> Queue:
-        owner, states, workers = self.owner, tasks.states, tasks.workers
+        owner, states = self.owner, tasks.states
         self._version = owner.shared.version
         later = _later(states)
         can, cannot, actions = _allowed(owner, list(states))
         readable = frozenset(state for state in states if owner.holders(state))
-        live = None if workers is None else sum(each.state != "gone" for each in workers)
+        live = owner.count_workers(tasks)
         return replace(
             queue,
             can=can | self.template.can,
             cannot=cannot,
             figures=replace(queue.figures, in_flight=states.get("active"), consumers=live),
-            tasks=replace(tasks, readable=readable, actions=actions),
+            tasks=replace(
+                tasks, readable=readable, actions=actions, notes=tasks.notes + self._notes
+            ),
             framework=Framework(
                 name=owner.framework,
                 scheduled=_later(owner.count(self._replies)) if later is None else later,
