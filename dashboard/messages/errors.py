@@ -11,6 +11,9 @@ from dashboard.model.tasks import Error
 TAKEN_OUT = "#"  # stands for an id or a number
 _READ_CHARACTERS, _READ_LINES, _SIGNATURE_CHARACTERS = 2000, 3, 300
 
+_FRAME_START = re.compile(
+    r'(?=\n[ \t]*+(?:File "[^"\n]++", line \d|at [^\n]{1,300}:(?:line )?\d|[^\s:]++:\d++:in ))'
+)
 # Later lines that give the data or the stack, and not the reason.
 _DETAIL = re.compile(r"[\[(^]|DETAIL|at |File |Traceback")
 _DAY = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
@@ -62,7 +65,10 @@ def encodable_error(error: Error) -> Error:
 
 
 def masked_error(error: Error, masks: Masks) -> Error:
-    return Error(*map(masks.apply, astuple(encodable_error(error))))
+    """Frame by frame, or source such as `token = {` would hide the rest of a traceback."""
+    kind, message, traceback = astuple(encodable_error(error))
+    traceback = traceback and "".join(map(masks.apply, _FRAME_START.split(traceback)))
+    return Error(masks.apply(kind), masks.apply(message), traceback)
 
 
 def error_signature(error: Error | None, masks: Masks) -> str:

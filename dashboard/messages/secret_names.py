@@ -38,7 +38,7 @@ _AFTER_NAME = re.compile(
       | ["']?+\]?+(?:[\s+]++[\w:]++=["'][^"'<>]{{0,200}}+["']){{0,8}}+
     )>{_GAP}(<(?!/).*+|[^<]++)
   | ["']{{1,4}}+{_GAP}:{_GAP}([\w.-]++)(?=[,}}])   # a number or constant in JSON
-  | \(((?:{_QUOTED})(?:,{_GAP}(?:{_QUOTED}))*+)   # the text that a call begins with
+  | \((?:\d++,{_GAP}){{0,4}}+((?:{_QUOTED})(?:,{_GAP}(?:{_QUOTED}))*+)   # a call's text
   | [ ](?:is[ ]|was[ ])?+(?!["'][\s,:;)\]}}]|["']\Z)({_QUOTED})   # quoted in a sentence
   | (?!":\d++:\{{|::(?-i:[A-Z]))["']{{0,4}}+\]?+{_GAP}(?:=>|:){_GAP}({_QUOTED}|{_NESTED}|{_LINE})
   | ["']{{0,4}}+\]?+{_GAP}=++{_GAP}(

@@ -20,6 +20,7 @@ from dashboard.model.wording import byte_size
 SHOWN_CHARACTERS = 16_000
 _PARTS_LEFT = range(SHOWN_CHARACTERS // 3, -1, -1)  # a countdown of the parts worth showing
 _HEX_BYTES = 512
+_CALL_CHARACTERS = 1000
 _TASK_NAMES = [each.task_name for each in DECODERS if each.task_name]
 
 
@@ -76,6 +77,24 @@ class View:
             name = task_name(self.decoded.layers[-1], self.value, self.headers)
             if isinstance(name, str):
                 return name
+        return None
+
+    @property
+    def arguments(self) -> str | None:
+        """A task's, as they would be written in a call."""
+        if not (task := self.task):
+            return None
+        if isinstance(self.value, str) and self.value.startswith(f"{task}("):
+            return self.value[len(task) + 1 :].removesuffix(")")[:_CALL_CHARACTERS]
+        for root in (self.value, *self.decoded.layers[-1].roots(self.value)):
+            match root:
+                case [list(args), dict(kwargs), dict()] | {
+                    "args": list(args),
+                    "kwargs": dict(kwargs),
+                }:
+                    return _as_call(args, kwargs)
+                case {"args": list(args)}:
+                    return _as_call(args, {})
         return None
 
     def texts(self) -> Iterator[str]:
@@ -160,10 +179,21 @@ def show(message: Message, masks: Masks) -> Shown:
         idle_ms=message.idle_ms,
         origin=view.origin,
         task=view.task,
+        arguments=view.arguments,
         task_id=view.task_id,
         times=message.times,
         error=view.error and Error(*map(_abridged, msgspec.structs.astuple(view.error))),
     )
+
+
+def _as_call(args: list[Any], kwargs: dict[str, Any]) -> str:
+    named = (f"{name}={_spaced(value)}" for name, value in kwargs.items())
+    text = ", ".join((*map(_spaced, args), *named))
+    return text if len(text) <= _CALL_CHARACTERS else f"{text[:_CALL_CHARACTERS]}…"
+
+
+def _spaced(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def _abridged(text: str | None) -> str | None:

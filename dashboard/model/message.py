@@ -70,6 +70,7 @@ class Shown(Struct, frozen=True, kw_only=True):
     idle_ms: int | None = None
     origin: Origin | None = None
     task: str | None = None
+    arguments: str | None = None  # a task's, as in a call, where its body sets them apart
     task_id: str | None = None
     times: dict[TaskTime, float] = {}
     error: Error | None = None

@@ -15,6 +15,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.times import in_utc
 from dashboard.web.context import fleet
 from dashboard.web.job_status import job_status
+from dashboard.web.tracebacks import traceback_parts
 
 _SPARK_WIDTH, _SPARK_HEIGHT, _SPARK_POINTS = 96, 20, 48
 _ROLE_LINES = {
@@ -97,6 +98,12 @@ def one_line(text: str) -> str:
     return " ".join(tight.split())[:240]
 
 
+def with_code(text: str) -> Markup:
+    """What is between backticks is set as code."""
+    parts = enumerate(text.split("`"))
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in parts)
+
+
 def laid_out(value: Any) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()[:16_000]
 
@@ -123,9 +130,10 @@ def add_filters(site: Flask) -> None:
         explanation,
         sparkline,
         one_line,
+        with_code,
         laid_out,
         as_json,
     )
-    shared = (wording.counted, wording.duration, wording.byte_size, job_status)
+    shared = (wording.counted, wording.duration, wording.byte_size, job_status, traceback_parts)
     site.jinja_env.filters.update({each.__name__: each for each in (*own, *shared)})
     site.jinja_env.globals.update(here=here, stable_id=stable_id)

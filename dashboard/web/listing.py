@@ -67,7 +67,7 @@ SORTS: dict[str, Callable[[Row], Any]] = {
 
 
 def list_queues(words: str, sort: str) -> list[Row]:
-    """Each word must be in the queue's name, or be its kind, role, broker, or a finding's code."""
+    """Each word must be in the queue's name, or be one of its labels."""
 
     def by_name() -> list[Row]:
         rows = [Row(queue, each) for each in fleet().snapshots for queue in each.queues.values()]
@@ -84,4 +84,7 @@ def _labels(row: Row) -> tuple[str | None, ...]:
     queue = row.queue
     framework = queue.framework.name.casefold() if queue.framework else None
     codes = (each.code for each in (*row.findings, row.alarm) if each)
-    return queue.kind, queue.role, queue.broker.casefold(), framework, *codes
+    tasks = queue.tasks
+    marks = {"paused": tasks.paused, "failed": tasks.states.get("failed")} if tasks else {}
+    marked = (name for name, is_so in marks.items() if is_so)
+    return queue.kind, queue.role, queue.broker.casefold(), framework, *codes, *marked

@@ -19,6 +19,7 @@ METRICS = {
     "queue_in_flight": ("Messages delivered and not acknowledged.", _QUEUE),
     "queue_consumers": ("Consumers or subscribers.", _QUEUE),
     "queue_oldest_seconds": ("Age of the oldest waiting or pending message.", _QUEUE),
+    "queue_tasks": ("A job framework's tasks in each state.", (*_QUEUE, "state")),
     "group_lag": ("Entries that a group has yet to read.", (*_QUEUE, "group")),
     "group_pending": ("Entries that a group has read and not acknowledged.", (*_QUEUE, "group")),
     "finding": ("1 while a finding stands and is not silenced.", (*_QUEUE, "code", "severity")),
@@ -76,6 +77,8 @@ def _samples(snapshot: Snapshot, now: float) -> Iterator[Sample]:
         yield "queue_in_flight", labels, queue.figures.in_flight
         yield "queue_consumers", labels, queue.figures.consumers
         yield "queue_oldest_seconds", labels, oldest and round(max(0, now - oldest), 1)
+        for state, count in queue.tasks.states.items() if queue.tasks else ():
+            yield "queue_tasks", (*labels, state), count
         for group in queue.groups:
             yield "group_lag", (*labels, group.name), group.lag if group.lag_exact else None
             yield "group_pending", (*labels, group.name), group.pending

@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from dashboard.actions import ACTIONS
 from dashboard.services.services import Services
 from dashboard.store.memory import StoredMemory
-from dashboard.web import metrics
+from dashboard.web import metrics, task_states
 from dashboard.web.api.endpoints import api
 from dashboard.web.assets import ROOT, serve_assets
 from dashboard.web.auth import require_login
@@ -25,6 +25,7 @@ from dashboard.web.pages import (
     plans,
     queue,
     routes,
+    workers,
 )
 from dashboard.web.panels import SnapshotCache, worst
 from dashboard.web.past import add_past
@@ -52,9 +53,24 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     add_filters(site)
     add_past(site)
     site.jinja_env.globals.update(
-        settings=services.settings, has_lab=lab is not None, worst=worst, actions=ACTIONS
+        settings=services.settings,
+        has_lab=lab is not None,
+        worst=worst,
+        actions=ACTIONS,
+        task_states=task_states,
     )
-    pages = (overview, queue, messages, plans, incidents, findings, activity, routes, metrics)
+    pages = (
+        overview,
+        queue,
+        messages,
+        plans,
+        incidents,
+        findings,
+        activity,
+        routes,
+        workers,
+        metrics,
+    )
     for blueprint in (api, *(each.pages for each in pages), *filter(None, [lab])):
         site.register_blueprint(blueprint)
 

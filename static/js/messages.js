@@ -3,25 +3,84 @@ const form = document.getElementById("browse");
 const IN_ADDRESS = ["view", "consumer", "search", "start", "by"];
 const TAIL_ROWS = 1000;
 
-function show() {
-  document.getElementById("show").click();
+let isGrouped = false; // what the results show
+let beforeGroup = null; // the form's values before a group's Show narrowed them
+let wanted = null; // the latest request for results; an earlier one may answer after it
+let isGroupsJob = false; // the last dialog was opened from a group's row
+
+function show(grouped = false) {
+  (document.getElementById(grouped ? "group" : "show") ?? document.getElementById("show"))?.click();
 }
 
 function ticks() {
   return [...form.querySelectorAll("[name=ids]")];
 }
 
+function state() {
+  return form.elements.view?.value.split(":")[0] ?? "waiting";
+}
+
+function fill(values) {
+  for (const [name, value] of Object.entries(values)) if (form.elements[name]) form.elements[name].value = value;
+}
+
 function describeScope() {
-  const { view, consumer, search } = form.elements;
-  const pending = view?.value.startsWith("pending");
+  const { consumer, search } = form.elements;
+  const pending = state() === "pending";
   const ticked = ticks().filter((box) => box.checked).length;
   const scope = document.getElementById("scope");
   const narrowed = search.value.trim() || (pending && consumer.value);
-  if (scope) scope.textContent = ticked ? `${ticked} ticked:` : narrowed ? "All matching:" : "All:";
   if (consumer) consumer.hidden = !pending;
   const all = form.querySelector("[data-ticks-all]");
   if (all) all.checked = ticked > 0 && ticked === ticks().length;
-  for (const each of form.querySelectorAll("[data-changes]")) each.hidden = Boolean(view) && !pending;
+  for (const each of form.querySelectorAll("[data-changes]")) each.hidden = each.dataset.changes !== state();
+  if (scope) {
+    scope.textContent = ticked ? `${ticked} ticked:` : narrowed ? "All matching:" : "All:";
+    scope.hidden = !form.querySelector("[data-changes]:not([hidden])");
+  }
+  for (const bar of form.querySelectorAll(".toolbar")) bar.hidden = !isListed();
+  document.getElementById("back").hidden = isGrouped || !beforeGroup;
+}
+
+function isListed() {
+  return form.dataset.listed?.split(" ").includes(state()) ?? true;
+}
+
+// Failures open grouped. A look touches the queue, so it waits to be asked for.
+function showAtFirst() {
+  const { by, search } = form.elements;
+  if (form.matches("[data-harmless]")) show(Boolean(by?.value) || (state() === "failed" && !search.value));
+  else if (!isListed()) htmx.ajax("POST", form.dataset.table, { source: form, target: "#results" });
+}
+
+function markTab() {
+  for (const tab of document.querySelectorAll(".tabs [data-view]")) {
+    if (tab.dataset.view === state()) tab.setAttribute("aria-current", "page");
+    else tab.removeAttribute("aria-current");
+  }
+}
+
+function wireTabs() {
+  const panel = document.querySelector("[data-live]");
+  const results = document.getElementById("results");
+  const unasked = results.firstElementChild;
+  panel.addEventListener("htmx:afterSwap", markTab);
+  panel.addEventListener("click", (event) => {
+    const tab = event.target.closest("[data-view]");
+    if (!tab || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    // A typed search follows from tab to tab; the open tab starts afresh.
+    const search = tab.dataset.view === state() ? "" : (beforeGroup?.search ?? form.elements.search.value);
+    fill({ view: tab.dataset.view, search, by: "" });
+    beforeGroup = wanted = null;
+    results.replaceChildren(unasked);
+    form.querySelector("[data-errors]").hidden = true;
+    remember(false);
+    markTab();
+    describeScope();
+    showAtFirst();
+    if (!tab.closest(".tabs")) document.getElementById("messages").scrollIntoView();
+  });
 }
 
 // While someone works in the table, a panel that grows above it must not push it about.
@@ -67,9 +126,13 @@ function trimTail() {
 function wire() {
   if (form.elements.zone) form.elements.zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
   form.addEventListener("htmx:configRequest", ({ target, detail }) => {
-    if (target.matches("#show, #group")) remember(target.id === "group");
+    if (target.matches("#show, #group")) {
+      isGrouped = target.id === "group";
+      if (isGrouped) beforeGroup = null;
+      remember(isGrouped);
+    }
     if (target.matches("[data-sends-text]")) {
-      detail.parameters.text = target.closest("details").querySelector("pre").textContent;
+      detail.parameters.text = target.closest("details").querySelector("[data-body]").textContent;
     }
   });
   for (const name of ["htmx:beforeRequest", "htmx:beforeSwap"]) {
@@ -79,6 +142,12 @@ function wire() {
       if (stopped || !elt.isConnected) event.preventDefault();
     });
   }
+  form.addEventListener("htmx:beforeSend", ({ detail }) => {
+    if (detail.target.id === "results") wanted = detail.xhr;
+  });
+  form.addEventListener("htmx:beforeSwap", (event) => {
+    if (event.detail.target.id === "results" && event.detail.xhr !== wanted) event.preventDefault();
+  });
   form.addEventListener("htmx:afterSettle", ({ target, detail }) => {
     const cause = detail.requestConfig?.triggeringEvent;
     const wasAsked = cause?.type === "click" && cause.isTrusted; // not the first load
@@ -95,6 +164,7 @@ function wire() {
     if (target.matches("[data-ticks-all]")) for (const box of ticks()) box.checked = target.checked;
     if (target.name === "view") {
       form.elements.consumer.value = "";
+      beforeGroup = null;
       show();
     }
     describeScope();
@@ -111,23 +181,32 @@ function wire() {
   form.addEventListener("click", ({ target }) => {
     if (target.matches("[data-stops]")) stop(target);
     if (target.dataset.shows) {
-      for (const [name, value] of Object.entries(JSON.parse(target.dataset.shows))) {
-        if (form.elements[name]) form.elements[name].value = value;
-      }
+      const values = JSON.parse(target.dataset.shows);
+      beforeGroup = { ...values, search: target.dataset.within };
+      fill(values);
       show();
     }
+    if (target.id === "back") {
+      fill(beforeGroup);
+      show(true);
+    }
+  });
+  document.addEventListener("htmx:configRequest", ({ target }) => {
+    const opensDialog = target.getAttribute("hx-target") === "#dialog-body" && !target.closest("dialog");
+    if (opensDialog) isGroupsJob = Boolean(target.closest(".groups"));
   });
   document.addEventListener("job-ended", () => {
-    if (form.matches("[data-harmless]")) return show();
-    // A look touches the queue, so it is never repeated unasked.
-    const status = form.querySelector(".messages:not(.tail) [role=status]");
+    if (form.matches("[data-harmless]") || (isGrouped && isGroupsJob)) return show(isGrouped);
+    // A look touches the queue, so it is repeated only for the groups that were just acted on.
+    const status = form.querySelector(":is(.messages:not(.tail), .groups) [role=status]");
     if (status) status.textContent = "A job has changed the queue since this look.";
     for (const box of form.querySelectorAll("input:checked")) box.checked = false;
     describeScope();
   });
   holdStill();
   describeScope();
-  if (form.matches("[data-harmless]")) document.getElementById(form.elements.by?.value ? "group" : "show").click();
+  if (form.dataset.listed) wireTabs();
+  showAtFirst();
 }
 
 // htmx must have seen the form before its first request.

@@ -29,7 +29,7 @@ def test_every_page(demo, page, scheme, width):
         "reminders:scheduled",
     )
     paths = ["/", "/routes", "/activity", "/findings", "/lab", "/lab/stream-groups", "/lab/compare"]
-    paths += ["/incidents", f"/incidents/{demo.ok('GET', '/incidents')[0]['id']}"]
+    paths += ["/workers", "/incidents", f"/incidents/{demo.ok('GET', '/incidents')[0]['id']}"]
     for path in paths + [f"/q/{demo.queue(name)['id']}" for name in queues]:
         page.goto(demo.url + path)
         expect(page.get_by_text("Loading…")).to_have_count(0)

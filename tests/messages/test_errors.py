@@ -103,6 +103,8 @@ def test_a_signature_reads_as_its_error_does():
         '#<User name="ann", @password="hunter2">',
         "user.set_password('hunter2')",
         "shop.change_password('ann', 'hunter2')",
+        "shop.reset_password(17, 'hunter2')",
+        "login(secret={\n  'value': 'hunter2'})",
         "the password 'hunter2' is wrong",
         "could not connect to postgres://app:hunter2@db/shop",
         "    password = 'hunter2'",
@@ -153,6 +155,19 @@ def test_grouping_by_task_and_error_decodes_no_body(monkeypatch):
     tally = Tally(["@task", "@error"], MASKS)
     tally.add(failed("order 1"))
     assert tally.counts == {("shop.charge", "ValueError: order #"): 1}
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments"),
+    [
+        (b"shop.charge(7, token='x')", f"7, token={MASK}"),
+        (b'{"args": [7], "kwargs": {"token": "x"}}', f'7, token="{MASK}"'),
+        (b'[[7, {"a": 1}], {}, {"chain": null}]', '7, {"a": 1}'),
+        (b'{"order": 7}', None),
+    ],
+)
+def test_a_tasks_arguments_are_written_as_in_a_call(body, arguments):
+    assert show(Message(task="shop.charge", body=body), MASKS).arguments == arguments
 
 
 JAVA = "a.ListenerException: threw\n\tat a.b(C.java:1)\nCaused by: a.StockException: none\n\tat d"

@@ -11,7 +11,7 @@ from dashboard.model import requests
 from dashboard.model.jobs import Act, Job, Plan
 from dashboard.model.routing import Route
 from dashboard.services.reader import Messages, Shares
-from dashboard.web.api import history, incidents, views
+from dashboard.web.api import history, incidents, views, workers
 from dashboard.web.api.openapi import openapi_document
 from dashboard.web.api.routing import api, endpoint
 from dashboard.web.assets import CachedBody
@@ -21,7 +21,7 @@ from dashboard.web.listing import list_queues, row_of
 from dashboard.web.panels import cached
 
 # Importing a module of endpoints adds them to the blueprint.
-__all__ = ["api", "history", "incidents"]
+__all__ = ["api", "history", "incidents", "workers"]
 Position = Annotated[int, Meta(ge=0, le=2**31)]
 
 

@@ -14,6 +14,7 @@ from dashboard.model.queue import Framework, ReadMode, Role
 from dashboard.model.reading import BrokerFacts, BrokerState
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.snapshot import Snapshot, Trend
+from dashboard.model.tasks import TaskState
 from dashboard.web.context import fleet
 from dashboard.web.listing import Row
 
@@ -69,6 +70,9 @@ class QueueView(Struct, kw_only=True, gc=False):
     policy: QueuePolicy | None
     schedule: Schedule | None
     framework: Framework | None
+    states: dict[TaskState, int | None] | None
+    paused: bool | None
+    notes: tuple[str, ...]
     can: frozenset[Capability]
     findings: list[Finding]
 
@@ -105,7 +109,7 @@ def broker_view(snapshot: Snapshot) -> BrokerView:
 
 def queue_view(row: Row) -> QueueView:
     queue, now = row.queue, row.snapshot.polled_at or fleet().at
-    figures, details = queue.figures, queue.details
+    figures, details, tasks = queue.figures, queue.details, queue.tasks
     return QueueView(
         id=queue.id,
         broker=queue.broker,
@@ -134,6 +138,9 @@ def queue_view(row: Row) -> QueueView:
         policy=queue.policy,
         schedule=details if type(details) is Schedule else None,
         framework=queue.framework,
+        states=dict(tasks.states) if tasks else None,
+        paused=tasks.paused if tasks else None,
+        notes=tasks.notes if tasks else (),
         can=_can(queue.can, queue.kind, queue.read_by, bool(queue.groups), bool(queue.seeks_by)),
         findings=[each.worded for each in row.findings],
     )

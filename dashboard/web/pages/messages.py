@@ -1,13 +1,17 @@
 """The table of messages, its counts by field, and downloads."""
 
+from typing import Any
+
 from flask import Blueprint, Response, render_template, request
 
 from dashboard.messages.terms import format_search, narrowed
 from dashboard.model import requests
 from dashboard.model.parsing import converted
+from dashboard.model.queue import Queue
 from dashboard.web.context import allow, fleet, services, user
 from dashboard.web.downloads import attachment
 from dashboard.web.pages.selection import selected, submitted
+from dashboard.web.task_states import is_listed
 
 pages = Blueprint("messages", __name__, url_prefix="/q/<queue_id>")
 _PAGE = 50
@@ -20,6 +24,8 @@ def table(queue_id: str) -> str:
     """The first rows with their table, or with a cursor the next ones."""
     queue = fleet().queue(queue_id)
     selection = selected(ticked=False)
+    if unlisted := _unlisted(queue, selection):
+        return unlisted
     fields = selection | submitted().filled("cursor")
     before = request.form.get("shown", 0, int)
     limit = _TAIL_PAGE if queue.read_by == "tail" and "cursor" in fields else _PAGE - before % _PAGE
@@ -43,13 +49,11 @@ def table(queue_id: str) -> str:
 @allow("reader")
 def groups(queue_id: str) -> str:
     queue = fleet().queue(queue_id)
-    by = request.form.get("by", "").replace(",", " ").split() or [
-        "@origin",
-        "@reason",
-        "@exception",
-    ]
-    by = list(dict.fromkeys(by))
     selection = selected(ticked=False)
+    if unlisted := _unlisted(queue, selection):
+        return unlisted
+    typed = request.form.get("by", "").replace(",", " ").split()
+    by = list(dict.fromkeys(typed)) or _usual_grouping(queue, selection.get("state"))
     fields = selection | submitted().filled("cursor") | {"by": by}
     asked = converted(fields, requests.Grouping)
     shares = services().reader.group(user(), queue_id, asked)
@@ -64,6 +68,20 @@ def groups(queue_id: str) -> str:
         narrowed=narrowed,
         format_search=format_search,
     )
+
+
+def _usual_grouping(queue: Queue, state: str | None) -> list[str]:
+    if queue.tasks:
+        return ["@task", "@error"] if state in ("failed", "retrying") else ["@task"]
+    return ["@origin", "@reason", "@error"]
+
+
+def _unlisted(queue: Queue, selection: dict[str, Any]) -> str | None:
+    """What a tab shows in place of a table, if its tasks cannot be listed."""
+    state = str(selection.get("state"))
+    if is_listed(queue, state):
+        return None
+    return render_template("messages/unlisted.html", queue=queue, state=state)
 
 
 @pages.post("/export")

@@ -25,8 +25,13 @@ def choices(queue_id: str, action: str) -> str:
     fields, selection = known.__struct_fields__, selected(ticked=True)
     if selection.get("state") == "waiting" and fleet().queue(queue_id).groups and "ids" in fields:
         raise BadRequest("not-pending", "Choose a group's pending messages first.")
+    state = selection.get("state", "waiting")
+    if state == "pending":  # a plan knows those by their `group`
+        del selection["state"]
+    elif state != "waiting" and "ids" in fields and "state" not in fields:
+        raise BadRequest("not-waiting", f"Only waiting tasks allow {action}.")
     if one := request.form.get("one"):
-        selection = {name: selection[name] for name in selection.keys() & {"group"}}
+        selection = {name: selection[name] for name in selection.keys() & {"group", "state"}}
         selection["ids"] = [one]
     if "start" in selection:
         raise BadRequest("has-start", "Tick the rows to act on, or clear “From” to act on all.")

@@ -10,6 +10,7 @@ from dashboard.web.listing import row_of
 from dashboard.web.pages.incidents import attention
 from dashboard.web.panels import live_page
 from dashboard.web.past import at_any_time
+from dashboard.web.workers import workers_of, worst_first
 
 pages = Blueprint("queue", __name__)
 
@@ -28,6 +29,7 @@ def page(queue_id: str) -> Response:
             "row": row,
             "queue": queue,
             "snapshot": snapshot,
+            "workers": sorted(workers_of(queue, snapshot), key=lambda w: (worst_first(w), w.name)),
             "diagram": neighbourhood(snapshot, queue),
             "jobs": [job for job in jobs if job.started_at <= fleet().at][:5],
         }
