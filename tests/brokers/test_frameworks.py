@@ -114,21 +114,6 @@ def test_rq(redis_server, deck, framework):
     assert names(deck) == ["mail"]
 
 
-def test_dramatiq(redis_server, deck, framework):
-    dramatiq = framework(redis_server.url)
-    dramatiq.run(
-        "from dramatiq_jobs import send; send.send('fail'); send.send_with_options(args=['x'], "
-        "delay=900000)"
-    )
-    queue = deck.queue("mail", ready=1, in_flight=0)
-    assert [each["task"] for each in deck.browse(queue)] == ["send"]
-    dramatiq.start("dramatiq", "dramatiq_jobs", "--processes", "1", "--threads", "1")
-    dramatiq.run("from dramatiq_jobs import send; send.send('hang')")
-    wait_for(lambda: figures("Dramatiq", 1, 1)(deck.queue("mail", ready=0, in_flight=1)))
-    assert deck.refused("publish", queue, body="x")["code"] == "framework-owned"
-    assert names(deck) == ["mail"]
-
-
 def test_bullmq(client, redis_server, open_deck):
     for command in json.loads((TESTS / "brokers/redis/recorded/bullmq.json").read_text())[
         "commands"

@@ -1,0 +1,100 @@
+import pytest
+from dramatiq import PickleEncoder
+from dramatiq.brokers.redis import RedisBroker
+
+from tests.frameworks.contract import Contract
+from tests.frameworks.dramatiq_driver import DramatiqDriver, message
+from tests.support.deck import counts
+from tests.support.waiting import wait_for
+
+
+class TestDramatiq(Contract):
+    driver_type = DramatiqDriver
+
+    @pytest.fixture
+    def stage(self, shared_stage):
+        if shared_stage.driver.client.keys("*__acks__*"):
+            shared_stage.driver.release_tasks()
+        shared_stage.clear()
+        return shared_stage
+
+    def test_scheduled_tasks_are_run_now(self, stage):
+        """But only those that no worker holds."""
+        deck, driver = stage.deck, stage.driver
+        driver.start_worker()
+        names, again = stage.add(3, delay=3600), stage.add(2, "timeout", retry_in=3600)
+        queue = stage.queue(scheduled=3, retrying=2)
+        wait_for(lambda: all(each["consumer"] for each in deck.browse(queue, state="retrying")))
+        for action in ("retry", "discard"):
+            ((why, count),) = deck.do(action, queue, state="scheduled")["skipped_because"].items()
+            assert ("A worker holds it" in why, count) == (True, 3)
+        driver.release_tasks()
+        first = deck.do("retry", queue, state="scheduled", match=names[1])
+        second = deck.do("retry", queue, state="retrying")
+        driver.start_worker()
+        assert deck.followed_up(first)["state"] == "worked"
+        assert deck.followed_up(second)["failed"] == 2
+        assert stage.runs(names + again) == [0, 1, 0, 2, 2]
+
+    def test_a_restore_leaves_the_keys_as_they_were_before_the_discard(self, stage):
+        """A delayed task goes back to the end of a list whose order does not matter."""
+        deck, driver, _ = stage.deck, stage.driver, stage.fail(4)
+        driver.kill_worker()
+        stage.add(4, delay=3600)
+        queue, before = stage.queue(failed=4, scheduled=4), driver.keys()
+        for state in ("failed", "scheduled"):
+            job = deck.do("discard", queue, state=state, limit=3)
+            assert (counts(job), job["kept"]) == ({"done": 3}, 3)
+            stage.queue(**{state: 1})
+            assert counts(deck.do("restore", job=job["id"])) == {"done": 3}
+        after = driver.keys()
+        for keys in (before, after):
+            keys[b"dramatiq:mail.DQ"][0].sort()
+        assert after == before
+
+    def test_a_task_that_failed_with_no_retry_has_no_error_and_the_queue_says_why(self, stage):
+        stage.driver.start_worker()
+        stage.add(1, "timeout", max_retries=0)
+        (shown,) = stage.deck.browse(stage.queue(failed=1), state="failed")
+        assert (shown.get("error"), shown["deliveries"]) == (None, 1)
+        assert "max_retries" in stage.tasks(lambda tasks: tasks.notes).notes[0]
+
+    def test_a_task_that_fails_again_and_goes_on_retrying_did_not_work(self, stage):
+        """Each attempt gives it a new id, and the last makes it a dead letter."""
+        deck, driver = stage.deck, stage.driver
+        driver.kill_worker()
+        stage.add(5, "timeout", delay=3600, max_retries=6, min_backoff=1, max_backoff=20)
+        job = deck.do("retry", stage.queue(scheduled=5), state="scheduled")
+        driver.start_worker()
+        news = deck.followed_up(job)
+        assert (news["state"], news["failed"], news["finished"]) == ("bounced", 5, 0)
+        stage.queue(failed=5)
+
+
+def test_a_queue_is_found_in_any_namespace_though_workers_hold_all_it_has(client, deck):
+    broker = RedisBroker(client=client, middleware=[], namespace="shop:jobs")
+    for number in range(700):
+        broker.enqueue(message(f"order-{number}", retries=number % 7 == 0 and 1), delay=3_600_000)
+    broker.do_fetch("mail.DQ", 700)
+    client.rpush("shop:jobs:own", "a")
+    queue = deck.queue("mail", consumers=1)
+    wait_for(lambda: deck.queue("mail")["states"]["retrying"] == 100)
+    assert deck.queue("mail")["states"]["scheduled"] == 600
+    ids = [each["id"] for each in deck.browse(queue, state="scheduled", limit=70)]
+    assert len(ids) == len(set(ids)) == 600
+    assert deck.queue("shop:jobs:own")["framework"] is None
+    assert deck.refused("publish", queue, body="x")["code"] == "framework-owned"
+
+
+def test_a_pickled_dead_letter_is_retried_byte_for_byte(client, deck):
+    broker = RedisBroker(client=client, middleware=[])
+    body = PickleEncoder().encode(message("order-1").asdict())
+    for name in ("mail", "mail.DQ"):
+        broker.do_enqueue(name, name, body)
+    broker.do_fetch("mail", 1)
+    broker.do_nack("mail", "mail")
+    queue = deck.queue("mail")
+    assert counts(deck.do("retry", queue)) == {"done": 1}
+    assert client.hgetall("dramatiq:mail.msgs") == {b"mail": body}
+    (why,) = deck.do("retry", queue, state="scheduled")["skipped_because"]
+    assert "not JSON" in why
