@@ -213,6 +213,19 @@ def test_a_discard_that_a_restart_undid_is_not_restored_twice(driver, deck, redi
     assert driver.keys() == before
 
 
+def test_scattered_tasks_are_discarded_from_a_long_list_that_has_changed(driver, deck):
+    ids = [b"keep-%d" % n if n % 700 and n % 1001 > 40 else b"drop-%d" % n for n in range(6000)]
+    driver.client.pipeline().sadd("rq:queues", "rq:queue:mail").rpush(
+        "rq:queue:mail", *ids
+    ).execute()
+    plan = deck.plan("discard", deck.queue("mail", ready=6000), match="drop")
+    driver.client.lpop("rq:queue:mail", 3), driver.client.lrem("rq:queue:mail", 1, b"drop-2100")
+    driver.client.lmove("rq:queue:mail", "rq:queue:mail")
+    driver.client.config_set("maxmemory", 1)
+    assert counts(deck.run(plan)) == {"done": plan["count"] - 4, "skipped": 4}
+    assert driver.client.lrange("rq:queue:mail", 0, -1) == [e for e in ids if b"keep" in e]
+
+
 def test_ids_that_are_not_there_select_nothing(driver, deck):
     (waiting,), _ = driver.enqueue(["a"]), driver.fail(driver.enqueue(["b"]))
     queue = driver.listed(deck, failed=1)
