@@ -49,7 +49,7 @@ class FrameworkQueue:
     # What it can change: `retry` and `discard` with their states, `pause` and `resume` with none.
     actions: ClassVar[Mapping[str, tuple[TaskState, ...]]] = {}
     pauses_all: ClassVar[bool] = False  # a pause stops every queue that has the same `shared`
-    trash_hooks: ClassVar[Path | None] = None  # Lua that replaces the `hooks` of places.lua
+    trash_hooks: ClassVar[tuple[Path, ...]] = ()  # Lua that replaces the `hooks` of places.lua
     retry_batch: ClassVar[int] = 250  # the most tasks to give `retry` at once
 
     database: Database  # these two are set by `attach`, before anything but `proofs` is read

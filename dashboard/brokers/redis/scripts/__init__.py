@@ -39,9 +39,9 @@ def command(
 
 
 @cache
-def for_tasks(verb: str, hooks: Path | None = None) -> bytes:
+def for_tasks(verb: str, hooks: tuple[Path, ...] = ()) -> bytes:
     """The script to `copy`, `remove` or `restore` tasks, with their adapter's hooks."""
-    own = [str(hooks.with_suffix(""))] if hooks else []
+    own = [str(each.with_suffix("")) for each in hooks]
     return _SHARED + _load("../../frameworks/tasks", "places", *own, f"{verb}_tasks")
 
 
