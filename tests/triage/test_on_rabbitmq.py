@@ -4,9 +4,10 @@ import time
 
 import pytest
 
-from dashboard.demo.servers import RabbitServer
+from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer
 from tests.support.clock import SkippingClock
-from tests.support.rabbit import Vhost
+from tests.support.deck import Deck, address
+from tests.support.rabbit import Vhost, hang_up
 from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
 
@@ -129,3 +130,51 @@ def test_healthy_queues_raise_no_warning(vhost, open_deck):
         wait_for(lambda: deck.broker()["polled_at"] > started + 20)
         assert deck.queue("own-ttl", role="delay")["ready"] > 0
     assert deck.services.monitor.events(time.time() - 600) == []
+
+
+def test_taking_a_few_dead_letters_does_not_make_a_work_queue(vhost, deck, open_deck, tmp_path):
+    vhost.channel.exchange_declare("dlx", "direct")
+    vhost.declare("work", {"x-dead-letter-exchange": "dlx"})
+    names = ("parked", "orders_error", "moved.dlq")
+    for name in names:
+        vhost.declare(name)
+        vhost.publish(name, *[b"x"] * 5)
+    vhost.channel.queue_bind("parked", "dlx", "work")
+    for name in names:
+        deck.finding("dead-letters", name)
+    vhost.channel.basic_ack(vhost.channel.basic_get("parked")[0].delivery_tag)
+    deck.do(
+        "requeue", deck.queue("orders_error"), to=address("work", "rabbitmq", vhost.name), limit=1
+    )
+    channel, _ = consume(vhost, "moved.dlq", acknowledges=False, prefetch=1)
+    deck.queue("moved.dlq", consumers=1, role="dead-letter")
+    channel.close()
+    deck.queue("moved.dlq", consumers=0)
+    acked = lambda name: vhost.api("GET", f"queues/{vhost.path}/{name}")["message_stats"].get("ack")  # noqa: E731
+    wait_for(lambda: acked("parked") and acked("orders_error"))
+    deck.close()
+    with Deck(tmp_path / "fresh", [vhost.url]) as fresh:
+        for each in (fresh, open_deck(vhost.url)):
+            assert [each.queue(name)["role"] for name in names] == ["dead-letter"] * 3
+
+
+def test_a_restart_loses_what_was_not_kept_on_disk(tmp_path, open_deck):
+    with RabbitServer(tmp_path / "rabbit", QUICK_STATISTICS) as server:
+        vhost = Vhost(server, "shop")
+        (connection,) = vhost._connections
+        vhost.declare("mixed")
+        vhost.publish("mixed", *[b"x"] * 7, delivery_mode=1)
+        vhost.declare("safe")
+        vhost.publish("safe", *[b"x"] * 3)
+        deck = open_deck(vhost.url, interval=0.5)
+        deck.queue("safe", ready=3)
+        queues = lambda: deck.services.monitor.poller("main").snapshot.queues  # noqa: E731
+        mixed = deck.queue("mixed", ready=7)["id"]
+        wait_for(lambda: queues()[mixed].figures.size_bytes == 7)
+        hang_up(connection)
+        server.stop()
+        server.start()
+        summary = deck.finding("lost", severities=["critical"])["summary"]
+        assert summary.startswith("At least 7 messages were lost from mixed (shop) when")
+        assert wait_for(lambda: (exits := queues()[mixed].figures.exits) and exits.dropped) == 7
+        deck.close()

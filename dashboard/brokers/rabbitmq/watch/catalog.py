@@ -44,6 +44,7 @@ class Catalog:
         self.queues: dict[QueueKey, Queue] = {}
         self.routes: tuple[Route, ...] = ()
         self.paths: dict[QueueKey, tuple[str, ...]] = {}  # of dead letters that might vanish
+        self._templates: dict[QueueKey, Queue] = {}
         self._name, self._management, self._vhost = name, management, vhost
         self._settings, self._statistics, self._usage = settings, statistics, usage
 
@@ -70,11 +71,12 @@ class Catalog:
         by_vhost: dict[str, dict[str, QueueProfile]] = defaultdict(dict)
         templates, usage, subscribed = {}, self._usage, self._statistics.consumers.by_queue
         merge = policy_merger(self._management, self._vhost)
+        none_listed = None if self._statistics.facts.alarms is None else False  # as both need a tag
         for key, row in self._statistics.rows.items():
-            templates[key] = template = self.template(key)
+            templates[key] = template = self._templates.get(key) or self.template(key)
             by_vhost[key[0]][key[1]] = QueueProfile(
                 merge(row),
-                usage.use_of(template.id, row, _taken(row), key in subscribed),
+                usage.use_of(template.id, row, _taken(row), key in subscribed or none_listed),
                 self._settings.rule_for(self._name, *key).role,
                 usage.held_dead_letters(template.id),
                 len(subscribed.get(key, ())),
@@ -94,6 +96,7 @@ class Catalog:
             }
             self.queues |= {(vhost, name): queue for name, queue in described.items()}
             routes += topology.routes(described, dead_letters.ways_back)
+        self._templates = templates
         usage.save({each.id for each in templates.values()})
         self.routes = tuple(routes)
 
@@ -119,7 +122,7 @@ class Catalog:
         name, policy, obstacle = template.name, profile.policy, None
         if profile.role == "dead-letter" and profile.ready:
             obstacle = paths.requeue_obstacle(name)
-            if profile.use != "regular":
+            if profile.use != "regular" and not count:
                 self._usage.note_dead_letters(template.id)
         is_single = policy.single_active_consumer and policy.type == "quorum" and profile.consumers
         if key in consumers.exclusive or is_single:

@@ -54,6 +54,8 @@ class DeadLetterMap:
                 shared[id(reach)] = tuple(ids), is_parked
             (reached, is_parked), dead_end = shared[id(reach)], reach.dead_end
             loop = self._loop_from(name) if queue.role == "delay" else None
+            # Of several, one may be a work queue whose consumer the statistics do not show yet.
+            loop = loop if loop and (len(loop) == 1 or name in losing) else None
             if loop:
                 dead_end = f"they go round {listed(loop)}, and RabbitMQ drops such a cycle"
             elif name in losing and not dead_end and self._has_no_way(name, losing[name]):

@@ -78,10 +78,13 @@ def _is_delay(
     """A work queue whose consumer we never saw looks much the same, but leads to dead letters."""
     ttl_ms, onward = queue.policy.ttl_ms, [each for each in reach.queues if each in queues]
     plain = [each for each in onward if not DEAD_LETTER_NAME.search(each)]
-    feeds_work = any(queues[each].consumed for each in plain)
+    is_named = bool(_DELAY_NAME.search(name))
+    # That a few were taken from a queue does not show it to be for work; it may hold dead letters.
+    uses = ("regular", "once") if is_named else ("regular",)
+    feeds_work = any(queues[each].use in uses for each in plain)
     is_read = feeds_work or any(queues[each].use == "regular" for each in onward)
     if ttl_ms is None:
         return is_read and not DEAD_LETTER_NAME.search(name)
-    if feeds_work or _DELAY_NAME.search(name):
+    if feeds_work or is_named:
         return True
     return ttl_ms < _LONG_TTL_MS and (is_read or bool(plain) or not onward)

@@ -39,14 +39,21 @@ class Usage:
             self.seconds_since_own_use(queue_id) < _OWN_TRACES_SECONDS
         )
 
-    def use_of(self, queue_id: str, row: Row, taken: int | None, is_subscribed: bool) -> Use | None:
-        """None if the queue is too new to tell."""
+    def use_of(
+        self, queue_id: str, row: Row, taken: int | None, is_subscribed: bool | None
+    ) -> Use | None:
+        """None if the queue is too new to tell.
+
+        `is_subscribed` is None if this user cannot list consumers. Only then does their count
+        decide, as it includes those of another Queuedeck, and outlasts them.
+        """
         noted = self._stored["consumed"].get(queue_id)
         if noted == _REGULAR and not self.held_dead_letters(queue_id):
             return "regular"
         ours = self.is_ours(queue_id)
-        is_subscribed |= bool(row.get("consumers")) and not ours
-        seconds = 0 if ours else self._seconds_in_use(queue_id, taken, is_subscribed)
+        is_counted = bool(row.get("consumers")) and not ours
+        is_subscribed = is_counted if is_subscribed is None else is_subscribed
+        seconds = 0 if ours else self._seconds_in_use(queue_id, taken, is_subscribed or is_counted)
         if seconds >= _NO_RESCUE_SECONDS:
             self._store("dead-letter", queue_id, None)
         is_polled = (row.get("message_stats") or {}).get("get_empty", 0) > _EMPTY_GETS and taken
@@ -54,7 +61,7 @@ class Usage:
             noted = _REGULAR
         elif noted is None and queue_id in self._own_use_at:
             noted = _BY_US_ONLY
-        elif noted is None and taken:
+        elif noted is None and (taken or is_counted):
             noted = _ONCE
         if not (row.get("exclusive") or row.get("auto_delete")):
             self._store("consumed", queue_id, noted)
