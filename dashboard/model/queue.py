@@ -103,6 +103,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     details: Details
     framework: Framework | None = None
     tasks: Tasks | None = None  # of a framework's queue
+    part_of: str | None = None  # the id of the framework's queue that counts these among its tasks
     expires_at: float | None = None  # when the broker deletes it, with all that it then holds
     # When that time was first read, as producers may renew it. It stays once the key has gone.
     expiry_seen_at: float | None = None

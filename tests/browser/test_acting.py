@@ -54,7 +54,7 @@ def test_ticked_rows_are_claimed_once_their_risk_is_accepted(client, deck, page)
 def test_publishing_by_name_and_tailing(client, deck, page):
     page.goto(deck.serve())
     press(page, "Publish…")
-    page.get_by_label("To a").select_option(label="channel on main · 0")
+    page.locator("[name=place]").select_option(label="channel on main · 0")
     page.get_by_label("Called", exact=True).fill("news")
     expect(page.get_by_label("Priority")).to_be_hidden()
     press(page, "Publish")

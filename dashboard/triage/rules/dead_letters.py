@@ -18,6 +18,8 @@ class DeadLetters(BacklogSymptom, frozen=True):
 
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
+        if backlog.queue.part_of:  # they are that queue's failed tasks
+            return
         figures, now = backlog.queue.figures, backlog.now
         if backlog.queue.role == "dead-letter" and (count := figures.ready) and window:
             _, _, net = window.rates(backlog.seconds, now)
