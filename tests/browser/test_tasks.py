@@ -1,4 +1,4 @@
-"""A job framework's queue, with a real worker."""
+"""A job framework's queue with a real worker, and dead letters with errors."""
 
 from contextlib import closing
 
@@ -27,6 +27,11 @@ def carry_out(page, button):
     press(page, button)
     done(page)
     press(page, "Close")
+
+
+def accept_risks(page):
+    for risk in page.locator(".risk input").all():
+        risk.check()
 
 
 def fits(page):
@@ -98,11 +103,29 @@ def test_a_queue_is_paused_and_resumed(stage, deck, page):
     for verb, is_paused in (("Pause", True), ("Resume", False)):
         page.locator("#tasks-head, #paused").get_by_role("button", name=f"{verb}…").click()
         expect(page.locator("#dialog-title")).to_be_visible()
-        for risk in page.locator(".risk input").all():
-            risk.check()
+        accept_risks(page)
         press(page, verb)
         done(page)
         press(page, "Close")
         expect(page.locator("#paused")).to_be_visible(visible=is_paused)
         deck.queue("mail", paused=is_paused)
         assert ("paused</" in deck.http.get("/").text) == is_paused
+
+
+def test_dead_letters_are_grouped_by_error_and_counted_again_after_a_job(vhost, rabbit_deck, page):
+    vhost.declare("orders_error")
+    for number, kind in enumerate(["Timeout", "Declined", "Timeout"]):
+        fault = {"MT-Fault-ExceptionType": kind, "MT-Fault-Message": f"order {number} failed"}
+        vhost.publish("orders_error", b"{}", headers=fault)
+    visit(page, rabbit_deck, "orders_error", ready=3)
+    press(page, "Group")
+    groups = page.locator(".groups [data-row]")
+    expect(groups).to_contain_text(["Timeout: order # failed", "Declined: order # failed"])
+    groups.first.get_by_role("button", name="Discard…").click()
+    press(page, "Preview")
+    expect(page.locator("#dialog .sample")).to_be_visible()
+    accept_risks(page)
+    press(page, "Discard 2")
+    done(page)
+    expect(groups).to_have_count(1)
+    expect(groups).to_contain_text("Declined")

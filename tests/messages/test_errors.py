@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from dashboard.brokers.rabbitmq.read.origin import error_of
+from dashboard.brokers.rabbitmq.read.origin import error_of, times_of
 from dashboard.messages import view
 from dashboard.messages.errors import error_signature
 from dashboard.messages.json_lines import from_lines, to_line
@@ -193,3 +193,17 @@ PYTHON = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 7
 )
 def test_a_dead_letters_error_comes_from_its_headers(headers, error):
     assert error_of(headers) == error
+
+
+@pytest.mark.parametrize(
+    ("headers", "at"),
+    [
+        ({"x-death": [{"time": "2027-01-15 08:00:00+00:00"}]}, 1_800_000_000),
+        ({"MT-Fault-Timestamp": "2027-01-15T08:00:00.5000000Z"}, 1_800_000_000.5),
+        ({"NServiceBus.TimeOfFailure": "2027-01-15 08:00:00:123456 Z"}, 1_800_000_000),
+        ({"x-death": [{"time": "soon"}]}, None),
+        ({"x-death": "text"}, None),
+    ],
+)
+def test_a_dead_letters_time_of_failure_comes_from_its_headers(headers, at):
+    assert times_of(headers).get("failed") == at

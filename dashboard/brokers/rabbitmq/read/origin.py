@@ -1,11 +1,12 @@
 """Where a dead letter came from, by the headers that the broker or a framework put on it."""
 
 import re
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
 from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name
-from dashboard.model.message import Origin
+from dashboard.model.message import Origin, TaskTime
 from dashboard.model.queue import Role
 from dashboard.model.tasks import Error
 
@@ -41,6 +42,23 @@ def error_of(headers: dict[str, Any]) -> Error | None:
             return _parsed(traceback)
     said = _text(headers, "x-exception") or _text(headers, "exception")
     return _parsed(said) if said else None
+
+
+def times_of(headers: dict[str, Any]) -> dict[TaskTime, float]:
+    """When a dead letter failed. RabbitMQ keeps the first time for each queue and reason."""
+    match headers:
+        case {"MT-Fault-Timestamp": str(stamp)} | {"x-death": [{"time": str(stamp)}, *_]}:
+            pass
+        case {"NServiceBus.TimeOfFailure": str(stamp)}:  # 2027-01-31 14:05:09:123456 Z
+            stamp = stamp[:19]
+        case _:
+            return {}
+    try:
+        at = datetime.fromisoformat(stamp)
+    except ValueError:
+        return {}
+    seconds = at.replace(tzinfo=at.tzinfo or UTC).timestamp()
+    return {"failed": seconds} if 1e9 < seconds < 4e9 else {}
 
 
 def _text(headers: dict[str, Any], name: str | None) -> str | None:
