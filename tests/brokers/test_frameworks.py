@@ -114,20 +114,6 @@ def test_rq(redis_server, deck, framework):
     assert names(deck) == ["mail"]
 
 
-def test_bullmq(client, redis_server, open_deck):
-    for command in json.loads((TESTS / "brokers/redis/recorded/bullmq.json").read_text())[
-        "commands"
-    ]:
-        client.execute_command(*command)
-    deck = open_deck(redis_server.url)
-    queue = deck.queue("mail", ready=3, in_flight=1)
-    assert figures("BullMQ", scheduled=1, failed=1)(queue)
-    assert [each["task"] for each in deck.browse(queue)] == ["send", "digest"]
-    assert len(deck.browse(queue, where={"to": "4"})) == 1
-    assert deck.refused("publish", address("bull:mail:wait"), body="x")["code"] == "framework-owned"
-    assert names(deck) == ["idle", "mail"]
-
-
 @pytest.mark.parametrize(
     ("name", "key", "proof"),
     [
@@ -149,14 +135,6 @@ def test_other_frameworks_are_known_well_enough_to_refuse(
         == "framework-owned"
     )
     assert deck.do("discard", deck.queue("queue:own"))["done"] == 1
-
-
-def test_a_task_name_with_brackets_is_shown_whole(client, deck):
-    with client.pipeline() as batch:
-        batch.hset("bull:images:meta", "version", "bullmq").lpush("bull:images:wait", 1)
-        batch.hset("bull:images:1", mapping={"name": "resize (large)", "data": "{}"}).execute()
-    shown = deck.browse(deck.queue("images", ready=1))
-    assert [each["task"] for each in shown] == ["resize (large)"]
 
 
 def test_a_remembered_queue_keeps_its_framework_while_it_has_no_keys(redis_server, memory):

@@ -7,6 +7,7 @@ from dashboard.brokers.frameworks.base import FrameworkQueue
 FRAMEWORKS: tuple[type[FrameworkQueue], ...] = (
     rq.RqQueue,
     bullmq.BullMqQueue,
+    bullmq.BullQueue,
     asynq.AsynqQueue,
     laravel.LaravelQueue,
     sidekiq.SidekiqQueue,
