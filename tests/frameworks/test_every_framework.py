@@ -128,6 +128,19 @@ def test_paging_gives_each_member_that_stays_exactly_once(redis_server, client):
         check()
 
 
+@pytest.mark.parametrize("highest_first", [False, True])
+def test_long_members_that_begin_alike_are_each_given_once(redis_server, client, highest_first):
+    values = sorted((b"x" * 3000 + b"%03d" % n for n in range(70)), reverse=highest_first)
+    client.zadd("set", dict.fromkeys(values, 1))
+    holder, seen, after = SortedSet(b"set", highest_first=highest_first), [], None
+    with closing(Deployment(parse_endpoint(redis_server.url, "it"), Clock())) as deployment:
+        while (page := Keyspace(deployment, 0).run(holder.page(after, 9))).members:
+            seen += [each.value for each in page.members]
+            after = page.cursor(len(page.members) - 1)
+            assert len(after) < 4000
+    assert seen == values
+
+
 def test_an_incident_of_failures_is_resolved_by_a_retry_that_worked(
     driver, open_deck, redis_server
 ):
@@ -208,6 +221,7 @@ def test_a_discard_that_a_restart_undid_is_not_restored_twice(driver, deck, redi
     redis_server.client = driver.client
     restart(redis_server)
     assert deck.ended(job)["state"] == "interrupted"
+    wait_for(lambda: deck.broker()["state"] == "ok")
     restored = deck.do("restore", job=job["id"])
     assert counts(restored).keys() == {"done", "skipped"}
     assert driver.keys() == before
@@ -248,6 +262,6 @@ def test_states_and_cursors_that_do_not_apply_are_refused(driver, deck):
     for state in ("active", "pending"):
         assert deck.refused("discard", queue, state=state)["code"] == "not-possible"
     assert deck.refused("discard", deck.queue("plain"), state="failed")["code"] == "not-possible"
-    for cursor in ("x", "9/", "0/x", "0/1:nan:YQ==", "0/1:1:Y"):
+    for cursor in ("x", "9/", "0/x", "0/1:nan:YQ==:", "0/1:1:Y:"):
         asked = {"state": "failed", "cursor": cursor}
         assert deck.call("POST", f"/queues/{queue['id']}/browse", asked)[0] in (400, 404, 409)

@@ -50,6 +50,7 @@ class FrameworkQueue:
     actions: ClassVar[Mapping[str, tuple[TaskState, ...]]] = {}
     pauses_all: ClassVar[bool] = False  # a pause stops every queue that has the same `shared`
     trash_hooks: ClassVar[tuple[Path, ...]] = ()  # Lua that replaces the `hooks` of places.lua
+    evidence_lag: ClassVar[float] = 0  # seconds by which workers may tell late how a task ended
     retry_batch: ClassVar[int] = 250  # the most tasks to give `retry` at once
 
     database: Database  # these two are set by `attach`, before anything but `proofs` is read

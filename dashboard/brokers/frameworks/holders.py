@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.messages.fingerprint import fingerprint
 from dashboard.model.details import Side
 from dashboard.model.errors import BadRequest
 
-_CURSOR_BYTES = 1500  # of a member; enough to order those with equal scores
+_CURSOR_BYTES = 1500  # of a member, in a cursor that is given out
 _MAX_RELOCATIONS = 20
 
 
@@ -76,7 +77,9 @@ class SortedSet(Holder):
         if after is None:
             members = yield from self._range(0, count)
             return self._page(members, 0, len(members) < count)
-        rank, last = _parse(after)
+        rank, last, digest = _parse(after)
+        if digest:
+            last = yield from self._completed(last, digest)
         for _ in range(_MAX_RELOCATIONS):
             # Only a read that begins at or before the last member proves that none was missed.
             members = yield from self._range(rank, count + 1)
@@ -88,11 +91,29 @@ class SortedSet(Holder):
             count = max(2 * count, 16) if count < 1000 else count
         return Page([], str, True, "Its tasks changed too fast to be read to the end.")
 
+    def _completed(self, cut: tuple[float, bytes], digest: str) -> Pipelined[tuple[float, bytes]]:
+        """The member that begins so. If it has gone, those that begin alike are read again."""
+        score, start = cut
+        before_all = (score, start + b"\xff" * 8) if self._is_reversed else cut
+        rank = yield from self._rank_after(before_all)
+        while members := (yield from self._range(rank, 50)):
+            for each in members:
+                if fingerprint(each.value) == digest:
+                    return score, each.value
+            if float(members[-1].score) != score or not members[-1].value.startswith(start):
+                break
+            rank += len(members)
+        return before_all
+
     def _page(self, members: list[Member], first_rank: int, is_last: bool) -> Page:
         def cursor(index: int) -> str:
             member = members[index]
             rank = first_rank + index % len(members)
-            return f"{rank}:{member.score.decode()}:{_encode(member.value)}"
+            # The cursor after a whole page stays within one scan, so it may be of any length.
+            is_cut = index >= 0 and len(member.value) > _CURSOR_BYTES
+            value = member.value[:_CURSOR_BYTES] if is_cut else member.value
+            digest = fingerprint(member.value) if is_cut else ""
+            return f"{rank}:{member.score.decode()}:{urlsafe_b64encode(value).decode()}:{digest}"
 
         return Page(members, cursor, is_last)
 
@@ -103,7 +124,7 @@ class SortedSet(Holder):
         return [Member(self.key, v, s) for v, s in zip(flat[::2], flat[1::2], strict=True)]
 
     def _follows(self, member: Member, last: tuple[float, bytes]) -> bool:
-        own = float(member.score), member.value[:_CURSOR_BYTES]
+        own = float(member.score), member.value
         return own < last if self._is_reversed else own > last
 
     def _rank_after(self, last: tuple[float, bytes]) -> Pipelined[int]:
@@ -125,12 +146,12 @@ def bad_cursor() -> BadRequest:
     return BadRequest("bad-cursor", "That is not a cursor for these tasks.")
 
 
-def _parse(cursor: str) -> tuple[int, tuple[float, bytes]]:
+def _parse(cursor: str) -> tuple[int, tuple[float, bytes], str]:
     try:
-        rank, score, value = cursor.split(":")
+        rank, score, value, digest = cursor.split(":")
         if math.isnan(float(score)):
             raise bad_cursor()
-        return min(abs(int(rank)), 2**40), (float(score), _decode(value))
+        return min(abs(int(rank)), 2**40), (float(score), _decode(value)), digest
     except ValueError:
         raise bad_cursor() from None
 

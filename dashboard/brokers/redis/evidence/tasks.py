@@ -17,7 +17,7 @@ _NO_RECORD = "Their framework has no record of how they ended."
 
 class TaskObserver:
     sees_acknowledgements = True
-    interval, lag = 0.1, 0.0
+    interval = 0.1
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class TaskObserver:
         overlap: Overlap,
     ) -> None:
         self._owner, self._state, self._queue_id, self._queue = owner, state, queue_id, queue
+        self.lag = owner.evidence_lag
         self._overlap, self._discarded = overlap, Removed()
         self._follower: Follower | None = None
         self._open: list[tuple[Sent, Fate]] = []  # in the order sent, each with its last fate
