@@ -47,6 +47,11 @@ def load_settings(
     settings: Settings = _convert(values, Settings, "", "Bad setting", strict=False)
     for name, broker in settings.brokers.items():
         split_url(broker.url, f"broker {name}")
+        owner = f"the result backend of broker {name}"
+        if broker.result_backend and not broker.result_backend.startswith(("redis", "unix")):
+            raise StartupError(f"The URL of {owner} must be that of a Redis, as in redis://host/1.")
+        if broker.result_backend:
+            split_url(broker.result_backend, owner)
     known = [*settings.brokers, *in_file]
     for rule in settings.queues:
         if known and rule.broker is not None and rule.broker not in known:

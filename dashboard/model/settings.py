@@ -22,6 +22,7 @@ class BrokerSettings(Section, kw_only=True, frozen=True):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     read_only: bool = False
+    result_backend: str | None = None  # the URL of a Redis where its tasks' results are stored
 
     def watches(self, *names: str) -> bool:
         """`names`: all that one queue goes by."""

@@ -35,9 +35,6 @@ class Framework:
         command = [str(Path(sys.executable).with_name(name)), *arguments]
         self._stack.callback(Child(command, self._folder / "worker.log", self._env).kill)
 
-    def start_celery(self):
-        self.start("celery", "-A", "celery_jobs", "worker", "--pool", "solo", "--without-mingle")
-
 
 @pytest.fixture
 def framework(tmp_path):
@@ -54,47 +51,6 @@ def figures(name, scheduled=None, failed=None):
 
 def names(deck):
     return [each["name"] for each in deck.listing()["queues"]]
-
-
-def test_celery_on_redis(client, redis_server, deck, framework, tmp_path):
-    celery = framework(redis_server.url)
-    celery.run(
-        "from celery_jobs import charge\n"
-        "charge.delay(1, password='hunter2')\n"
-        "charge.apply_async([2], priority=6)\n"
-        "charge.apply_async([3], countdown=3600)"
-    )
-    queue = deck.queue("celery", ready=3, push="left")
-    shown = deck.browse(queue)
-    assert [each["task"] for each in shown] == ["shop.charge"] * 3
-    assert "hunter2" not in json.dumps(shown)
-    assert "celery call" in deck.refused("publish", queue, body="text")["detail"]
-    assert deck.do("restore", job=deck.do("discard", queue)["id"])["done"] == 3
-    assert client.llen("celery\x06\x166") == 1
-    (tmp_path / "fixed").touch()
-    celery.start_celery()
-    wait_for(lambda: figures("Celery", scheduled=1)(deck.queue("celery", ready=0, in_flight=0)))
-    assert sorted(file.name for file in tmp_path.glob("charged-*")) == ["charged-1", "charged-2"]
-    assert names(deck) == ["celery"]
-
-
-def test_a_celery_dead_letter_is_requeued_and_really_runs(vhost, open_deck, framework, tmp_path):
-    vhost.declare("dead")
-    deck, celery = open_deck(vhost.url, stale_after=1), framework(vhost.amqp_url)
-    celery.start_celery()
-    celery.run(
-        "from celery_jobs import charge; charge.delay(1); charge.apply_async([2], countdown=900)"
-    )
-    dead = deck.queue("dead", ready=1)
-    assert [(m["task"], m["origin"]["queue"]) for m in deck.browse(dead)] == [
-        ("shop.charge", "celery")
-    ]
-    (tmp_path / "fixed").touch()
-    assert deck.do("requeue", dead, to="origin")["state"] == "done"
-    wait_for((tmp_path / "charged-1").exists)
-    wait_for(lambda: deck.queue("celery", in_flight=1)["framework"])
-    wait_for(lambda: not deck.ok("GET", "/findings"))
-    assert "pidbox" not in deck.http.get("/").text
 
 
 def test_rq(redis_server, deck, framework):

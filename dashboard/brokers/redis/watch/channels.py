@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from dashboard.brokers.base import MAX_QUEUES
+from dashboard.brokers.redis.listening import own_patterns
 from dashboard.brokers.redis.node import Command, Node, failed
 from dashboard.brokers.redis.read.tail import Subscriptions
 from dashboard.brokers.redis.watch.base import BOOKKEEPING
@@ -63,7 +64,7 @@ class ChannelWatch:
             if failed(listed) or failed(patterns):
                 self.patterns, self.gap = None, "Without PUBSUB, channels are unknown."
                 return self._describe(dict.fromkeys(self._declared))
-            self.patterns += patterns
+            self.patterns += max(0, patterns - own_patterns(node))
             plain.update(self._count(node, "NUMSUB", listed))
             self._has_shards = bool(shards) and not failed(shards[0])
             sharded.update(self._count(node, "SHARDNUMSUB", shards[0] if self._has_shards else []))

@@ -1,0 +1,79 @@
+"""A failed task as a message again, in the form that Celery's `send_task` gives it."""
+
+import json
+import os
+import socket
+from base64 import b64encode
+from typing import Any
+from uuid import uuid4
+
+from msgspec import Struct
+
+from dashboard.brokers.frameworks.celery.records import Record
+
+_MAX_REPR = 1024
+
+
+class Outgoing(Struct, frozen=True):
+    id: str
+    body: bytes
+    headers: dict[str, Any]
+    marked: bytes  # its record, with the status of a task that is being retried
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {"correlation_id": self.id, "reply_to": "", "delivery_mode": 2, "priority": 0}
+
+    def envelope(self, queue: str) -> bytes:
+        """How kombu carries a message on Redis."""
+        delivery = {
+            "delivery_info": {"exchange": "", "routing_key": queue},
+            "body_encoding": "base64",
+            "delivery_tag": str(uuid4()),
+        }
+        whole = {
+            "body": b64encode(self.body).decode(),
+            "content-encoding": "utf-8",
+            "content-type": "application/json",
+            "headers": self.headers,
+            "properties": self.properties | delivery,
+        }
+        return json.dumps(whole).encode()
+
+
+def outgoing(id_: str, record: Record) -> Outgoing:
+    fields = record.fields
+    args, kwargs = fields["args"] or [], fields.get("kwargs") or {}
+    stamped = fields.get("stamped_headers")
+    stamped = [each for each in stamped if isinstance(each, str)] if stamped else None
+    headers = {
+        "lang": "py",
+        "task": fields["name"],
+        "id": id_,
+        **dict.fromkeys(("shadow", "eta", "expires", "group_index")),
+        "group": record.text("group_id"),
+        "retries": 0,
+        "timelimit": [None, None],
+        "root_id": id_,
+        "parent_id": record.text("parent_id"),
+        "argsrepr": _shortened(repr(tuple(args))),
+        "kwargsrepr": _shortened(repr(kwargs)),
+        "origin": f"gen{os.getpid()}@{socket.gethostname()}",
+        "ignore_result": False,
+        "replaced_task_nesting": 0,
+        "stamped_headers": stamped,
+        "stamps": {each: fields.get(each) for each in stamped or ()},
+    }
+    workflow = dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))
+    marked = fields | {"status": "RETRY"}
+    body = json.dumps([args, kwargs, workflow])
+    return Outgoing(id_, body.encode(), headers, json.dumps(marked).encode())
+
+
+def is_marked(record: Record) -> bool:
+    """When a task retries by itself, Celery stores no time."""
+    return record.text("status") == "RETRY" and record.text("date_done") is not None
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_REPR else text[:_MAX_REPR] + "..."

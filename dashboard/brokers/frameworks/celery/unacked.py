@@ -1,0 +1,162 @@
+"""The tasks that workers have taken and not acknowledged, in one hash for all queues."""
+
+import json
+import sys
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from dashboard.brokers.frameworks.celery.records import moment
+from dashboard.brokers.frameworks.replies import or_else
+from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.model.clock import monotonic
+from dashboard.model.message import Message, TaskTime
+
+HeldState = Literal["active", "scheduled", "retrying"]
+_POLL_SECONDS = 0.1
+_AT_ONCE = 250
+_MAX_KEPT = 250_000  # the others are read anew in each pass
+_TAGS_A_SECOND = 10_000  # on average, which sets the rest between passes
+
+
+class _Headers(Struct, gc=False):
+    id: str | None = None
+    task: str | None = None
+    eta: str | None = None
+    retries: int | None = None
+
+
+class _Envelope(Struct, gc=False):
+    headers: _Headers = msgspec.field(default_factory=_Headers)
+
+
+_ENTRY = msgspec.json.Decoder(tuple[_Envelope, str | None, str | None])
+
+
+class Held(Struct, frozen=True, gc=False):
+    route: str
+    task: str | None
+    id: str | None
+    eta: float  # 0 for none
+    retries: int
+
+    def state(self, now: float) -> HeldState:
+        return "active" if self.eta <= now else "retrying" if self.retries else "scheduled"
+
+
+class Tally(Struct):
+    """Of one queue."""
+
+    ids: set[str | None] = set()  # of those that were active when they were read
+    untimed: int = 0
+    due: tuple["array[float]", "array[float]"] = msgspec.field(  # of first tries, and of retries
+        default_factory=lambda: (array("d"), array("d"))
+    )
+
+    def counts(self, now: float) -> dict[HeldState, int]:
+        scheduled, retrying = (len(each) - bisect_right(each, now) for each in self.due)
+        active = self.untimed + sum(map(len, self.due)) - scheduled - retrying
+        return {"active": active, "scheduled": scheduled, "retrying": retrying}
+
+    def next_due_at(self, now: float) -> float | None:
+        later = [each[at] for each in self.due if (at := bisect_right(each, now)) < len(each)]
+        return min(later, default=None)
+
+
+def parse_held(value: bytes) -> Held | None:
+    """A value is the message, its exchange and its routing key."""
+    try:
+        envelope, _, route = _ENTRY.decode(value)
+    except (ValueError, RecursionError):
+        return None
+    headers = envelope.headers
+    name, eta = headers.task and sys.intern(headers.task), moment(headers.eta) or 0
+    return Held(sys.intern(route or ""), name, headers.id, eta, headers.retries or 0)
+
+
+def held_message(value: bytes, held: Held, state: HeldState, taken_at: float) -> Message:
+    times: dict[TaskTime, float] = {"due": held.eta} if held.eta else {}
+    return Message(
+        id=held.id or "",
+        task_id=held.id,
+        state=state,
+        task=held.task,
+        body=json.dumps(json.loads(value)[0]).encode(),
+        at=max(held.eta, taken_at),
+        times=times,
+        deliveries=held.retries or None,
+    )
+
+
+class Unacked:
+    """An entry never changes, so a pass lists their tags and reads only the new ones."""
+
+    def __init__(self, prefix: bytes) -> None:
+        self.key, self.index = prefix + b"unacked", prefix + b"unacked_index"
+        self.tallies: dict[str, Tally] | None = None  # by queue, as of the last whole pass
+        self.known: dict[bytes, Held] = {}  # by delivery tag
+        self._outline: object = None
+        self._rest_until = 0.0
+        self._cursor: bytes | None = None  # of the pass that is under way
+        self._scan = "ZSCAN", self.index
+        self._seen: dict[bytes, Held] = {}
+        self._so_far: dict[str, Tally] = defaultdict(Tally)
+
+    def poll(self, queue_of: Callable[[Held], str], now: float) -> Pipelined[None]:
+        began = monotonic()
+        if self._cursor is None and not (yield from self._begin()):
+            return
+        while self._cursor is not None and monotonic() - began < _POLL_SECONDS:
+            (reply,) = yield [(*self._scan, self._cursor, "COUNT", _AT_ONCE)]
+            if or_else(reply) is None:
+                self.tallies = self._cursor = self._outline = None
+                return
+            yield from self._take_in(reply[1][::2], queue_of, now)
+            self._cursor = None if reply[0] == b"0" else reply[0]
+        if self._cursor is None:
+            for tally in self._so_far.values():
+                first, again = (array("d", sorted(each)) for each in tally.due)
+                tally.due = first, again
+            self.tallies, self.known = dict(self._so_far), self._seen
+
+    def _begin(self) -> Pipelined[bool]:
+        if monotonic() < self._rest_until:
+            return False
+        (size,) = yield [("HLEN", self.key)]
+        if not or_else(size):
+            self.tallies, self.known, self._outline = {} if size == 0 else None, {}, None
+            return False
+        (newest,) = yield [("ZREVRANGE", self.index, 0, 0)]
+        if (size, or_else(newest)) == self._outline:
+            return False
+        self._outline, self._rest_until = (
+            (size, or_else(newest)),
+            monotonic() + size / _TAGS_A_SECOND,
+        )
+        self._scan = ("ZSCAN", self.index) if or_else(newest) else ("HSCAN", self.key)
+        self._cursor, self._seen, self._so_far = b"0", {}, defaultdict(Tally)
+        return True
+
+    def _take_in(
+        self, tags: list[bytes], queue_of: Callable[[Held], str], now: float
+    ) -> Pipelined[None]:
+        new = [tag for tag in tags if tag not in self.known]
+        values: list[Any] = or_else((yield [("HMGET", self.key, *new)])[0], ()) if new else []
+        read = {tag: parse_held(value) for tag, value in zip(new, values, strict=False) if value}
+        for tag in tags:
+            if tag in self._seen or not (held := self.known.get(tag) or read.get(tag)):
+                continue
+            if len(self._seen) < _MAX_KEPT:
+                self._seen[tag] = held
+            tally = self._so_far[queue_of(held)]
+            if held.eta:
+                tally.due[bool(held.retries)].append(held.eta)
+            else:
+                tally.untimed += 1
+            if held.eta <= now + 60:
+                tally.ids.add(held.id)

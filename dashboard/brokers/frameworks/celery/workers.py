@@ -1,0 +1,75 @@
+"""Workers as their heartbeats and events show them."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from dashboard.brokers.frameworks.celery.events import Events, HeardTask, HeardWorker, WorkerKey
+from dashboard.model.tasks import HeldTask, Worker, WorkerState
+
+_MISSED_BEATS = 2.5
+_GONE_SECONDS = 600  # that a dead worker stays listed, once another one runs
+_ALONE_SECONDS = 86_400
+
+
+class Seen(Struct, frozen=True):
+    key: WorkerKey
+    name: str  # unique
+    state: WorkerState
+    seen_at: float
+    running: tuple[HeardTask, ...]
+    untold: int  # how many more it runs, of which no event told
+
+    def worker(self, tasks: list[HeardTask], holds: int) -> Worker:
+        return Worker(
+            name=self.name,
+            state=self.state,
+            host=self.key[0].partition("@")[2] or None,
+            last_seen_at=self.seen_at,
+            tasks=tuple(HeldTask(each.id, each.name, each.started_at) for each in tasks),
+            holds=holds + len(tasks) if holds else None,
+        )
+
+
+def is_silent(worker: HeardWorker, listening_since: float | None, now: float) -> bool:
+    """Only while we listen can a worker be silent."""
+    since = max(worker.seen_at, listening_since or now)
+    return now - since > _MISSED_BEATS * worker.period
+
+
+def read_workers(
+    events: Events,
+    listening_since: float | None,
+    is_connected: Callable[[WorkerKey, HeardWorker], bool],
+    now: float,
+) -> list[Seen]:
+    """A worker with the `solo` pool is silent while it runs a task, but stays connected."""
+    with events.lock:
+        silent = {k for k, w in events.workers.items() if is_silent(w, listening_since, now)}
+        gone = {
+            key
+            for key, worker in events.workers.items()
+            if worker.has_left or (key in silent and not is_connected(key, worker))
+        }
+        live = Counter(name for name, _ in events.workers.keys() - gone)
+        for key in gone:
+            worker = events.workers[key]
+            is_old = now - worker.seen_at > (_GONE_SECONDS if live else _ALONE_SECONDS)
+            if is_old or live[key[0]]:  # the second: it was restarted
+                del events.workers[key]
+        names = Counter(name for name, _ in events.workers)
+        return [
+            _seen(key, worker, names[key[0]] > 1, key in gone, key in silent)
+            for key, worker in sorted(events.workers.items())
+        ]
+
+
+def _seen(key: WorkerKey, worker: HeardWorker, is_twin: bool, gone: bool, silent: bool) -> Seen:
+    running = () if worker.has_left else tuple(worker.running.values())
+    # Events are fresher than a heartbeat, so its count matters only for what they never told.
+    is_told = worker.has_left or (worker.sends_tasks and (worker.is_heard_whole or running))
+    untold = 0 if is_told else worker.active
+    state: WorkerState = "gone" if gone else "busy" if running or untold or silent else "idle"
+    name = f"{key[0]} ({key[1]})" if is_twin else key[0]
+    return Seen(key, name, state, worker.seen_at, running, untold)

@@ -1,0 +1,190 @@
+"""Celery on Redis, as its many settings leave it."""
+
+import json
+import pickle
+from contextlib import ExitStack, closing
+
+import pytest
+from celery.app.task import Context
+from kombu import Exchange, Queue
+
+from dashboard.brokers.frameworks.celery import failures
+from dashboard.config import load_settings
+from dashboard.demo.servers import RedisServer
+from dashboard.model.errors import StartupError
+from tests.frameworks.celery_driver import CeleryDriver
+from tests.frameworks.contract import Stage
+from tests.support.deck import address, counts
+from tests.support.waiting import wait_for
+
+NO_EVENTS = {"worker_send_task_events": False}
+
+
+@pytest.fixture
+def open_stage(tmp_path, redis_server, client, open_deck):
+    with ExitStack() as stack:
+
+        def opened(url=redis_server.url, deck=None, **settings):
+            driver = stack.enter_context(closing(CeleryDriver(tmp_path, url, **settings)))
+            return Stage(driver, deck or open_deck(url))
+
+        yield opened
+
+
+def store_failure(driver, id_, queue="mail"):
+    """Through Celery's own backend, as a worker does."""
+    route = {"routing_key": queue}
+    request = Context(task=driver.task, args=[id_, "ok"], hostname="w@h", delivery_info=route)
+    traceback = "Traceback (most recent call last):\n  File x\nKeyError: 'sku'\n"
+    driver.app.backend.mark_as_failure(id_, KeyError("sku"), traceback, request)
+
+
+def names(deck):
+    return sorted(each["name"] for each in deck.listing()["queues"])
+
+
+def test_waiting_tasks_keep_their_priority_and_their_secrets(open_stage, client):
+    stage = open_stage()
+    stage.driver.work.delay("order-1", "ok", password="hunter2")
+    stage.add(1, priority=6)
+    deck, queue = stage.deck, stage.deck.queue("mail", ready=2, push="left")
+    assert "hunter2" not in json.dumps(deck.browse(queue))
+    assert "celery call" in deck.refused("publish", queue, body="text")["detail"]
+    assert deck.do("restore", job=deck.do("discard", queue)["id"])["done"] == 2
+    assert client.llen("mail\x06\x166") == 1
+    tasks = stage.tasks()
+    assert (tasks.states["failed"], tasks.workers) == (None, None)
+    assert "worker_send_task_events" in tasks.notes[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"sep": ":"}, {"sep": ":", "global_keyprefix": "shop:"}, {"sep": "__"}, {}],
+    ids=["colon", "prefix", "underscores", "default"],
+)
+def test_other_steps_and_separators_are_one_guarded_queue(open_stage, options):
+    stage = open_stage(broker_transport_options={"priority_steps": [*range(10)], **options})
+    for priority in (4, 0, 9, 1):
+        stage.add(1, priority=priority)
+    deck, queue, before = stage.deck, stage.queue(waiting=4), stage.driver.keys()
+    assert names(deck) == ["mail"]
+    key = options.get("global_keyprefix", "") + "mail" + options.get("sep", "\\x06\\x16") + "4"
+    assert deck.refused("publish", address(key), body="x")["code"] == "framework-owned"
+    assert counts(deck.do("restore", job=deck.do("discard", queue)["id"])) == {"done": 4}
+    assert stage.driver.keys() == before
+
+
+def test_default_results_tell_failures_and_heartbeats_count_what_a_worker_runs(open_stage, client):
+    prefixed = {"global_keyprefix": "shop:"}
+    stage = open_stage(result_extended=False, broker_transport_options=prefixed, **NO_EVENTS)
+    deck, _ = stage.deck, stage.fail(20)
+    assert "TimeoutError: gateway timed out" in deck.finding("failed-tasks")["summary"]
+    assert "result_extended" in deck.refused("retry", stage.queue())["detail"]
+    assert counts(deck.do("discard", stage.queue(), state="failed", limit=5)) == {"done": 5}
+    stage.add(600, delay=3600)
+    stage.add(1, "hang")
+    stage.queue(failed=15, scheduled=600, active=1)
+    assert [(each.state, each.holds) for each in stage.tasks().workers] == [("busy", 1)]
+    assert names(deck) == ["mail"]
+    facts = deck.services.monitor.fleet().snapshot("main").facts
+    assert facts.pattern_subscriptions == 2  # the worker's own, for commands and for gossip
+
+
+def test_events_alone_tell_failures_and_a_busy_solo_worker_is_not_dead(open_stage):
+    stage = open_stage(result_backend=None, pool="solo")
+    stage.add(1)
+    stage.queue(waiting=1, failed=None)
+    failed, deck = stage.fail(3), stage.deck
+    assert stage.names("failed") == failed
+    assert "Traceback" in deck.browse(stage.queue(), state="failed")[0]["error"]["traceback"]
+    assert deck.refused("retry", stage.queue())["code"] == "not-possible"
+    stage.add(1, "hang")
+    clock = deck.services.monitor.fleet
+    stage.tasks(lambda t: clock().snapshot("main").polled_at - t.workers[0].last_seen_at > 3)
+    assert [each.state for each in stage.tasks().workers] == ["busy"]
+    stage.driver.kill_worker()
+    deck.queue("mail", consumers=0)
+
+
+def test_a_backend_elsewhere_is_a_setting_whose_password_is_never_shown(
+    open_stage, open_deck, redis_server, tmp_path, caplog
+):
+    with RedisServer(tmp_path / "results") as other:
+        with closing(CeleryDriver(tmp_path, other.url)) as admin:
+            admin.client.config_set("requirepass", "hunter2")
+        url = other.url.replace("//", "//:hunter2@") + "/3"
+        deck = open_deck(brokers={"main": {"url": redis_server.url, "result_backend": url}})
+        stage = open_stage(deck=deck, result_backend=url, pool="solo", **NO_EVENTS)
+        failed, queue = stage.fail(3), stage.queue()
+        job = deck.do("discard", queue, state="failed")
+        stage.queue(failed=0)
+        assert counts(deck.do("restore", job=job["id"])) == {"done": 3}
+        stage.queue(failed=3)
+        stage.fix()
+        assert deck.followed_up(deck.do("retry", queue))["state"] == "worked"
+        assert stage.runs(failed) == [2, 2, 2]
+    stage.queue(failed=None)
+    (note,) = stage.tasks().notes
+    assert "cannot be read" in note
+    pages = [deck.http.get(path).text for path in ("/", "/api/v1/queues")]
+    assert "hunter2" not in "".join([note, caplog.text, *pages])
+
+
+def test_a_backend_that_is_no_redis_is_refused_at_the_start(tmp_path):
+    file = tmp_path / "queuedeck.toml"
+    file.write_text('[brokers.a]\nurl = "redis://a"\nresult_backend = "db+mysql://u:hunter2@b"')
+    with pytest.raises(StartupError, match="must be that of a Redis") as refused:
+        load_settings([], file, {}, {})
+    assert "hunter2" not in str(refused.value)
+
+
+def test_each_failure_is_counted_once_among_queues_and_databases(open_stage, redis_server):
+    url, feeds = redis_server.url, Queue("feeds", Exchange("celery", "topic"), "feed.#")
+    first = open_stage()
+    second = open_stage(f"{url}/2", first.deck, result_backend=f"{url}/3")
+    for stage in (first, second):
+        stage.add(1)
+    first.add(1, queue=feeds)
+    for id_, queue in enumerate(["mail", "feed.news", "feed.sport", None, "another-app"]):
+        store_failure(first.driver, f"a{id_}", queue)
+    store_failure(second.driver, "b", None)
+
+    def failed():
+        queues = first.deck.listing()["queues"]
+        return {(q["scope"], q["name"]): q["framework"]["failed"] for q in queues if q["framework"]}
+
+    wait_for(lambda: failed() == {("0", "feeds"): 3, ("0", "mail"): 1, ("2", "mail"): 1})
+    assert any("shown under feeds" in note for note in first.tasks().notes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "can_retry"),
+    [
+        ({"result_serializer": "pickle", "accept_content": ["pickle"]}, False),
+        ({"result_compression": "gzip"}, True),
+        ({"result_backend_transport_options": {"global_keyprefix": "shop"}}, True),
+    ],
+    ids=["pickle", "gzip", "prefix"],
+)
+def test_records_in_other_forms_are_read_without_unpickling(
+    open_stage, settings, can_retry, monkeypatch
+):
+    stage = open_stage(**settings)
+    stage.add(1)
+    store_failure(stage.driver, "order-1")
+    monkeypatch.delattr(pickle, "loads")
+    queue = stage.queue(failed=1)
+    (shown,) = stage.deck.browse(queue, state="failed")
+    assert (shown["task"], shown["error"]["type"]) == ("shop.work", "KeyError")
+    assert ("retry" in stage.polled().can) == can_retry
+
+
+def test_failures_beyond_those_that_are_listed_are_still_counted(open_stage, monkeypatch):
+    monkeypatch.setattr(failures, "MAX_LISTED", 20)
+    stage = open_stage()
+    for number in range(50):
+        store_failure(stage.driver, f"order-{number}")
+    stage.add(1)
+    listed = stage.deck.browse(stage.queue(failed=50), state="failed")
+    assert 18 <= len(listed) <= 20
+    assert listed[0]["id"] == "order-49"
