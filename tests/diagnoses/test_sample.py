@@ -9,7 +9,7 @@ from tests.diagnoses.look_alikes import LOOK_ALIKES
 from tests.diagnoses.play import play, scenario
 
 SEED = 1
-INCIDENT_NUMBERS = (1, 5, 7, 13, 17, 21, 25, 29, 41, 47, 51, 59, 61, 65, 69, 73, 79)
+INCIDENT_NUMBERS = (1, 5, 7, 13, 17, 21, 25, 29, 41, 47, 51, 55, 59, 61, 65, 69, 73, 79)
 LOOK_ALIKE_NUMBERS = (4, 10, 16, 20, 28, 30, 44, 54, 62, 66, 74, 76, 80, 86, 88, 90)
 NUMBERS = (*INCIDENT_NUMBERS, *LOOK_ALIKE_NUMBERS)
 
