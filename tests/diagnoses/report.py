@@ -38,7 +38,7 @@ def _incident_row(verdicts):
     return (
         len(verdicts),
         sum(not each.miss for each in verdicts),
-        f"{median(delays):.0f} s" if delays else "",
+        f"{max(0, median(delays)):.0f} s" if delays else "",
         sum(bool(each.false_endings) for each in verdicts),
         sum(each.has_exact_ending for each in verdicts),
         inexact["recovered"],
