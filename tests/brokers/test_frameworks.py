@@ -1,6 +1,5 @@
 """Job frameworks, with their real producers and workers."""
 
-import json
 import os
 import subprocess
 import sys

@@ -78,6 +78,21 @@ def test_a_forking_worker_is_gone_once_it_misses_a_heartbeat_though_its_child_ru
     assert failed["error"]["type"] == "AbandonedJobError"
 
 
+def test_findings_name_the_task_and_never_its_description(driver, open_deck, redis_server):
+    deck, private = open_deck(redis_server.url, stale_after=1), "Bill bob@example.com (VIP)"
+    driver.enqueue(["a", "b"], "timeout", description=private)
+    driver.enqueue(["c"], "hang", description=private), driver.enqueue(["d"])
+    driver.start_worker()
+    assert "TimeoutError" in str(deck.finding("failed-tasks"))
+    wait_for(lambda: driver.runs()["c"])
+    (worker,) = rq.Worker.all(driver.client)
+    for symptom in ("has been on rq_jobs.work", "died while it held rq_jobs.work"):
+        wait_for(lambda said=symptom: said in str(deck.ok("GET", "/findings")))
+        assert worker.name in str(deck.finding("consumer-stuck"))
+        driver.kill_worker()
+    assert "bob@" not in str(deck.ok("GET", "/findings")) + str(deck.ok("GET", "/workers"))
+
+
 def test_a_rate_limit_holds_through_a_retry_as_with_its_own_tool(driver, deck):
     limit = rq.RateLimit("gateway", 2)
     for number in range(4):

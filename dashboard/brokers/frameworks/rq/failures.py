@@ -4,7 +4,13 @@ from bisect import bisect_left
 from heapq import nlargest
 
 from dashboard.brokers.frameworks.replies import required
-from dashboard.brokers.frameworks.rq.jobs import moment, read_errors, read_fields, read_jobs
+from dashboard.brokers.frameworks.rq.jobs import (
+    moment,
+    read_errors,
+    read_fields,
+    read_jobs,
+    read_names,
+)
 from dashboard.brokers.frameworks.rq.passes import Budget, Passes
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.tasks import Error, Failure, Failures
@@ -87,11 +93,11 @@ class FailureWatch:
     def _read_sample(self, latest: list[_Dated]) -> Pipelined[None]:
         new = [each for each in latest if each not in self._known]
         ids = [id_ for _, id_ in new]
-        jobs = yield from read_jobs(self._root, ids)
+        names = yield from read_names(self._root, ids, (yield from read_jobs(self._root, ids)))
         errors = yield from read_errors(self._root, ids)
-        for dated, job, (error, at) in zip(new, jobs, errors, strict=True):
+        for dated, name, (error, at) in zip(new, names, errors, strict=True):
             brief = Error(error.type, error.message and error.message[:2000]) if error else Error()
-            self._known[dated] = Failure(at or dated[0], job.task, brief)
+            self._known[dated] = Failure(at or dated[0], name, brief)
         self._known = {each: self._known[each] for each in latest}
 
     def _conclude(self, last_hour: int | None, first_at: float | None) -> None:

@@ -19,6 +19,7 @@ from dashboard.model.tasks import Error, TaskState
 
 _MAX_TRACEBACK_BYTES = 1_000_000
 _MAX_DATA_BYTES = 20_000  # compressed, and read for as many as a thousand tasks at once
+_NAME = re.compile(rb"([\w.<>\x80-\xff]+)\(")
 _EXECUTION = re.compile(rb":[0-9a-f]{32}$")
 _SUCCESS, _OUT_OF_RETRIES = b"1", b"5"  # types of result
 _KEPT_RESULTS = 10
@@ -56,7 +57,8 @@ class Job(NamedTuple):
 
     @property
     def task(self) -> str | None:
-        return to_text(self.description.partition(b"(")[0]) if self.description else None
+        """None where its description is the producer's own text, which may quote arguments."""
+        return _name_in(self.description)
 
 
 class Ending(NamedTuple):
@@ -143,17 +145,32 @@ def read_messages(
         runs = yield [("XLEN", b"%s:results:%s" % (root, each)) for each in ids]
     # A description is cut short, and may be any text that the producer chose.
     cut = [each for each, job in zip(ids, jobs, strict=True) if not is_whole_call(job.description)]
-    sizes = yield [("HSTRLEN", b"%s:job:%s" % (root, each), "data") for each in cut]
-    cut = [
-        each for each, size in zip(cut, sizes, strict=True) if or_else(size, 0) < _MAX_DATA_BYTES
-    ]
-    stored = yield from read_fields(root, cut, ["data"])
-    calls = {each: call_in(data) for each, (data,) in zip(cut, stored, strict=True)}
+    calls = yield from _read_calls(root, cut)
     due = [float(each.score) if each.key == timed else None for each in members]
     return [
         _message(state, id_, job, calls.get(id_), due_at, ending, or_else(count, 0))
         for id_, job, due_at, ending, count in zip(ids, jobs, due, endings, runs, strict=True)
     ]
+
+
+def read_names(root: bytes, ids: Sequence[bytes], jobs: list[Job]) -> Pipelined[list[str | None]]:
+    pairs = list(zip(ids, jobs, strict=True))
+    calls = yield from _read_calls(root, [id_ for id_, job in pairs if not job.task])
+    return [job.task or _name_in(calls.get(id_)) for id_, job in pairs]
+
+
+def _read_calls(root: bytes, ids: list[bytes]) -> Pipelined[dict[bytes, bytes | None]]:
+    sizes = yield [("HSTRLEN", b"%s:job:%s" % (root, each), "data") for each in ids]
+    small = [
+        i for i, size in zip(ids, sizes, strict=True) if 0 < or_else(size, 0) < _MAX_DATA_BYTES
+    ]
+    stored = yield from read_fields(root, small, ["data"])
+    return {each: call_in(data) for each, (data,) in zip(small, stored, strict=True)}
+
+
+def _name_in(call: bytes | None) -> str | None:
+    found = _NAME.match(call or b"")
+    return to_text(found[1]) if found else None
 
 
 def _message(
@@ -172,9 +189,9 @@ def _message(
         "started": moment(job.started_at),
         "failed": ending.at or (moment(job.ended_at) if state in ("failed", "retrying") else None),
     }
-    task, name = to_text(call.partition(b"(")[0]) if call else job.task, to_text(id_)
+    task, name = _name_in(call) or job.task, to_text(id_)
     properties = {
-        "description": job.description if task != job.task else None,
+        "description": job.description if call and task != job.task else None,
         "retries_left": job.retries_left,
         "depends_on": job.dependency_ids,
         "rate_limit": job.rate_limit_key,

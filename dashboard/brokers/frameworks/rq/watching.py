@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from dashboard.brokers.frameworks.replies import or_else, required
 from dashboard.brokers.frameworks.rq.failures import FailureWatch
-from dashboard.brokers.frameworks.rq.jobs import BRIEF_FIELDS, Job, job_id, moment, read_jobs
+from dashboard.brokers.frameworks.rq.jobs import (
+    BRIEF_FIELDS,
+    Job,
+    job_id,
+    moment,
+    read_jobs,
+    read_names,
+)
 from dashboard.brokers.frameworks.rq.passes import Passes
 from dashboard.brokers.frameworks.rq.shared import RqShared
 from dashboard.brokers.redis.pipelining import Pipelined
@@ -42,10 +49,12 @@ class Details:
         if count:
             (members,) = yield [("ZRANGE", self._key(b"wip"), 0, _MAX_HELD - 1)]
             ids = list(dict.fromkeys(map(job_id, required(members))))
-            for id_, job in zip(ids, (yield from read_jobs(self._root, ids)), strict=True):
+            jobs = yield from read_jobs(self._root, ids)
+            names = yield from read_names(self._root, ids, jobs)
+            for id_, job, name in zip(ids, jobs, names, strict=True):
                 timeout = int(job.timeout) if job.timeout and job.timeout.isdigit() else None
                 if job.worker_name:
-                    task = HeldTask(to_text(id_), job.task, moment(job.started_at), timeout)
+                    task = HeldTask(to_text(id_), name, moment(job.started_at), timeout)
                     held[job.worker_name].append(task)
         self._held = dict(held)
         self._shared.holding.pop(self._name, None)
