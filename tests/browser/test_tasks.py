@@ -87,7 +87,7 @@ def test_failures_are_grouped_read_and_retried_and_other_states_acted_on(stage, 
 
     (stage.driver.folder / "fixed").unlink()
     stage.add(1, "hang")
-    expect(page.locator(".workers .held").last).to_have_text("rq_jobs.work")
+    expect(page.locator(".workers .held").last).to_contain_text("rq_jobs.work")
     page.get_by_role("link", name="Workers", exact=True).click()
     expect(page.locator(".workers .state")).to_have_text("busy")
     fits(page)

@@ -73,6 +73,7 @@ class QueueView(Struct, kw_only=True, gc=False):
     states: dict[TaskState, int | None] | None
     paused: bool | None
     notes: tuple[str, ...]
+    part_of: str | None
     can: frozenset[Capability]
     findings: list[Finding]
 
@@ -141,6 +142,7 @@ def queue_view(row: Row) -> QueueView:
         states=dict(tasks.states) if tasks else None,
         paused=tasks.paused if tasks else None,
         notes=tasks.notes if tasks else (),
+        part_of=queue.part_of,
         can=_can(queue.can, queue.kind, queue.read_by, bool(queue.groups), bool(queue.seeks_by)),
         findings=[each.worded for each in row.findings],
     )
