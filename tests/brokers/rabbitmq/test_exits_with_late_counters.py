@@ -95,3 +95,16 @@ def test_a_few_rejections_among_many_are_unproven(kind):
     for seed in SEEDS:
         exits, _ = play(seed, kind, steady(20), steady(60, 10), rejects=0.02)
         assert (exits.dropped, exits.unproven > 0) == (0, True), seed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_brief_consumer_whose_counts_are_lost_drops_nothing(kind):
+    def seen(second):
+        lengths = dict.fromkeys(("ready", "length"), 9 if second < 34 else 0)
+        policy, consumers = QueuePolicy(type=kind), int(32 <= second < 38)
+        return Observation(counts=Counts(9), held=0, policy=policy, consumers=consumers, **lengths)
+
+    counter = ExitCounter(0, 100, seen(0))
+    for second in range(2, 70, 2):
+        counter.note(100 + second, seen(second))
+    assert (counter.exits.dropped, counter.exits.unproven) == (0, 9)

@@ -52,6 +52,7 @@ class ExitCounter:
         self._finished = self._dropped = self._unproven = 0
         self._own_acks = first.own_acks  # those that the counters have shown
         self._doubted_until = self._deleted_until = 0.0
+        self._joined_at = float("-inf")  # when it last gained a consumer
         self._least_uncounted: int | None = None  # its least length while statistics are missing
         self._was_away = False
         self._was_read = self._raw.all_deliveries > 0  # before we began
@@ -87,6 +88,10 @@ class ExitCounter:
         )
         return True
 
+    def is_in_doubt(self, at: float) -> bool:
+        """Whether deliveries or acknowledgements of late may be missing from the counters."""
+        return at <= self._doubted_until
+
     def note_unproven(self, count: int) -> None:
         """Those that left, as something other than the balances shows."""
         if count:
@@ -96,7 +101,9 @@ class ExitCounter:
     def _count(self, at: float, seen: Observation) -> Counts:
         """The broker's counters, carried on across their resets."""
         total, raw, uncounted = self.samples[-1].counts, seen.counts, self._least_uncounted
-        if seen.consumers < self._last.consumers:
+        if seen.consumers > self._last.consumers:
+            self._joined_at = at
+        elif seen.consumers < self._last.consumers:
             self._doubt_if_busy(at)
         if raw is None:
             self._least_uncounted = min(
@@ -130,7 +137,8 @@ class ExitCounter:
     def _doubt_if_busy(self, at: float) -> None:
         """The last counts of a closed channel or a deleted queue may never be gathered."""
         first, last = self.samples[0].counts, self.samples[-1].counts
-        if last.acked + last.auto_acked > first.acked + first.auto_acked:
+        is_brief = at - self._joined_at < _KEPT_SECONDS
+        if last.acked + last.auto_acked > first.acked + first.auto_acked or is_brief:
             self._doubted_until = max(self._doubted_until, at + 2 * LATE_SECONDS)
 
     def _may_refuse(self, seen: Observation, published: int) -> bool:
@@ -163,6 +171,6 @@ class ExitCounter:
         purged = likely_purged(samples, start, index) if has_fallen and not dropped else 0
         balances = (*span.unacknowledged(), rejections(samples, start, index))
         gone = self.unacknowledged.note(balances, purged, forget)
-        if self._last.can_prove_drops and now > self._doubted_until:
+        if self._last.can_prove_drops and not self.is_in_doubt(now):
             # A queue that is deleted takes with it what its consumers held, too.
             self._dropped += max(dropped, gone) if now < self._deleted_until else dropped

@@ -55,9 +55,12 @@ class FailureWatch:
         counter.note_unproven(self._loops.note(sample, rise, rejected, is_ours or is_deploy, now))
 
         share = self._rejections / (self._rejections + self._acks) if self._rejections > 0.01 else 0
-        if rejected and not is_ours:
+        is_sure = not (is_ours or counter.is_in_doubt(at))
+        if rejected and is_sure:
             self._note_rejections(rejected, share, at, now, seen)
-        if undelivered and not is_ours:
+        # A consumer may have closed its channel, with its last counts, and still be listed.
+        is_settled = seen.policy.ttl_ms is not None or at - self._turnover_at > 3 * LATE_SECONDS
+        if undelivered and is_sure and is_settled:
             self._undelivered.note(undelivered, at, now, self.window)
             self.fits_ttl = self._could_have_expired(seen)
         if (span := counter.span) and not span.sample.ready:

@@ -81,7 +81,8 @@ class LoopWatch:
             self._times_cleared >= _FLAKY_TIMES and sample.at - self._cleared_at < _FLAKY_SECONDS
         )
         is_draining = sample.ready > 0 and sample.length < 0.8 * self._peak
-        comes_round = sample.ready > 0 and 2 * returns * max(1, sample.held) >= others
+        is_burden = sample.ready > 0 or 4 * returns >= others
+        comes_round = is_burden and 2 * returns * max(1, sample.held) >= others
         return (self._began_empty or comes_round) and not (is_flaky or is_draining)
 
     def _unaccounted(self, sample: Sample) -> int:
