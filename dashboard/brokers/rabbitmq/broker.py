@@ -7,9 +7,12 @@ from msgspec.structs import replace
 
 from dashboard.actions.base import Action, Order
 from dashboard.brokers.base import Memory, Operation
+from dashboard.brokers.frameworks.rabbitmq_base import Host
 from dashboard.brokers.halves import halves_in
+from dashboard.brokers.rabbitmq.adapters import Adapters
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.private_exchanges import LeftoverExchanges
+from dashboard.brokers.rabbitmq.change.task_moves import state_of
 from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.read.looks import scan_by_look
@@ -34,10 +37,11 @@ class RabbitBroker:
 
     def __init__(self, name: str, settings: Settings, memory: Memory, clock: Clock) -> None:
         self.name = name
-        self._settings, self._clock = settings, clock
+        self._settings, self._memory, self._clock = settings, memory, clock
         self._endpoint = endpoint = parse_endpoint(settings.brokers[name].url, f"broker {name}")
         self._management = Management(endpoint)
         self._watcher = Watcher(name, self._management, endpoint.vhost, settings, memory, clock)
+        self._adapters = Adapters(self._host)
         self._leftovers = LeftoverExchanges(self._management)
         self._passive = PassiveWatcher(name, endpoint, settings)
         self._is_managed = endpoint.management is not None  # as of the last poll
@@ -57,7 +61,19 @@ class RabbitBroker:
         self._passive.close()
         if not self._settings.is_read_only(self.name):
             self._leftovers.remove(self._watcher.statistics.topologies)
-        return reading
+        return replace(reading, queues=self._adapters.claim(reading.queues))
+
+    def _host(self, vhost: str) -> Host:
+        return Host(
+            broker=self.name,
+            vhost=vhost,
+            settings=self._settings,
+            clock=self._clock,
+            memory=self._memory,
+            endpoint=self._endpoint,
+            management=self._management,
+            statistics=self._watcher.statistics,
+        )
 
     def _fall_back(self, error: Unavailable) -> Reading:
         """Poll over AMQP alone, unless that would replace known queues with an empty list."""
@@ -73,6 +89,7 @@ class RabbitBroker:
         """Totals are read in every poll, and asking sooner makes the statistics no fresher."""
 
     def close(self) -> None:
+        self._adapters.close()
         self._passive.close()
         self._management.close()
 
@@ -81,14 +98,18 @@ class RabbitBroker:
     ) -> Batches:
         if selection.state == "pending":
             raise Refused("not-possible", "RabbitMQ does not show messages that a consumer holds.")
+        if adapter := self._adapters.owners.get(queue.id):
+            if not (holder := adapter.holder(queue, selection.state)):
+                return adapter.scan(queue, selection, cursor)
+            queue = holder
+        elif selection.state != "waiting":
+            raise _no_framework(queue.name)
         source = self._source(queue)
         if source.policy.type == "stream":
             return scan_stream(source, selection, cursor)
         return scan_by_look(source, selection, cursor, max_messages)
 
     def prepare(self, order: Order[Action], scans: Scans) -> Operation:
-        if (prepare := _HALVES.get(order.request.name())) is None:
-            raise Refused("not-possible", "That cannot be done to a RabbitMQ queue.")
         context = Context(
             broker=self,
             vhost=order.address.scope,
@@ -102,10 +123,24 @@ class RabbitBroker:
             overlap=self._overlap,
             source=self._source,
         )
+        adapter = self._adapters.owners.get(order.address.id)
+        if adapter and (operation := adapter.prepare(order, context)):
+            return operation
+        if (prepare := _HALVES.get(order.request.name())) is None:
+            raise Refused("not-possible", "That cannot be done to a RabbitMQ queue.")
+        if state_of(order) != "waiting":
+            raise _no_framework(order.address.name)
         return prepare(order, context)
 
     def _source(self, queue: Queue) -> Source:
         with self._lock:
             lock = self._source_locks.setdefault(queue.id, threading.Lock())
         management = self._management if self._is_managed else None
-        return Source(queue, self._endpoint, management, self._watcher, lock)
+        adapter = self._adapters.owners.get(queue.id)
+        describe = adapter.describe if adapter else None
+        return Source(queue, self._endpoint, management, self._watcher, lock, describe)
+
+
+def _no_framework(name: str) -> Refused:
+    """Its waiting messages must not be taken for tasks in another state, or be joined by those."""
+    return Refused("not-possible", f"{name} is not recognised as a job framework's queue now.")

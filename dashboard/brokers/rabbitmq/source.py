@@ -1,7 +1,7 @@
 """A queue that we are about to take messages from, and how that can be done without harm."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from dashboard.brokers.rabbitmq import refusals
@@ -14,6 +14,7 @@ from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology
 from dashboard.brokers.rabbitmq.watch.watcher import Watcher
 from dashboard.model.errors import Refused
+from dashboard.model.message import Message
 from dashboard.model.queue import Queue
 
 IN_MEMORY_BYTES = 16_000_000  # about the most that a window of messages may take
@@ -29,8 +30,10 @@ class Source:
         management: Management | None,
         watcher: Watcher,
         lock: threading.Lock,
+        describe: Callable[[Queue, Message], Message] | None = None,
     ) -> None:
-        self.queue, self.name = queue, queue.name
+        """`describe` adds what a job framework tells of a message."""
+        self.queue, self.name, self._describe = queue, queue.name, describe
         self._endpoint, self._management = endpoint, management
         self._watcher, self._lock = watcher, lock
         roles = {q.name: q.role for q in watcher.queues.values() if q.scope == queue.scope}
@@ -40,6 +43,10 @@ class Source:
     @property
     def is_reordered_by_looks(self) -> bool:
         return self.policy.type == "quorum"
+
+    def message(self, delivery: Delivery, message_id: str = "") -> Message:
+        message = delivery.message(self.origins, message_id)
+        return self._describe(self.queue, message) if self._describe else message
 
     def inspect_again(self) -> None:
         if (inspection := inspect(self._management, self.queue.scope, self.name)) is None:

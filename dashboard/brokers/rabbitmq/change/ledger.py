@@ -66,7 +66,7 @@ class Ledger:
                 each.decision.is_at_risk = False
         lasting = [m for m in batch if m.decision.keeps_original or m.decision.is_at_risk]
         if copied := batch if copy_all else lasting:
-            messages = [each.delivery.message(self._source.origins) for each in copied]
+            messages = [self._source.message(each.delivery) for each in copied]
             keys = self._control.keep(messages, briefly=not lasting)
             for each, key in zip(copied, keys, strict=True):
                 each.trash_key, self.copied[each.delivery.tag] = key, each
@@ -102,7 +102,7 @@ class Ledger:
                 self._observer.note_sent(name, count)
         skipped = Counter(m.decision.skip_reason for m in settled if m.decision.skip_reason)
         shown = [each.delivery for each in settled if each.decision.verb == "show"]
-        found = tuple(d.message(source.origins, f"{d.fingerprint()}-{d.tag}") for d in shown)
+        found = tuple(source.message(d, f"{d.fingerprint()}-{d.tag}") for d in shown)
         self.reported += len(left) + len(found) + skipped.total()
         return Step(done=len(left) + len(found), skipped=skipped, found=found)
 

@@ -63,14 +63,14 @@ class Selector:
         """For a job, which keeps its own count. A message is decoded only for a matcher."""
         if self.ids and not self.ids.id_of(delivery):
             return False
-        return not self._matcher or self._matcher.matches(delivery.message(self._source.origins))
+        return not self._matcher or self._matcher.matches(self._source.message(delivery))
 
     def pick(self, delivery: Delivery) -> Message | None:
         """For a look: the message with its id, if it is selected and within the limit."""
         known_id = self.ids.id_of(delivery) if self.ids else None
         if not self.remaining or (self.ids and not known_id):
             return None
-        message = delivery.message(self._source.origins)
+        message = self._source.message(delivery)
         if self._matcher and not self._matcher.matches(message):
             return None
         self.remaining -= 1

@@ -27,8 +27,6 @@ from dashboard.model.traffic import QueueTraffic
 
 PUBLISH = frozenset({"publish"})
 MOVES = frozenset(("requeue", "requeue-to-origin", "discard", "rotate", "close-connection"))
-# Dramatiq's workers hold the messages of such a queue until they are due.
-_DRAMATIQ_DELAY_SUFFIX = ".DQ"
 
 
 class Catalog:
@@ -134,7 +132,6 @@ class Catalog:
             redeliveries=stats.get("redeliver"),
             standing_by=consumers.standing_by.get(key, frozenset()),
             has_exclusive_consumer=key in consumers.exclusive,
-            is_held_until_due=name.endswith(_DRAMATIQ_DELAY_SUFFIX),
             requeue_obstacle=obstacle,
         )
         subscribers = consumers.by_queue.get(key, ())

@@ -1,0 +1,81 @@
+"""Retrying and discarding a framework's tasks that wait in a queue other than their own."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from dashboard.actions.base import Action, Order
+from dashboard.actions.discard import Discard
+from dashboard.actions.message_action import SelectionOrder
+from dashboard.actions.restore import RestoreOrder
+from dashboard.actions.retry import Retry
+from dashboard.brokers.base import Operation
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change import discard
+from dashboard.brokers.rabbitmq.change.context import Context
+from dashboard.brokers.rabbitmq.change.ledger import Decision
+from dashboard.brokers.rabbitmq.change.move_plan import choose, move_operation
+from dashboard.brokers.rabbitmq.read.taking import Delivery
+from dashboard.brokers.rabbitmq.session import Session, amqp_name
+from dashboard.model.message import MessageState
+from dashboard.model.queue import Queue
+from dashboard.model.wording import counted
+
+_UNREADABLE = "Its encoding cannot be read, so it cannot be made to run now."
+
+
+def state_of(order: Order[Action]) -> MessageState:
+    """The state that an order takes messages from, or that a restore puts them back in."""
+    if isinstance(order, RestoreOrder):
+        job = order.trashed.job
+        usual: MessageState = "failed" if job.action == Retry.name() else "waiting"
+        return job.request.get("state") or usual
+    return order.selection.state if isinstance(order, SelectionOrder) else "waiting"
+
+
+def discard_tasks(order: SelectionOrder[Discard], holder: Queue, context: Context) -> Operation:
+    selection = replace(order.selection, state="waiting")
+    operation = discard.prepare(replace(order, source=holder, selection=selection), context)
+    return replace(operation, summary=f"Discard {_phrase(order, operation.count)}")
+
+
+def retry_tasks(
+    order: SelectionOrder[Action],
+    holder: Queue,
+    context: Context,
+    rewrite: Callable[[bytes], bytes | None],
+) -> Operation:
+    """Each goes by its queue's name, as from a producer. `rewrite` gives the body to send."""
+    name, key = order.source.name, amqp_name(order.source.name)
+
+    def decide(session: Session, delivery: Delivery) -> Decision:
+        if (user := wire.user_id(delivery.wire)) and not context.targets.may_send_as(user):
+            return Decision(
+                "skip", f"Only {user}, or an impersonator, may publish with its user_id."
+            )
+        if (body := rewrite(delivery.body)) is None:
+            return Decision("skip", _UNREADABLE)
+        target = context.targets.require(session, name)
+        is_at_risk = context.observer.paths.can_destroy(target, key, delivery.wire)
+        return Decision(
+            "send", target=target, new_routing_key=key, new_body=body, is_at_risk=is_at_risk
+        )
+
+    taking = replace(order, source=holder, selection=replace(order.selection, state="waiting"))
+    with choose(taking, context, publishes=True) as (scope, session):
+        target = context.targets.require(session, name)
+        target.require_room(scope.count, scope.size_bytes)
+    warning = context.observer.paths.warning(target, {key})
+    tasks = _phrase(order, scope.count)
+    summary = f"Retry {tasks}" if order.selection.state == "failed" else f"Run {tasks} now"
+    return replace(
+        move_operation(scope, summary, decide, context.observer),
+        notes=[*scope.notes, *filter(None, [warning]), *target.notes()],
+        targets=[order.address],
+        copy_bytes=scope.size_bytes if warning else None,
+        consumer_sign=context.observer.consumer_sign([target]),
+    )
+
+
+def _phrase(order: SelectionOrder[Action], count: int) -> str:
+    return f"{counted(count, f'{order.selection.state} task')} of {order.source.name}"
