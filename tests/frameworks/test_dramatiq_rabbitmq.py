@@ -39,6 +39,16 @@ class Program:
 
         return wait_for(with_counts)
 
+    def await_statistics(self, deliveries):
+        """Counted late, earlier failures could not be told from those of a retry."""
+
+        def counted():
+            row = self.vhost.api("GET", f"queues/{self.vhost.path}/mail")
+            stats = row.get("message_stats", {})
+            return (stats.get("publish"), stats.get("deliver"), row.get("messages"))
+
+        wait_for(lambda: counted() == (deliveries, deliveries, 0))
+
     def runs(self, names):
         runs = Counter((self.folder / "runs").read_text().split())
         return [runs[each] for each in names]
@@ -73,6 +83,7 @@ def test_one_group_of_failures_is_retried_and_exactly_those_run_once(program):
     groups = deck.ok("POST", f"/queues/{queue['id']}/groups", asked)["groups"]
     assert [each["count"] for each in groups] == [12, 3]
 
+    program.await_statistics(deliveries=30)
     job = deck.do("retry", queue, where=groups[0]["where"])
     assert (job["state"], job["done"]) == ("stopped", 5), job
     news = deck.followed_up(job)
@@ -96,13 +107,9 @@ def test_a_task_that_is_acknowledged_to_be_retried_later_did_not_work(program):
     job = deck.do("retry", program.queue(scheduled=3), state="scheduled")
     assert counts(job) == {"done": 3}
     program.start_worker()
-    wait_for(
-        lambda: (
-            "may have failed" in deck.job(job)["follow_up"]["text"]
-            or print(deck.job(job)["follow_up"])
-        )
-    )
-    assert deck.job(job)["follow_up"]["finished"] == 0
+    news = deck.followed_up(job)
+    assert (news["state"], news["finished"]) == ("unconfirmed", 0)
+    assert "mail.DQ" in news["text"]
     assert program.runs(names) == [1, 1, 1]
 
 
@@ -134,11 +141,5 @@ def test_failures_from_before_it_was_watched_are_dated_by_the_brokers_history(
     with closing(Program(tmp_path, vhost, None)) as program:
         vhost.publish("mail.XQ", *[message("a").encode()] * 4)
         wait_for(lambda: vhost.api("GET", f"queues/{vhost.path}/mail.XQ").get("messages") == 4)
-        print(
-            vhost.api("GET", f"queues/{vhost.path}/mail.XQ?lengths_age=3600&lengths_incr=60")[
-                "messages_details"
-            ],
-            __import__("time").time(),
-        )
         deck = program.deck = open_deck(vhost.url)
         assert "4 tasks failed in the last hour" in deck.finding("failed-tasks", "mail")["summary"]

@@ -68,7 +68,7 @@ class DramatiqOnRabbit(RabbitAdapter):
             self._note_failures(family.failure_times, dead)
             claimed[name] = _whole(family)
             for part in (delayed, dead):
-                claimed[part.name] = replace(part, framework=_PART)
+                claimed[part.name] = replace(part, framework=_PART, part_of=queue.id)
             families |= dict.fromkeys((name, delayed.name, dead.name), family)
         self._families = families
         return claimed

@@ -11,6 +11,8 @@ from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 from dashboard.model.queue import Queue
 
+_OTHERS_FAILED = "Some tasks failed meanwhile, and RabbitMQ does not say which."
+
 
 class OnwardObserver:
     """An acknowledgement proves success only if no copy can have been published for it."""
@@ -45,14 +47,16 @@ class OnwardObserver:
         counted = max(0, min(acked, self._left.ago(LAG_SECONDS) - seen.failed - seen.expired))
         suspected = min(counted, arrivals.above_usual(self._onward.figures.in_rate or 0))
         finished = max(0, min(seen.finished, counted) - arrivals.with_ours)
-        doubt = f"Tasks reached {name} meanwhile, where one that fails waits for its next retry."
+        doubt = _OTHERS_FAILED if seen.suspected else seen.doubt
+        if arrivals.with_ours and counted:
+            doubt = f"Tasks reached {name} meanwhile, where one that fails awaits its next retry."
         return replace(
             seen,
             finished=finished,
             taken=counted - suspected - finished,
             checking=seen.checking + acked - counted,
             suspected=seen.suspected + suspected,
-            doubt=doubt if arrivals.with_ours and counted else seen.doubt,
+            doubt=doubt,
         )
 
     def follows(self, queue_id: str) -> bool:
