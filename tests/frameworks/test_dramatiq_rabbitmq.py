@@ -43,7 +43,8 @@ class Program:
         """Counted late, earlier failures could not be told from those of a retry."""
 
         def counted():
-            row = self.vhost.api("GET", f"queues/{self.vhost.path}/mail")
+            sampled = "msg_rates_age=10&msg_rates_incr=5"  # as a job reads its baseline
+            row = self.vhost.api("GET", f"queues/{self.vhost.path}/mail?{sampled}")
             stats = row.get("message_stats", {})
             return (stats.get("publish"), stats.get("deliver"), row.get("messages"))
 
@@ -107,9 +108,9 @@ def test_a_task_that_is_acknowledged_to_be_retried_later_did_not_work(program):
     job = deck.do("retry", program.queue(scheduled=3), state="scheduled")
     assert counts(job) == {"done": 3}
     program.start_worker()
-    news = deck.followed_up(job)
-    assert (news["state"], news["finished"]) == ("unconfirmed", 0)
-    assert "mail.DQ" in news["text"]
+    wait_for(lambda: "Tasks reached mail.DQ" in deck.job(job)["follow_up"]["text"])
+    news = deck.job(job)["follow_up"]
+    assert (news["finished"], news["taken"], news["unknown"]) == (0, 0, 3)
     assert program.runs(names) == [1, 1, 1]
 
 
