@@ -67,6 +67,12 @@ def test_settings_know_a_queue_by_the_name_that_is_shown(driver, watch, options,
     assert shown(watch(**options)) == expected
 
 
+def test_a_list_that_is_remembered_as_plain_is_offered_to_the_adapters(client, memory, watch):
+    memory.save("keys/0", {"bull:images:wait": '{"kind":"list"}'})
+    add_bullmq_queue(client)
+    assert shown(watch()) == [("images", "BullMQ")]
+
+
 def test_a_queue_returns_after_one_of_its_keys_had_the_wrong_type(driver, watch):
     polled, _ = watch(), driver.enqueue(["a"])
     assert polled.figures("mail").ready == 1

@@ -15,7 +15,7 @@ from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.declared import by_type, declared_keys, may_be_identified
 from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
-from dashboard.brokers.redis.watch.discovery import Discovery, Found
+from dashboard.brokers.redis.watch.discovery import Discovery, Found, identify
 from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.brokers.redis.watch.inclusion import is_included, may_be_included
 from dashboard.brokers.redis.watch.links import link_lists
@@ -161,6 +161,11 @@ class Catalog:
         for key, record in self._stored.load():
             owner = record.owner and _ADAPTERS[record.owner[0]](*record.owner[1:], record.layout)
             self._add(Found(key, record.kind, owner), record)
+        # An earlier version may have taken a framework's list for a plain one.
+        plain = [key for key, watch in self.watches.items() if type(watch) is ListWatch]
+        for found in self.keyspace.run(gather(identify(key, "list", 0) for key in plain)):
+            if found and found.owner:
+                self._add(found)
 
     def _declare(self) -> None:
         for found in declared_keys(self._broker, self.keyspace, self._settings):
