@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.test_acting import done, press, visit
+from tests.frameworks.celery_driver import CeleryDriver
 from tests.frameworks.contract import Stage
 from tests.frameworks.rq_driver import RqDriver
 from tests.support.browser import serious_violations
@@ -110,6 +111,18 @@ def test_a_queue_is_paused_and_resumed(stage, deck, page):
         expect(page.locator("#paused")).to_be_visible(visible=is_paused)
         deck.queue("mail", paused=is_paused)
         assert ("paused</" in deck.http.get("/").text) == is_paused
+
+
+def test_failures_that_are_not_told_are_unknown_and_not_none(tmp_path, redis_server, deck, page):
+    with closing(CeleryDriver(tmp_path, redis_server.url, result_backend=None)) as driver:
+        driver.enqueue(["order-1"])
+    visit(page, deck, "mail", ready=1)
+    expect(page.locator(".payload")).to_contain_text('"order-1", "ok"')
+    expect(tab(page, "Failed")).to_have_text("Failed –")
+    expect(page.locator("#task-notes")).to_contain_text("worker_send_task_events")
+    tab(page, "Failed").click()
+    expect(page.locator("#results")).to_contain_text("is not known")
+    assert 'state="failed"' not in deck.http.get("/metrics").text
 
 
 def test_dead_letters_are_grouped_by_error_and_counted_again_after_a_job(vhost, rabbit_deck, page):
