@@ -39,11 +39,14 @@ class Failure(Struct, frozen=True, gc=False):
     at: float | None
     task: str | None
     error: Error  # unmasked, and without its traceback
+    state: TaskState = "failed"
 
 
 class Failures(Struct, frozen=True, kw_only=True, gc=False):
     """Of the tasks that are failed now. A rule may show only what it has masked."""
 
+    # With `retrying` too, where a framework retries for so long that a bad deploy ends up there.
+    states: tuple[TaskState, ...] = ("failed",)
     last_hour: int | None = None  # how many failed within the last hour
     first_at: float | None = None  # the earliest of those
     last_at: float | None = None  # the latest of all
@@ -61,9 +64,18 @@ class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     has_scheduler: bool | None = None  # something is running that makes due tasks wait
     notes: tuple[str, ...] = ()  # what cannot be told, and which of its settings would tell
 
+    @property
+    def failed_states(self) -> tuple[TaskState, ...]:
+        return self.failures.states if self.failures else ("failed",)
+
+    @property
+    def failed_total(self) -> int | None:
+        counts = [self.states.get(state) for state in self.failed_states]
+        return None if None in counts else sum(filter(None, counts))
+
     def failed_lately(self, now: float) -> int:
         """How many of those that are failed now did so within the last hour."""
         failures = self.failures
         if not (failures and failures.last_at and now - failures.last_at < 3600):
             return 0
-        return min(failures.last_hour or 0, self.states.get("failed") or 0)
+        return min(failures.last_hour or 0, self.failed_total or 0)

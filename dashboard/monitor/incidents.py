@@ -80,9 +80,10 @@ class IncidentTracker:
 
     def note_job(self, job: Job, now: float) -> None:
         """A job belongs to the incidents that were open on its queue while it ran."""
-        is_on_failures = (
-            job.request.get("state", "failed" if job.action == "retry" else "") == "failed"
-        )
+        queue = self._poll.reading.queues.get(job.queue) if self._poll else None
+        failed_states = queue.tasks.failed_states if queue and queue.tasks else ("failed",)
+        state = job.request.get("state", "failed" if job.action == "retry" else None)
+        is_on_failures = state in failed_states
         for (group, family), incident in self._open.get(job.queue, {}).items():
             is_its_own = group is None or job.request.get("group", group) == group
             is_its_own &= is_on_failures == (family == "failed-tasks")

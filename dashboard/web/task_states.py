@@ -12,10 +12,14 @@ def tabs(tasks: Tasks) -> list[TaskState]:
 
 
 def open_tab(tasks: Tasks, asked: str | None) -> str:
+    """`failures` asks for whichever state holds the queue's failed tasks."""
     if asked is not None and asked in tasks.states:
         return asked
-    only_failed = tasks.states.get("failed") and not tasks.states.get("waiting")
-    return "failed" if only_failed and "failed" in tasks.readable else "waiting"
+    failed = next((state for state in tasks.failed_states if tasks.states.get(state)), None)
+    is_wanted = asked == "failures" or (
+        failed in tasks.readable and not tasks.states.get("waiting")
+    )
+    return failed if failed and is_wanted else "waiting"
 
 
 def is_listed(queue: Queue, state: str) -> bool:

@@ -22,7 +22,7 @@ class Level(Struct, frozen=True, gc=False):
     @classmethod
     def of_failures(cls, queue: Queue, now: float) -> "Level | None":
         tasks = queue.tasks
-        if tasks is None or tasks.states.get("failed") is None or queue.error:
+        if tasks is None or tasks.failed_total is None or queue.error:
             return None
         return cls(tasks.failed_lately(now), None)
 

@@ -7,7 +7,7 @@ from typing import Self
 from dashboard.messages.errors import error_signature
 from dashboard.messages.mask import masks_for
 from dashboard.model.finding import Remedy, Wording
-from dashboard.model.tasks import Failures
+from dashboard.model.tasks import Failure, Failures, TaskState
 from dashboard.model.wording import counted, duration
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.waiting import MIN_BACKLOG
@@ -25,7 +25,7 @@ class FailedTasks(BacklogSymptom, frozen=True):
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         tasks = backlog.queue.tasks
-        if not (tasks and (total := tasks.states.get("failed"))):
+        if not (tasks and (total := tasks.failed_total)):
             return
         failures, recent = tasks.failures or Failures(), tasks.failed_lately(backlog.now)
         least = max(backlog.settings.min_backlog or MIN_BACKLOG, _FAST * backlog.seconds)
@@ -52,23 +52,35 @@ class FailedTasks(BacklogSymptom, frozen=True):
         evidence = (
             [f"{self.total - recent:,} more failed earlier."] if 0 < recent < self.total else []
         )
-        error, count, among = self._commonest_error()
+        error, alike, among = self._commonest_error()
         if error:
             summary += f". Commonest error: {error.rstrip('.')}"
             latest = "" if among == (recent or self.total) else " latest"
-            evidence.insert(0, f"It is that of {count:,} of the {among:,}{latest}.")
-        next_step, remedy = self._advice(error)
+            evidence.insert(0, f"It is that of {len(alike):,} of the {among:,}{latest}.")
+        if retrying := self._counts().get("retrying"):
+            evidence.append(f"{retrying:,} will be tried again automatically.")
+        next_step, remedy = self._advice(error, self._state_of(alike))
         return Wording(f"{summary}.", next_step, evidence, remedy if self.proven else None)
 
-    def _commonest_error(self) -> tuple[str, int, int]:
-        """Its signature, how many had it, and among how many."""
+    def _commonest_error(self) -> tuple[str, list[Failure], int]:
+        """Its signature, those that had it, and among how many."""
         masks, now = masks_for(self.backlog.settings.mask), self.backlog.now
         sample = [f for f in self.failures.sample if not self.proven or now - (f.at or now) < _HOUR]
-        errors = Counter(error_signature(each.error, masks) for each in sample)
-        error, count = next(iter(errors.most_common(1)), ("", 0))
-        return error, count, len(sample)
+        errors = [error_signature(each.error, masks) for each in sample]
+        error, _ = next(iter(Counter(errors).most_common(1)), ("", 0))
+        alike = [each for each, its in zip(sample, errors, strict=True) if its == error]
+        return error, alike, len(sample)
 
-    def _advice(self, error: str) -> tuple[str, Remedy | None]:
+    def _counts(self) -> dict[TaskState, int]:
+        tasks = self.backlog.queue.tasks
+        return {s: (tasks and tasks.states.get(s)) or 0 for s in self.failures.states}
+
+    def _state_of(self, failures: list[Failure]) -> TaskState:
+        """A job acts on one state, so the remedy is for the one that most of them are in."""
+        counts = Counter(each.state for each in failures) or self._counts()
+        return max(counts, key=counts.__getitem__)
+
+    def _advice(self, error: str, state: TaskState) -> tuple[str, Remedy | None]:
         backlog, queue = self.backlog, self.backlog.queue
         where = {"where": {"@error": error}} if error else {}
         which = "those" if error else "all"
@@ -80,10 +92,11 @@ class FailedTasks(BacklogSymptom, frozen=True):
                 "They failed again when retried. Fix the cause before you retry more from the "
                 "queue's page, or discard them, which can be undone."
             )
-            discard = backlog.remedy(f"Discard {which}", "discard", state="failed", **where)
+            discard = backlog.remedy(f"Discard {which}", "discard", state=state, **where)
             return step, discard if "discard" in queue.can else None
         step = "Fix the cause, then retry them. A few go first, and the rest only if those succeed."
-        return step, backlog.remedy(f"Retry {which}", "retry", **where)
+        named = {} if state == "failed" else {"state": state}
+        return step, backlog.remedy(f"Retry {which}", "retry", **named, **where)
 
 
 def _in_last_window(backlog: Backlog, failures: Failures) -> float:
