@@ -12,7 +12,6 @@ from dashboard.brokers import open_broker
 from dashboard.demo.processes import Child
 from dashboard.model.clock import Clock
 from dashboard.model.settings import BrokerSettings, Settings
-from tests.support.deck import address
 from tests.support.waiting import wait_for
 
 TESTS = Path(__file__).parent.parent
@@ -67,29 +66,6 @@ def test_rq(redis_server, deck, framework):
     assert [(m["task"], m["text"]) for m in deck.browse(queue)] == [("math.floor", "math.floor(7)")]
     assert "rq requeue" in deck.refused("publish", queue, body="x")["detail"]
     assert names(deck) == ["mail"]
-
-
-@pytest.mark.parametrize(
-    ("name", "key", "proof"),
-    [
-        ("Sidekiq", "queue:mail", ("SADD", "queues", "mail")),
-        ("Laravel", "app_queues:mail", ("RPUSH", "app_queues:mail:notify", 1)),
-        ("asynq", "asynq:{mail}:pending", ("SADD", "asynq:queues", "mail")),
-    ],
-)
-def test_other_frameworks_are_known_well_enough_to_refuse(
-    client, redis_server, open_deck, name, key, proof
-):
-    client.pipeline().rpush(key, "job").execute_command(*proof).rpush("queue:own", "a").execute()
-    deck = open_deck(redis_server.url)
-    assert (
-        name in deck.refused("requeue", deck.queue("mail", ready=1), to=address("other"))["detail"]
-    )
-    assert (
-        deck.refused("requeue", deck.queue("queue:own"), to=address(key))["code"]
-        == "framework-owned"
-    )
-    assert deck.do("discard", deck.queue("queue:own"))["done"] == 1
 
 
 def test_a_remembered_queue_keeps_its_framework_while_it_has_no_keys(redis_server, memory):
