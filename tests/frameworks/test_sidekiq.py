@@ -1,0 +1,80 @@
+import json
+
+from tests.frameworks.contract import Contract
+from tests.frameworks.sidekiq_driver import SidekiqDriver
+from tests.support.deck import counts
+from tests.support.waiting import wait_for
+
+_AWKWARD = '[2**70, 0.1, 1.0, 1e25, [], {}, nil, "é/\\u2028", {"retry_count" => 7}]'
+
+
+class TestSidekiq(Contract):
+    driver_type = SidekiqDriver
+
+    def test_a_bad_deploy_is_an_incident_that_its_remedy_resolves(self, stage):
+        deck, _ = stage.deck, stage.driver.start_worker()
+        names = stage.add(500, "timeout", retry_in=3600, retry=True)
+        queue = stage.queue(retrying=500, failed=0)
+
+        def all_counted():
+            found = deck.finding("failed-tasks")
+            return found["summary"].startswith("500 tasks failed") and found
+
+        finding = wait_for(all_counted)
+        assert "Commonest error: IOError: gateway timed out for order-#." in finding["summary"]
+        assert f"{queue['id']}?view=retrying" in deck.http.get("/").text
+        shown = deck.browse(queue, state="retrying", match=names[0])[0]
+        assert "sidekiq_jobs.rb" in shown["error"]["traceback"].splitlines()[0]
+        request = finding["remedy"]["request"]
+        assert request["state"] == "retrying"
+        (id_,) = wait_for(
+            lambda: [
+                each["id"]
+                for each in deck.ok("GET", "/incidents")
+                if each["cause"] == "failed-tasks" and not each["ended_at"]
+            ]
+        )
+        stage.fix()
+        job = deck.do("retry", queue, state="retrying", where=request["where"])
+        news = deck.followed_up(job)
+        assert (news["state"], news["finished"], stage.runs(names)) == ("worked", 500, [2] * 500)
+        ending = wait_for(
+            lambda: next(e["ending"] for e in deck.ok("GET", "/incidents") if e["id"] == id_)
+        )
+        assert ending == "resolved"
+
+    def test_a_task_that_no_heartbeat_lists_yet_is_not_taken_for_finished(self, stage):
+        stage.driver.start_worker()
+        stage.add(1, "slow", delay=3600)
+        job = stage.deck.do("retry", stage.queue(scheduled=1), state="scheduled")
+        assert stage.deck.followed_up(job)["state"] == "bounced"
+
+    def test_a_failure_that_leaves_no_record_is_not_called_success(self, stage):
+        stage.driver.start_worker()
+        stage.add(1, "timeout", delay=3600, retry=False)
+        job = stage.deck.do("retry", stage.queue(scheduled=1), state="scheduled")
+        news = stage.deck.followed_up(job)
+        assert (news["finished"], news["taken"]) == (0, 1)
+
+    def test_each_change_leaves_the_bytes_that_sidekiqs_own_does(self, stage):
+        driver, deck = stage.driver, stage.deck
+        driver.start_worker()
+        driver.ruby(f"Work.perform_async('a', 'timeout', {_AWKWARD})")
+        driver.ruby(f"Work.perform_in(3600, 'b', 'ok', {_AWKWARD})")
+        stage.queue(retrying=1, scheduled=1)
+        for state, own_set in [("retrying", "RetrySet"), ("scheduled", "ScheduledSet")]:
+            driver.kill_worker()
+            method = "retry" if state == "retrying" else "add_to_queue"
+            for action, own in [("discard", "delete"), ("retry", method)]:
+                key = "retry" if state == "retrying" else "schedule"
+                before = dict(driver.client.zrange(key, 0, -1, withscores=True))
+                ours, theirs = driver.compare(
+                    lambda a=action, s=state: deck.do(a, stage.queue(**{s: 1}), state=s),
+                    lambda s=own_set, m=own: driver.ruby(f"Sidekiq::{s}.new.first.{m}"),
+                )
+                assert ours == theirs
+                if action == "discard":
+                    driver.client.zadd(key, before)
+        newest = json.loads(driver.client.lindex("queue:mail", 0))
+        assert newest["args"][2][0] == 2**70
+        assert counts(deck.do("discard", stage.queue(waiting=2))) == {"done": 2}
