@@ -138,6 +138,23 @@ def test_a_claim_that_nobody_reads_keeps_the_incident_open_and_changes_its_remed
     inbox.expect("orders", "opened", "cleared")
 
 
+def test_each_of_several_unread_claims_gets_a_remedy_that_does_something(client, watch):
+    batches = [strand(client, 2, consumer=name) for name in ("dead-1", "dead-2")]
+    with repeating((0.02, lambda: add(client, 1)), (0.05, lambda: work(client))):
+        deck = watch(stale_after=1)
+        incident(deck)
+        for ids in batches:
+            claim = deck.do("claim", deck.queue("orders"), ids=ids, to_consumer="worker")
+        deck.followed_up(claim)
+        for _ in batches:
+            wait_for(lambda: "reads only new" in incident(deck, recovering=None)["summary"])
+            job = run_remedy(deck, incident(deck))
+            assert job["done"] == 2
+            deck.followed_up(job)
+            deck.polls(3)
+        assert ended(deck)["ending"] == "resolved"
+
+
 def test_entries_that_someone_else_claims_in_vain_stay_an_incident(client, watch):
     ids = strand(client, 7)
     with repeating((0.02, lambda: add(client, 1)), (0.05, lambda: work(client))):

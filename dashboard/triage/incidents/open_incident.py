@@ -126,7 +126,12 @@ class OpenIncident:
         if not (recovery := self.course.recovery):
             return NO_HINDSIGHT
         attempts = recovery.attempts.values()
-        claims = {each.recipient: each for each in attempts if each.recipient}
+        claims: dict[str, Attempt] = {}
+        for each in attempts:
+            if each.recipient:
+                claims[each.recipient] = each
+            elif each.removed:  # the entries that a claim's remedy names may have gone with it
+                claims = {name: replace(claim, next_remedy=None) for name, claim in claims.items()}
         tried = tried_in_vain(attempts, self.live.standing)
         was_stuck = "consumer-stuck" in self.course.codes
         position = recovery.progress.position if was_stuck else None

@@ -111,9 +111,9 @@ class UnreadClaim(BacklogSymptom, frozen=True):
 
     def describe(self) -> Wording:
         backlog, name = self.backlog, self.holder.name
-        waited = duration(backlog.now - (self.since or backlog.now))
+        waited = backlog.now - (self.since or backlog.now)
         summary = (
-            f"{counted(self.affected or 0, 'message')} claimed {waited} ago, and still not "
+            f"{counted(self.affected or 0, 'message')} claimed {duration(waited)} ago, and still not "
             f"acknowledged: {name} probably reads only new entries."
         )
         if "requeue" not in backlog.queue.can:
@@ -122,7 +122,10 @@ class UnreadClaim(BacklogSymptom, frozen=True):
         step = "Requeue them, so that they arrive as new entries."
         if len(backlog.queue.groups) > 1:
             step += " The stream's other groups will receive the copies too."
-        remedy = self.claim.next_remedy or backlog.remedy("Requeue them", "requeue", consumer=name)
+        idle_ms = int(min(waited, backlog.seconds) * 1000)
+        remedy = self.claim.next_remedy or backlog.remedy(
+            "Requeue them", "requeue", consumer=name, min_idle_ms=idle_ms
+        )
         return Wording(summary, step, remedy=remedy)
 
 
