@@ -56,6 +56,7 @@ class Failures(Struct, frozen=True, kw_only=True, gc=False):
 class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     states: Mapping[TaskState, int | None]  # only the states that its framework has
     readable: frozenset[TaskState] = frozenset()  # those whose tasks can be listed
+    browsable: frozenset[TaskState] = frozenset()  # of those, read from elsewhere, with no look
     actions: Mapping[str, frozenset[TaskState]] = {}  # the states that allow `retry` and `discard`
     paused: bool | None = None
     workers: tuple[Worker, ...] | None = None

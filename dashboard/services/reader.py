@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from dashboard.messages.json_lines import incomplete_line, to_line
 from dashboard.messages.mask import MASK, Masks
@@ -125,8 +125,10 @@ class Reader:
         user.require("reader")
         context = self._resources.context()
         queue = context.fleet.queue(queue_id)
-        user.require_read(self._resources.settings, queue)
         state = request.state or ("pending" if request.consumer else "waiting")
+        if queue.tasks and state in queue.tasks.browsable:
+            queue = replace(queue, read_by="browse")
+        user.require_read(self._resources.settings, queue)
         _require_listable(queue, state)
         if request.consumer and state != "pending":
             raise BadRequest("bad-selector", "Only pending messages have a `consumer`.")

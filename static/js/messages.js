@@ -46,11 +46,21 @@ function isListed() {
   return form.dataset.listed?.split(" ").includes(state()) ?? true;
 }
 
+function isHarmless() {
+  return form.matches("[data-harmless]") || Boolean(form.dataset.browsable?.split(" ").includes(state()));
+}
+
 // Failures open grouped. A look touches the queue, so it waits to be asked for.
 function showAtFirst() {
   const { by, search } = form.elements;
-  if (form.matches("[data-harmless]")) show(Boolean(by?.value) || (state() === "failed" && !search.value));
-  else if (!isListed()) htmx.ajax("POST", form.dataset.table, { source: form, target: "#results" });
+  const opensGrouped = Boolean(by?.value) || (state() === "failed" && !search.value);
+  const results = document.getElementById("results");
+  if (form.dataset.listed && (isHarmless() || !isListed())) {
+    results.replaceChildren(Object.assign(document.createElement("p"), { className: "empty", textContent: "Loading…" }));
+  }
+  if (isHarmless()) show(opensGrouped);
+  else if (!isListed()) htmx.ajax("POST", form.dataset.table, { source: form, target: results });
+  else if (form.dataset.listed) results.querySelector("[data-presses]")?.toggleAttribute("hidden", !opensGrouped);
 }
 
 function markTab() {
@@ -186,6 +196,7 @@ function wire() {
       fill(values);
       show();
     }
+    if (target.dataset.presses) document.getElementById(target.dataset.presses).click();
     if (target.id === "back") {
       fill(beforeGroup);
       show(true);
@@ -196,7 +207,7 @@ function wire() {
     if (opensDialog) isGroupsJob = Boolean(target.closest(".groups"));
   });
   document.addEventListener("job-ended", () => {
-    if (form.matches("[data-harmless]") || (isGrouped && isGroupsJob)) return show(isGrouped);
+    if (isHarmless() || (isGrouped && isGroupsJob)) return show(isGrouped);
     // A look touches the queue, so it is repeated only for the groups that were just acted on.
     const status = form.querySelector(":is(.messages:not(.tail), .groups) [role=status]");
     if (status) status.textContent = "A job has changed the queue since this look.";

@@ -34,5 +34,6 @@ def page(queue_id: str) -> Response:
             "jobs": [job for job in jobs if job.started_at <= fleet().at][:5],
         }
 
-    may_read = user().may_read(services().settings, queue)
+    is_browsable = queue.tasks and queue.tasks.browsable and user().has("reader")
+    may_read = is_browsable or user().may_read(services().settings, queue)
     return live_page("queue.html", "panels/queue.html", panel, queue=queue, may_read=may_read)
