@@ -10,7 +10,7 @@ from dashboard.model.finding import CAUSE_RANK, Code, LiveFinding, Severity, Sil
 from dashboard.model.incident import Happening, Incident, IncidentEvent, LiveIncident
 from dashboard.model.jobs import Job
 from dashboard.triage.backlog import LONG
-from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight, tried_in_vain
+from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Attempt, Hindsight, tried_in_vain
 from dashboard.triage.incidents.causes import count_affected, has_multiplied
 from dashboard.triage.incidents.endings import Outcome
 from dashboard.triage.incidents.recovery import Recovery

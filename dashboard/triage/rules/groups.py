@@ -113,8 +113,8 @@ class UnreadClaim(BacklogSymptom, frozen=True):
         backlog, name = self.backlog, self.holder.name
         waited = backlog.now - (self.since or backlog.now)
         summary = (
-            f"{counted(self.affected or 0, 'message')} claimed {duration(waited)} ago, and still not "
-            f"acknowledged: {name} probably reads only new entries."
+            f"{counted(self.affected or 0, 'message')} claimed {duration(waited)} ago, and "
+            f"still not acknowledged: {name} probably reads only new entries."
         )
         if "requeue" not in backlog.queue.can:
             step = f"Restart {name} so that it reads its pending entries, or discard them."
