@@ -4,12 +4,14 @@ import json
 from contextlib import closing
 
 import pytest
+import redis
 
 from dashboard.brokers.frameworks.bullmq.jobs import error_of
 from dashboard.demo.processes import Child
 from tests.frameworks.bullmq_driver import BullMqDriver
 from tests.frameworks.contract import Contract
 from tests.support.deck import address, counts
+from tests.support.deployments import Cluster, Servers
 from tests.support.polling import Polled
 from tests.support.waiting import wait_for
 
@@ -127,6 +129,15 @@ def test_of_two_unnamed_workers_only_the_one_that_died_is_gone(driver, deck):
         other.kill()
 
 
+def test_a_name_left_by_an_earlier_attempt_makes_no_extra_worker(driver, deck):
+    driver.enqueue(["a", "b"], "hang")
+    driver.client.hset("bull:mail:1", mapping={"pb": "earlier", "ats": 1})
+    driver.worker_options = {}
+    driver.start_worker()
+    expected = [("unnamed (127.0.0.1", "busy", ["1"])]
+    wait_for(lambda: [(name[:18], *rest) for name, *rest in workers(deck)] == expected)
+
+
 def test_workers_are_unknown_where_clients_may_not_be_listed(client, redis_server, open_deck):
     client.pipeline().hset("bull:mail:meta", "version", "bullmq:6.9.0").lpush(
         "bull:mail:wait", 1
@@ -182,6 +193,36 @@ def test_a_bull_queue_is_one_queue_that_refuses_changes(driver, client, redis_se
     for action, fields in (("retry", {}), ("discard", {}), ("resume", {})):
         assert "job.retry()" in deck.refused(action, queue, **fields)["detail"]
     assert deck.refused("publish", address("bull:old:wait"), body="x")["code"] == "framework-owned"
+    driver.client.delete("bull:old:meta-paused")
+    driver.js("await new queue.constructor('old', options).add('successor', {})")
+    wait_for(lambda: deck.queue("old")["framework"]["name"] == "BullMQ")
+
+
+def test_a_worker_with_two_named_connections_counts_once(client, redis_server, deck):
+    client.pipeline().hset("bull:mail:meta", "paused", 1).lpush("bull:mail:wait", 1).execute()
+    named = {"client_name": "bull:mail:w:python", "single_connection_client": True}
+    with (
+        redis.from_url(redis_server.url, **named) as one,
+        redis.from_url(redis_server.url, **named) as other,
+    ):
+        one.eval("return 1", 0), other.bzpopmin("bull:mail:marker", 0.01)
+        wait_for(lambda: workers(deck) == [("python", "idle", [])])
+
+
+def test_in_a_cluster_a_queue_with_a_hash_tag_is_changed(tmp_path, open_deck):
+    with Servers(tmp_path) as servers:
+        cluster = Cluster(servers)
+        with cluster.owner("{jobs}").client.pipeline() as batch:
+            batch.hset("{jobs}:mail:meta", "version", "bullmq:6.9.0")
+            batch.hset("{jobs}:mail:1", "timestamp", 1).zadd("{jobs}:mail:failed", {1: 1}).execute()
+        deck = open_deck(cluster.url)
+        queue = deck.queue("mail", consumers=None)
+        jobs = [deck.do("discard", queue, state="failed")]
+        jobs += [deck.do("restore", job=jobs[0]["id"])]
+        jobs += [deck.do(action, queue) for action in ("pause", "retry", "resume")]
+        assert list(map(counts, jobs)) == [{"done": 1}] * 5
+        deck.queue("mail", ready=1, paused=False)
+        deck.close()
 
 
 def test_retries_among_many_delayed_tasks_are_counted_over_several_polls(

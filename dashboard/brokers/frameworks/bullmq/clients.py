@@ -15,10 +15,12 @@ _MAX_CLIENTS = 5000  # CLIENT LIST takes too long with more
 _CLIENTS_PER_SECOND = 200
 _SEEN_STEP = 15  # seconds; a finer time would change every queue at each reading
 _COUNT = re.compile(rb"connected_clients:(\d+)")
+# Servers add fields of their own between these.
 _CLIENT = re.compile(
-    rb"^id=(\d+) addr=(\S*) .*?name=(\S*) age=(\d+) .*?flags=(\S*) db=(\d+) ", re.M
+    rb"^id=(\d+) addr=(\S*).*? name=(\S*).*? age=(\d+).*? flags=(\S*).*? db=(\d+).*? cmd=(\S*)",
+    re.MULTILINE,
 )
-_NAMELESS = rb" name= .* db=%d .* cmd=(bzpopmin|brpoplpush) "
+_WAIT = b"bzpopmin"  # as a worker that could not name its connection does
 
 
 class Client(Struct, frozen=True, gc=False):
@@ -66,24 +68,31 @@ class Clients(Shared):
             if count <= _MAX_CLIENTS:
                 (listed,) = yield [("CLIENT", "LIST", "TYPE", "normal")]
         before = self._facts()
-        self._by_queue = self._parse(listed, now) if isinstance(listed, bytes) else None
+        # Our own connection is always listed, so no match means a format that we do not know.
+        rows = _CLIENT.findall(listed) if isinstance(listed, bytes) else []
+        self._by_queue = self._sort(rows, now) if rows else None
         self.version += before != self._facts()
 
     def _facts(self) -> object:
         return self._by_queue, self._has_nameless, self._by_queue and self.seen_at
 
-    def _parse(self, listed: bytes, now: float) -> dict[bytes, list[Client]]:
+    def _sort(self, rows: list[tuple[bytes, ...]], now: float) -> dict[bytes, list[Client]]:
         known = {each.id: each for clients in (self._by_queue or {}).values() for each in clients}
-        db, by_queue, blocked = self.database.keyspace.db, defaultdict(list), set()
-        for id_, address, name, age, flags, its_db in _CLIENT.findall(listed):
+        db, blocked, has_nameless = self.database.keyspace.db, set(), False
+        waiting: dict[bytes, list[Client]] = defaultdict(list)
+        scripting: dict[bytes, list[Client]] = defaultdict(list)
+        for id_, address, name, age, flags, its_db, command in rows:
             if b":" not in name or int(its_db) != db:
+                has_nameless |= not name and int(its_db) == db and command == _WAIT
                 continue
             queue, _, own = name.partition(b":w:")
             client = Client(id_, to_text(address), own, now - int(age))
             is_known = id_ in known and known[id_].address == client.address
+            by_queue = scripting if command.startswith(b"eval") else waiting
             by_queue[queue].append(known[id_] if is_known else client)
             if b"b" in flags:
                 blocked.add(id_)
-        self._has_nameless = bool(re.search(_NAMELESS % db, listed))
+        self._has_nameless = has_nameless
         self.blocked, self.seen_at = frozenset(blocked), now - now % _SEEN_STEP
-        return dict(by_queue)
+        # BullMQ for Python gives the name to its other connection too, which runs the scripts.
+        return {**scripting, **waiting}

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.bullmq.clients import Client, Clients
-from dashboard.brokers.frameworks.bullmq.jobs import moment, read_fields
+from dashboard.brokers.frameworks.bullmq.jobs import moment, number, read_fields
 from dashboard.brokers.frameworks.replies import or_else, required
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.names import to_text
@@ -23,7 +23,8 @@ _SLACK_SECONDS = 2  # a client's age is in whole seconds
 
 class _Hold(Struct):
     task: HeldTask
-    name: bytes  # of its worker, or empty
+    name: bytes  # of the last worker that took it and had one, or empty
+    has_run_before: bool  # so a worker with no name may have left another's on it
     alive_at: float  # when its worker was last known to run
     token: bytes = b""  # the same in all the locks of one worker
     expires_at: float | None = None  # of its lock
@@ -41,7 +42,8 @@ class _Hold(Struct):
 
     def suspects_among(self, clients: list[Client]) -> dict[bytes, Client]:
         latest = self.alive_at + _SLACK_SECONDS
-        fitting = {c.id: c for c in clients if c.name == self.name and c.connected_at <= latest}
+        names = (self.name, b"") if self.has_run_before else (self.name,)
+        fitting = {c.id: c for c in clients if c.name in names and c.connected_at <= latest}
         return {**self.suspects, **fitting}
 
 
@@ -56,7 +58,7 @@ class Holds:
             return
         root, listing = self._root, ("LRANGE", self._root + b"active", -_MAX_HELD, -1)
         ids = required((yield [listing])[0])
-        rows = yield from read_fields(root, ids, ("name", "processedOn", "pb"))
+        rows = yield from read_fields(root, ids, ("name", "processedOn", "pb", "ats"))
         # Listed again afterwards, as a task that has just ended has no lock either.
         *locks, still = yield [
             *((command, root + each + b":lock") for each in ids for command in ("GET", "PTTL")),
@@ -64,13 +66,14 @@ class Holds:
         ]
         holds, active = {}, set(required(still))
         clients = self._clients.serving(*self._queue) or []
-        for id_, (name, started, worker), token, left in zip(
+        for id_, (name, started, worker, runs), token, left in zip(
             ids, rows, locks[::2], locks[1::2], strict=True
         ):
             if id_ not in active or not started or or_else(left) is None:
                 continue
             task = HeldTask(to_text(id_), name and to_text(name), moment(started))
-            hold = self._holds.get(task) or _Hold(task, worker or b"", task.started_at or now)
+            new = _Hold(task, worker or b"", number(runs) > 1, task.started_at or now)
+            hold = self._holds.get(task, new)
             hold.note_lock(required(token), max(0, left) / 1000, now)
             hold.suspects, holds[task] = hold.suspects_among(clients), hold
         self._holds = holds
@@ -79,7 +82,7 @@ class Holds:
         clients = self._clients.serving(*self._queue)
         by_worker = defaultdict(list)
         for hold in self._holds.values() if active else ():
-            by_worker[hold.token, hold.name].append(hold)
+            by_worker[hold.token or hold.name].append(hold)
         if clients is None and not by_worker:
             return None
         clients = clients or []
@@ -87,8 +90,9 @@ class Holds:
         names = Counter(each.name for each in clients)
         workers: dict[str, Worker] = {}
         # Those with a fresh lock choose first, so that a dead one cannot claim a live one's client.
-        for holds in sorted(by_worker.values(), key=_is_overdue):
-            worker = self._holder(holds, clients, free, names, workers)
+        holders = [(holds, _suspects(holds, clients)) for holds in by_worker.values()]
+        for holds, suspects in sorted(holders, key=lambda h: (_is_overdue(h[0]), len(h[1]))):
+            worker = self._holder(holds, suspects, free, names, workers)
             workers[worker.name] = worker
         for client in free.values():
             name = _label(client, names, workers)
@@ -100,14 +104,13 @@ class Holds:
     def _holder(
         self,
         holds: list[_Hold],
-        clients: list[Client],
+        suspects: dict[bytes, Client],
         free: dict[bytes, Client],
         names: Counter[bytes],
         taken: dict[str, Worker],
     ) -> Worker:
         """Takes the client that stands for it out of `free`."""
         latest, blocked = max(holds, key=lambda each: each.alive_at), self._clients.blocked
-        suspects = latest.suspects_among(clients)
         connected = sorted(suspects.keys() & free.keys(), key=lambda id_: (id_ in blocked, id_))
         if any(each.expires_at for each in holds):
             # One that is shutting down has closed that connection, but still renews its locks.
@@ -121,8 +124,9 @@ class Holds:
         if len(suspects) == 1:
             name = _label(next(iter(suspects.values())), names, taken)
         else:
-            name = to_text(latest.name)
-            if not name or names[latest.name] or name in taken:
+            own, *others = {each.name for each in suspects.values()} or {latest.name}
+            name = "worker" if others else to_text(own)
+            if others or not name or names[own] or name in taken:
                 name = f"{name or 'unnamed'} ({to_text(latest.token[:8]) or 'stalled'})"
         return Worker(
             name=name,
@@ -133,6 +137,14 @@ class Holds:
             ),
             tasks=tuple(each.task for each in reversed(holds)),
         )
+
+
+def _suspects(holds: list[_Hold], clients: list[Client]) -> dict[bytes, Client]:
+    """Those that fit all of one worker's tasks, or its latest if it has reconnected."""
+    latest, *earlier = (
+        each.suspects_among(clients) for each in sorted(holds, key=lambda each: -each.alive_at)
+    )
+    return {id_: c for id_, c in latest.items() if all(id_ in each for each in earlier)} or latest
 
 
 def _is_overdue(holds: list[_Hold]) -> bool:
