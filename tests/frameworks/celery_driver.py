@@ -34,10 +34,12 @@ class CeleryDriver(Driver):
         send = self.work.apply_async
         return [send((name, outcome), kwargs, countdown=delay, **options).id for name in names]
 
-    def keys(self):
+    def records(self):
         results = self.results
-        records = {key: (results.get(key), results.ttl(key) > 0) for key in results.scan_iter()}
-        return super().keys() | records
+        return {key: (results.get(key), results.ttl(key) > 0) for key in results.scan_iter()}
+
+    def keys(self):
+        return super().keys() | self.records()
 
     def close(self):
         super().close()

@@ -21,22 +21,12 @@ from dashboard.brokers.frameworks.celery.failures import (
 from dashboard.brokers.frameworks.celery.records import NOT_EXTENDED
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import StartupError
-from dashboard.model.jobs import Risk
 from dashboard.model.queue import Refusal
 from dashboard.model.settings import Settings
 
 if TYPE_CHECKING:
     from dashboard.brokers.frameworks.celery.results import Results
 
-WORKFLOW = Risk(
-    "workflow",
-    "Celery's record does not say whether a task began a chain or was part of a chord. Each is "
-    "sent alone, so steps and callbacks that were to follow it will not run.",
-)
-RETRY_NOTE = (
-    "Each keeps its id, and is sent as JSON. Its record lacks the priority, time limits and expiry "
-    "that it was sent with, so the task's own defaults apply."
-)
 _UNKNOWN = (
     "Celery has told nothing of failures. It would with `result_backend` in Redis and "
     "`result_extended = True`, or with `worker_send_task_events = True`. For a backend on another "

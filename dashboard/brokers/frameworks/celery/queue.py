@@ -3,47 +3,38 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
-from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.celery import failed_tasks
-from dashboard.brokers.frameworks.celery.app import RETRY_NOTE, WORKFLOW
 from dashboard.brokers.frameworks.celery.bindings import (
     BINDINGS,
     SEPARATOR,
     Binding,
     parse_bindings,
 )
-from dashboard.brokers.frameworks.celery.failed_tasks import FailedHolder, FailedTasks, Retry
+from dashboard.brokers.frameworks.celery.failed_tasks import Retry
+from dashboard.brokers.frameworks.celery.owner import FailureOwner
 from dashboard.brokers.frameworks.celery.records import KEY, read_record
 from dashboard.brokers.frameworks.celery.shared import CeleryShared
 from dashboard.brokers.frameworks.celery.unacked import Held, held_message, parse_held
-from dashboard.brokers.frameworks.changes import Fate, Follower, Footprint, Outcomes, Sent, Task
+from dashboard.brokers.frameworks.changes import Outcomes
 from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.holders import Few, Holder, Lists, Member, SortedSet
 from dashboard.brokers.frameworks.replies import or_else, required
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.errors import Refused
-from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
-from dashboard.model.names import to_text
-from dashboard.model.queue import Refusal
 from dashboard.model.tasks import Tasks, TaskState
-
-if TYPE_CHECKING:
-    from dashboard.brokers.redis.deployment import Keyspace
 
 _PRIORITY_LIST = re.compile(rb"(.+?)(\W{1,3}|_{1,3})[1-9]", re.DOTALL)
 _UNKNOWN = Tasks(states=dict.fromkeys(("active", "scheduled", "retrying", "failed")))
 
 
-class CeleryQueue(FrameworkQueue):
+class CeleryQueue(FailureOwner):
     """Its `layout` is its separator and its exchange, where those are not the usual ones."""
 
-    framework = "Celery"
-    push = "left"
     registry_glob = b"*" + BINDINGS + b"*"
     bookkeeping_keys = (
         rb"\.celery\.pidbox|celery-task-meta-|/\d+\.celeryev|^/\d+\.celery|^celeryev\.|_kombu\."
@@ -53,13 +44,10 @@ class CeleryQueue(FrameworkQueue):
     consumer_tag = r"None\d+"
     holds_scheduled = True
     shared_type = CeleryShared
-    actions: ClassVar = {"retry": ("failed",), "discard": ("failed",)}
-    retry_batch = 100
     shared: CeleryShared
 
     def __init__(self, prefix: bytes, name: bytes, layout: bytes = b"") -> None:
         super().__init__(prefix, name)
-        self._text = to_text(name)
         self._lay_out(layout)
 
     def _lay_out(self, layout: bytes) -> None:
@@ -73,12 +61,10 @@ class CeleryQueue(FrameworkQueue):
 
     def attach(self, database: Database) -> Self:
         super().attach(database)
+        self.app = self.shared.app
         self.shared.exchanges = self.shared.exchanges | self._exchanges
         self.shared.rebind = partial(_rebind, self.shared)
         return self
-
-    def key(self, part: bytes) -> bytes:
-        return self.prefix + self.name + part
 
     def own_keys(self) -> list[bytes]:
         return list(self.lists)
@@ -120,38 +106,32 @@ class CeleryQueue(FrameworkQueue):
         return True
 
     def tasks(self, replies: list[Any]) -> Tasks:
-        tasks = self.shared.tasks.get(self._text, _UNKNOWN)
+        tasks = self.shared.tasks.get(self.text, _UNKNOWN)
         return replace(tasks, states=self.count(replies) | dict(tasks.states))
 
     def count_workers(self, tasks: Tasks) -> int | None:
-        return self.shared.consumers.get(self._text)
-
-    def home(self, state: TaskState) -> "Keyspace":
-        results, db = self.shared.app.results, self.shared.app.home(self._text)
-        is_there = state == "failed" and results and db is not None
-        return results.keyspace(db or 0) if results and is_there else self.database.keyspace
+        return self.shared.consumers.get(self.text)
 
     def holders(self, state: TaskState) -> Sequence[Holder | Lists]:
         if state == "failed":
-            failed = self.shared.app.failed.get(self._text, FailedTasks())
-            return [] if failed.count is None else [FailedHolder(failed)]
-        if state == "waiting":
             return super().holders(state)
+        if state == "waiting":
+            return [Lists(self.lists, self.push)]
         return [SortedSet(self.shared.unacked.index), *[Few(self._running)] * (state == "active")]
 
     def _running(self) -> Pipelined[list[Member]]:
         """By default a worker acknowledges a task as it starts it, so only events tell of it."""
         yield from ()
-        tally = (self.shared.unacked.tallies or {}).get(self._text)
-        ids = (each.id for each in self.shared.running.get(self._text, ()))
+        tally = (self.shared.unacked.tallies or {}).get(self.text)
+        ids = (each.id for each in self.shared.running.get(self.text, ()))
         return [Member(b"", id_.encode()) for id_ in ids if not (tally and id_ in tally.ids)]
 
     def read_messages(
         self, state: TaskState, members: Sequence[Member], *, brief: bool = False
     ) -> Pipelined[list[Message | None]]:
-        events, unacked = self.shared.app.events, self.shared.unacked
+        events, unacked = self.app.events, self.shared.unacked
         if state == "failed":
-            return (yield from failed_tasks.read_failed(members, events, brief=brief))
+            return (yield from super().read_messages(state, members, brief=brief))
         if members and not members[0].key:
             heard = (events.open.tasks.get(each.value.decode()) for each in members)
             return [
@@ -166,7 +146,7 @@ class CeleryQueue(FrameworkQueue):
 
     def _is_own(self, held: Held, state: TaskState) -> bool:
         queue = self.shared.queue_for(held.route)
-        return queue == self._text and held.state(self.shared.cutoff) == state
+        return queue == self.text and held.state(self.shared.cutoff) == state
 
     def _held_message(
         self, state: TaskState, member: Member, value: bytes | None
@@ -174,15 +154,12 @@ class CeleryQueue(FrameworkQueue):
         if not (value and (held := parse_held(value)) and self._is_own(held, state)):
             return None
         message = held_message(value, held, held.state(self.shared.cutoff), float(member.score))
-        heard = self.shared.app.events.open.tasks.get(message.id)
+        heard = self.app.events.open.tasks.get(message.id)
         return replace(message, consumer=heard.worker_name) if heard else message
 
     def _with_errors(self, messages: list[Message | None]) -> list[Message | None]:
         """The record of a task that waits to be retried says why."""
-        if (
-            self.why_not("discard")
-            or self.shared.app.failed.get(self._text, FailedTasks()).count is None
-        ):
+        if self.why_not("discard") or not self.holders("failed"):
             return messages
         keys = [KEY + each.id.encode() if each else b"" for each in messages]
         values = self.home("failed").run(failed_tasks.read_values(keys))
@@ -191,48 +168,17 @@ class CeleryQueue(FrameworkQueue):
             for message, raw in zip(messages, values, strict=True)
         ]
 
-    def why_not(self, action: str, state: TaskState | None = None) -> Refusal | None:
-        if state in ("scheduled", "retrying"):
-            detail = "A Celery worker keeps such a task in its memory, and would run it anyway."
-            return Refusal("not-possible", detail)
-        return super().why_not(action, state) or self.shared.app.why_not(self._text, action)
+    def send(self, retry: Retry) -> Pipelined[Outcomes]:
+        home, broker, name = self.home("failed"), self.database.keyspace, self.name.decode()
+        if home.deployment is broker.deployment and not broker.deployment.clustered:
+            arguments = home.db, broker.db, *retry.arguments(lambda each: each.envelope(name))
+            return (yield from failed_tasks.RETRY.run(self.lists[:1], arguments))
+        (reply,) = yield [("LPUSH", self.lists[0], *(out.envelope(name) for _, out in retry.ready))]
+        required(reply)
+        return Outcomes([None] * len(retry.ready), retry.mark(retry.ready))
 
-    def risks(self, action: str, state: TaskState | None) -> Sequence[Risk]:
-        return [WORKFLOW] if action == "retry" else []
-
-    def notes(self, action: str, state: TaskState | None) -> Sequence[str]:
-        return [RETRY_NOTE] if action == "retry" else []
-
-    def retry(self, state: TaskState, tasks: list[Task]) -> Pipelined[Outcomes]:
-        """Across servers a task is sent before its record is marked, so a crash loses none."""
-        app, home, broker = self.shared.app, self.home(state), self.database.keyspace
-        assert app.results
-        with app.results.sending:
-            retry, name = Retry(home, tasks), self.name.decode(errors="replace")
-            if not retry.ready:
-                return retry.outcomes(Outcomes([]))
-            if home.deployment is broker.deployment and not broker.deployment.clustered:
-                arguments = home.db, broker.db, *retry.arguments(lambda each: each.envelope(name))
-                outcomes = yield from failed_tasks.RETRY.run(self.lists[:1], arguments)
-            else:
-                envelopes = (each.envelope(name) for _, each in retry.ready)
-                required((yield [("LPUSH", self.lists[0], *envelopes)])[0])
-                outcomes = Outcomes([None] * len(retry.ready), retry.mark(retry.ready))
-        app.results.read_again([task.key for task, _ in retry.ready])
-        return retry.outcomes(outcomes)
-
-    def follow(self, state: TaskState) -> Pipelined[Follower]:
-        yield from ()
-        return partial(self._read_fates, self.home(state))
-
-    def _read_fates(self, home: "Keyspace", sent: list[Sent]) -> Pipelined[list[Fate]]:
-        (length,) = yield [("LLEN", self.lists[0])]
-        app, tasks = self.shared.app, [each.task for each in sent]
-        return failed_tasks.read_fates(home, tasks, app.events, bool(or_else(length)))
-
-    def footprints(self, state: TaskState, tasks: list[Task]) -> Pipelined[list[Footprint]]:
-        yield from ()
-        return list(map(failed_tasks.footprint, tasks))
+    def has_waiting(self) -> Pipelined[bool]:
+        return bool(or_else((yield [("LLEN", self.lists[0])])[0]))
 
     def require_fit(self, name: str, elements: Iterable[bytes]) -> None:
         if not all(b'"delivery_tag"' in element for element in elements):

@@ -16,12 +16,12 @@ from dashboard.brokers.frameworks.celery.events import HeardTask, HeardWorker, W
 from dashboard.brokers.frameworks.celery.failed_tasks import FailedTasks
 from dashboard.brokers.frameworks.celery.failures import Origin
 from dashboard.brokers.frameworks.celery.unacked import Held, Tally, Unacked
-from dashboard.brokers.frameworks.celery.workers import Seen, is_silent, read_workers
+from dashboard.brokers.frameworks.celery.workers import Seen, is_silent, place_workers, read_workers
 from dashboard.brokers.frameworks.database import Database, Shared
 from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.names import to_text
-from dashboard.model.tasks import Tasks, TaskState, Worker
+from dashboard.model.tasks import Tasks, TaskState
 
 if TYPE_CHECKING:
     from dashboard.brokers.redis.listening import Listener
@@ -179,38 +179,25 @@ class CeleryShared(Shared):
     def _describe(self, seen: list[Seen], now: float) -> None:
         app, names, tallies = self.app, self._names, self.unacked.tallies
         is_alone = len(names | {to_text(each.queue) for each in self._bindings}) == 1
-        live = [each for each in seen if each.state != "gone"]
         # What dead workers hold does not become active, but overdue.
-        self.cutoff = now if live or not seen else max(each.seen_at for each in seen)
-        workers: dict[str, list[Worker]] = {name: [] for name in names}
-        running: dict[str, list[HeardTask]] = {name: [] for name in names}
-        untold, sure = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
-        for each in seen:
-            placed = [(app.queue_of(task) or app.default, task) for task in each.running]
-            served = names if is_alone else app.served.get(each.key[0], set())
-            holder = next(iter(served)) if len(served) == 1 else app.default
-            for name in names & {*(served or names), holder, *(queue for queue, _ in placed)}:
-                tasks = [task for queue, task in placed if queue == name]
-                workers[name].append(each.worker(tasks, each.untold * (name == holder)))
-                running[name] += tasks
-                untold[name] += each.untold * (len(served) == 1 and name == holder)
-                sure[name] += name in served and each.state != "gone"
-        described, consumers = {}, {}
-        for name in names:
+        is_dead = seen and all(each.state == "gone" for each in seen)
+        self.cutoff = max(each.seen_at or now for each in seen) if is_dead else now
+        crews = place_workers(seen, app, names, is_alone=is_alone)
+        described = {}
+        for name, crew in crews.items():
             tally = None if tallies is None else tallies.get(name) or Tally()
             states: dict[TaskState, int | None] = dict.fromkeys(("active", "scheduled", "retrying"))
             if tally:
                 states.update(tally.counts(self.cutoff).items())
-                acknowledged = sum(task.id not in tally.ids for task in running[name])
-                states["active"] = max((states["active"] or 0) + acknowledged, untold[name])
+                acknowledged = sum(task.id not in tally.ids for task in crew.running)
+                states["active"] = max((states["active"] or 0) + acknowledged, crew.untold)
             failed = app.failed.get(name, FailedTasks())
-            is_unsure = bool(live) and sure[name] < len(live)
-            consumers[name] = (sure[name] or None) if is_unsure or not seen else sure[name]
             described[name] = Tasks(
                 states={**states, "failed": failed.count},
-                workers=tuple(workers[name]) if workers[name] or (seen and not live) else None,
+                workers=crew.workers,
                 failures=failed.failures(now),
                 next_due_at=tally.next_due_at(self.cutoff) if tally else None,
-                notes=app.notes + (_UNPLACED,) * (sure[name] < len(workers[name]) and is_unsure),
+                notes=app.notes + (_UNPLACED,) * crew.has_guesses,
             )
-        self.tasks, self.running, self.consumers = described, running, consumers
+        self.tasks, self.running = described, {name: crew.running for name, crew in crews.items()}
+        self.consumers = {name: crew.live for name, crew in crews.items()}

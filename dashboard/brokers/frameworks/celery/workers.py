@@ -1,10 +1,11 @@
 """Workers as their heartbeats and events show them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from msgspec import Struct
 
+from dashboard.brokers.frameworks.celery.app import App
 from dashboard.brokers.frameworks.celery.events import Events, HeardTask, HeardWorker, WorkerKey
 from dashboard.model.tasks import HeldTask, Worker, WorkerState
 
@@ -17,9 +18,10 @@ class Seen(Struct, frozen=True):
     key: WorkerKey
     name: str  # unique
     state: WorkerState
-    seen_at: float
+    seen_at: float | None  # None: only the broker tells of it
     running: tuple[HeardTask, ...]
     untold: int  # how many more it runs, of which no event told
+    is_heard_whole: bool = False  # events have told of every task that it took
 
     def worker(self, tasks: list[HeardTask], holds: int) -> Worker:
         return Worker(
@@ -30,6 +32,42 @@ class Seen(Struct, frozen=True):
             tasks=tuple(HeldTask(each.id, each.name, each.started_at) for each in tasks),
             holds=holds + len(tasks) if holds else None,
         )
+
+
+class Crew(Struct):
+    """The workers of one queue."""
+
+    workers: tuple[Worker, ...] | None = None
+    running: list[HeardTask] = []
+    untold: int = 0  # how many more of its tasks they surely run
+    live: int | None = None  # how many take from it, at least
+    has_guesses: bool = False  # some that are listed may not take from it
+    is_heard_whole: bool = False
+
+
+def place_workers(
+    seen: list[Seen], app: App, names: Set[str], *, is_alone: bool
+) -> dict[str, Crew]:
+    """One whose queues are not known is listed for each. `is_alone`: there is no other queue."""
+    crews, workers = {name: Crew() for name in names}, {name: list[Worker]() for name in names}
+    sure: dict[str, list[Seen]] = {name: [] for name in names}
+    for each in seen:
+        placed = [(app.queue_of(task) or app.default, task) for task in each.running]
+        served = names if is_alone else app.served.get(each.key[0], set())
+        holder = app.default if app.default in served else min(served, default=app.default)
+        for name in names & {*(served or names), *(queue for queue, _ in placed)}:
+            crew, tasks = crews[name], [task for queue, task in placed if queue == name]
+            workers[name].append(each.worker(tasks, each.untold * (name == holder)))
+            crew.running += tasks
+            crew.untold += each.untold * (len(served) == 1 and each.seen_at is not None)
+            crew.has_guesses = crew.has_guesses or not served
+            sure[name] += [each] if name in served and each.state != "gone" else []
+    are_all_gone = bool(seen) and all(each.state == "gone" for each in seen)
+    for name, crew in crews.items():
+        crew.workers = tuple(workers[name]) if workers[name] or are_all_gone else None
+        crew.live = 0 if are_all_gone else len(sure[name]) or None
+        crew.is_heard_whole = bool(sure[name]) and all(s.is_heard_whole for s in sure[name])
+    return crews
 
 
 def is_silent(worker: HeardWorker, listening_since: float | None, now: float) -> bool:
@@ -72,4 +110,5 @@ def _seen(key: WorkerKey, worker: HeardWorker, is_twin: bool, gone: bool, silent
     untold = 0 if is_told else worker.active
     state: WorkerState = "gone" if gone else "busy" if running or untold or silent else "idle"
     name = f"{key[0]} ({key[1]})" if is_twin else key[0]
-    return Seen(key, name, state, worker.seen_at, running, untold)
+    is_heard_whole = worker.sends_tasks and worker.is_heard_whole
+    return Seen(key, name, state, worker.seen_at, running, untold, is_heard_whole)

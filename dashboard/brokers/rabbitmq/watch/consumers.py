@@ -14,7 +14,10 @@ CONSUMER_COLUMNS = (
     *("queue", "consumer_tag", "prefetch_count", "ack_required", "channel_details"),
     *("exclusive", "activity_status"),
 )
-CHANNEL_COLUMNS = ("name", "messages_unacknowledged", "message_stats.ack", "message_stats.deliver")
+CHANNEL_COLUMNS = (
+    *("name", "messages_unacknowledged", "global_prefetch_count"),
+    *("message_stats.ack", "message_stats.deliver"),
+)
 _FRAMEWORK_TAGS = {
     re.compile(tag): Framework(name=each.framework, holds_scheduled=each.holds_scheduled)
     for each in FRAMEWORKS
@@ -66,6 +69,7 @@ class ConsumerWatch:
             self._channels[name].note(stats.get("ack", 0), bool(held[name]), now)
             # Deliveries that only add to what it holds are no sign that it lets any go.
             self._deliveries[name].note(stats.get("deliver", 0) - (held[name] or 0), False, now)
+        limits = {row["name"]: row.get("global_prefetch_count") for row in channels}
         per_channel = Counter(_details(row).get("name") for row in consumers if row["ack_required"])
         by_queue = defaultdict(list)
         self.own, self.frameworks = Counter(), {}
@@ -94,13 +98,23 @@ class ConsumerWatch:
                     held_since=progress.held_since if pending and row["ack_required"] else None,
                     acked_at=progress.moved_at,
                     received_at=(self._deliveries.get(channel) or progress).moved_at,
-                    prefetch=row.get("prefetch_count"),
+                    prefetch=_prefetch(row, limits.get(channel)),
                     host=details.get("peer_host"),
                     connection=details.get("connection_name"),
                     acked_total=progress.count if pending else None,
                 )
             )
         self.by_queue = {key: tuple(each) for key, each in by_queue.items()}
+
+
+def may_share_limit(consumer: Row) -> bool:
+    """One with no prefetch of its own may be limited by its channel's."""
+    return bool(consumer["ack_required"] and consumer.get("prefetch_count") == 0)
+
+
+def _prefetch(consumer: Row, of_channel: int | None) -> int | None:
+    own: int | None = consumer.get("prefetch_count")
+    return min(own or of_channel, of_channel) if of_channel and consumer["ack_required"] else own
 
 
 def _details(consumer: Row) -> Row:

@@ -63,9 +63,11 @@ class Statistics:
         }
         busy = any(row.get("consumers") for row in rows.values())
         holding = any(row.get("messages_unacknowledged") for row in rows.values())
+        listed = listing("consumers", vhost, consumers.CONSUMER_COLUMNS) if busy else []
+        needs_channels = holding or any(map(consumers.may_share_limit, listed))
         self.consumers.update(
-            listing("consumers", vhost, consumers.CONSUMER_COLUMNS) if busy else [],
-            listing("channels", None, consumers.CHANNEL_COLUMNS) if holding else [],
+            listed,
+            listing("channels", None, consumers.CHANNEL_COLUMNS) if needs_channels else [],
             self._clock.now(),
         )
         # Against an older topology, a new queue's dead letters could seem to go nowhere.
