@@ -99,7 +99,7 @@ def test_one_group_of_failures_is_retried_and_exactly_those_run_once(program):
     assert program.runs(timed_out + invalid) == [each + 1 for each in before[:12]] + [1] * 3
     program.queue(failed=3)
     assert deck.job(job)["kept"] == 0
-    assert [each["code"] for each in deck.warnings()] == ["failed-tasks"]
+    assert [code for code, *_ in deck.warnings()] == ["failed-tasks"]
 
 
 def test_a_task_that_is_acknowledged_to_be_retried_later_did_not_work(program):

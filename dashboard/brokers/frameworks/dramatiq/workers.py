@@ -11,8 +11,9 @@ from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.names import to_text
 from dashboard.model.tasks import HeldTask, Worker
 
-TASKS_PER_POLL = 2000  # delayed ones to read, for all the queues together
+READS_PER_POLL = 2000  # of delayed tasks and unknown processes, for all the queues together
 _MAX_PROCESSES = 2000
+_FOUND_AT_ONCE = 100  # processes to ask about, and so about the most in a second for one queue
 _MAX_HELD = 200  # to name, of one worker
 _TIMEOUT_SECONDS = 60  # after which Dramatiq itself takes a worker for dead
 _FULL = 1000  # a worker with this many delayed tasks may have stopped asking for more
@@ -30,13 +31,13 @@ class Heartbeats(Shared):
 
     def __init__(self, database: Database, prefix: bytes) -> None:
         super().__init__(database, prefix)
-        self.budget = TASKS_PER_POLL
+        self.budget = READS_PER_POLL
         self.beats: dict[bytes, Heartbeat] | None = None
         self._moved: dict[bytes, tuple[bytes, float]] = {}  # each score, and when it was written
 
     def poll(self, now: float) -> Pipelined[None]:
         """A score is by its process's clock, so a change in it counts, and not its age."""
-        self.budget, before = TASKS_PER_POLL, self.beats
+        self.budget, before = READS_PER_POLL, self.beats
         key = self.prefix + b":__heartbeats__"
         (flat,) = yield [("ZREVRANGE", key, 0, _MAX_PROCESSES - 1, "WITHSCORES")]
         beats, moved = {}, {}
@@ -65,6 +66,7 @@ class QueueWorkers:
         self._shared, self._name = shared, name
         self._key = b"%s:%s" % (shared.prefix, name)
         self.known: dict[bytes, Holdings] = {}  # all that were ever seen to hold one of its tasks
+        self._last_asked, self._find_at = b"", 0.0
 
     def ack_key(self, worker: bytes, part: bytes = b"") -> bytes:
         return b"%s:__acks__.%s.%s%s" % (self._shared.prefix, worker, self._name, part)
@@ -76,11 +78,9 @@ class QueueWorkers:
         """The other processes are asked about only while the known ones do not account for all."""
         beats = self._shared.beats or {}
         counts = yield from self._count([each for each in self.known if each in beats])
-        if active > sum(n for n, _ in counts.values()) or delayed > sum(
-            n for _, n in counts.values()
-        ):
-            others = yield from self._count([each for each in beats if each not in counts])
-            counts |= {name: each for name, each in others.items() if any(each)}
+        held_now, held_for_later = (sum(each[at] for each in counts.values()) for at in (0, 1))
+        if active > held_now or delayed > held_for_later:
+            counts |= yield from self._find([each for each in beats if each not in counts], now)
         busy = [name for name, (count, _) in counts.items() if count]
         replies = yield [("SRANDMEMBER", self.ack_key(name), _MAX_HELD) for name in busy]
         held = {name: or_else(ids, []) for name, ids in zip(busy, replies, strict=True)}
@@ -95,6 +95,17 @@ class QueueWorkers:
             name: Holdings({i: tasks[i] for i in sorted(held.get(name, ())) if i in tasks}, *each)
             for name, each in counts.items()
         }
+
+    def _find(self, others: list[bytes], now: float) -> Pipelined[dict[bytes, tuple[int, int]]]:
+        """Those that hold some. They may all be producers, so a few are asked about at a time."""
+        most = min(_FOUND_AT_ONCE, self._shared.budget // 2)
+        if now < self._find_at or most <= 0:
+            return {}
+        names = sorted(others, key=lambda each: (each <= self._last_asked, each))[:most]
+        self._shared.budget -= 2 * len(names)
+        self._last_asked = names[-1] if names else b""
+        self._find_at = now + len(names) / _FOUND_AT_ONCE
+        return {name: each for name, each in (yield from self._count(names)).items() if any(each)}
 
     def _count(self, names: list[bytes]) -> Pipelined[dict[bytes, tuple[int, int]]]:
         replies = yield [("SCARD", self.ack_key(n, part)) for n in names for part in (b"", b".DQ")]
