@@ -125,6 +125,7 @@ def test_a_restore_puts_tasks_back_in_their_state_and_its_parts_stay_plain_queue
         program.queue(**{state: count - job["done"]})
         assert counts(deck.do("restore", job=job["id"])) == {"done": job["done"]}
         program.queue(**{state: count}, waiting=0)
+        assert deck.job(job)["kept"] == 0
 
     part = deck.queue("mail.XQ", ready=4)
     assert part["role"] == "dead-letter"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from functools import partial
 from typing import cast
 
 from msgspec import Struct
@@ -42,6 +41,20 @@ _HELD = (
 class _Family(Struct, frozen=True):
     holders: dict[TaskState, Queue]
     failure_times: FailureTimes
+
+
+class _Sending:
+    def __init__(self, queue: str, state: TaskState) -> None:
+        self._queue, self._state = queue, state
+        self.with_retries_left = 0  # a dead letter that was ever retried has most likely none
+
+    def body(self, body: bytes) -> bytes | None:
+        """A dead letter goes as it is, unless it died among the delayed tasks."""
+        read, is_dead = envelope.read_envelope(body), self._state == "failed"
+        self.with_retries_left += not (is_dead and read.failed_attempts)
+        if is_dead and read.options.eta is None:
+            return body
+        return envelope.without_delay(body, self._queue)
 
 
 class DramatiqOnRabbit(RabbitAdapter):
@@ -112,10 +125,12 @@ class DramatiqOnRabbit(RabbitAdapter):
         if isinstance(order.request, Discard):
             operation = discard_tasks(order, holder, context)
         elif isinstance(order.request, Retry):
-            rewrite = partial(_to_run_now, amqp_name(order.source.name), state)
-            operation = retry_tasks(order, holder, context, rewrite)
+            sending = _Sending(amqp_name(order.source.name), state)
+            operation = retry_tasks(order, holder, context, sending.body)
             delayed = family.holders["scheduled"]
-            observer = OnwardObserver(context.observer, context.management, delayed)
+            observer = OnwardObserver(
+                context.observer, context.management, delayed, lambda: sending.with_retries_left
+            )
             operation = replace(operation, observer=observer)
             notes += [envelope.ONE_ATTEMPT] if state == "failed" else []
         else:
@@ -136,9 +151,7 @@ class DramatiqOnRabbit(RabbitAdapter):
                 seconds = _RESTORE_SECONDS + self.host.settings.interval
                 self._restoring_until[address.name] = self.host.clock.now() + seconds
 
-        if address.name == family.holders["waiting"].name:
-            return operation
-        return replace(operation, run=run, observer=None)
+        return replace(operation, run=run) if address.name.endswith(_DEAD) else operation
 
 
 def _fails_into(queue: Queue, dead: Queue) -> bool:
@@ -172,13 +185,6 @@ def _whole(family: _Family) -> Queue:
         notes=(*([_HELD] if scheduled else ()), *([envelope.NO_ERROR] if failed else ())),
     )
     return with_tasks(queue, replace(_PART, scheduled=scheduled, failed=failed), tasks)
-
-
-def _to_run_now(queue: str, state: TaskState, body: bytes) -> bytes | None:
-    """A dead letter goes as it is, unless it died in the queue of delayed tasks."""
-    if state == "failed" and envelope.read_envelope(body).options.eta is None:
-        return body
-    return envelope.without_delay(body, queue)
 
 
 def _died_at(message: Message) -> float | None:

@@ -9,6 +9,8 @@ from dashboard.brokers.base import Control, Operation
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.publisher import Publisher
 from dashboard.brokers.rabbitmq.change.sending import WINDOW
+from dashboard.brokers.rabbitmq.change.targets import Target
+from dashboard.brokers.rabbitmq.evidence.target import RETENTION_MS
 from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.brokers.rabbitmq.source import IN_MEMORY_BYTES
 from dashboard.model.jobs import Risk
@@ -29,6 +31,12 @@ def prepare(order: RestoreOrder, context: Context) -> Operation:
 
     def is_at_risk(kept: Kept) -> bool:
         target, key = publisher.target, amqp_name(kept.message.routing_key or order.address.name)
+        if (
+            target
+            and _only_retains(target, context)
+            and "expiration" not in kept.message.properties
+        ):
+            return False
         return bool(target and context.observer.paths.can_destroy(target, key, kept.message.wire))
 
     def settle(control: Control, arrived: list[Kept], refused: list[Kept]) -> None:
@@ -41,7 +49,9 @@ def prepare(order: RestoreOrder, context: Context) -> Operation:
     operation = publisher.preview(
         "Restore", trashed.count, trashed.size_bytes, sample, batches, settle
     )
-    if target := publisher.target:
+    if (target := publisher.target) and _only_retains(target, context):
+        operation = replace(operation, observer=None)
+    elif target:
         paths, has_ttl = context.observer.paths, target.inspection.policy.ttl_ms is not None
         may_expire = has_ttl or any("expiration" in each.properties for each in sample)
         if warning := paths.warning(target, {message.routing_key for message in sample}):
@@ -55,3 +65,9 @@ def prepare(order: RestoreOrder, context: Context) -> Operation:
         )
         operation = replace(operation, risks=[*operation.risks, Risk("duplicates", text)])
     return operation
+
+
+def _only_retains(target: Target, context: Context) -> bool:
+    """Nothing reads it and it keeps messages for days, so no proof would free their copies."""
+    is_lasting = (target.inspection.policy.ttl_ms or 0) >= RETENTION_MS
+    return is_lasting and not (target.may_drop or context.observer.paths.is_read(target))

@@ -1,9 +1,11 @@
 """Following tasks whose workers, on a failure, publish a copy to a queue and then acknowledge."""
 
+from collections.abc import Callable
+from math import sqrt
+
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Observer
-from dashboard.brokers.failure_count import FailureCount
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.timeline import Timeline
@@ -19,36 +21,40 @@ class OnwardObserver:
 
     sees_acknowledgements = True
 
-    def __init__(self, inner: Observer, management: Management, onward: Queue) -> None:
+    def __init__(
+        self, inner: Observer, management: Management, onward: Queue, likely: Callable[[], int]
+    ) -> None:
+        """`likely`: how many of those that were sent would likely go there if they failed."""
         self.interval, self.lag = inner.interval, inner.lag + LAG_SECONDS
         self._inner, self._management, self._onward = inner, management, onward
-        self._left = Timeline()
-        self._arrivals = FailureCount()
-        self._with_ours_until = 0.0
+        self._likely, self._left = likely, Timeline()
+        self._arrived = 0  # in the onward queue, up to when the last copy could have shown
+        self._began_at = self._counted_at = self._count_until = 0.0
 
     def start(self) -> None:
         self._inner.start()
         self._counters = Counters(self._management, self._onward.scope, self._onward.name)
-        self._arrivals = FailureCount()
+        self._began_at = self._counted_at = monotonic()
 
     def observe(self) -> Observation:
-        seen, now, name = self._inner.observe(), monotonic(), self._onward.name
-        left = seen.settled + seen.checking + seen.suspected
-        if seen.waiting or seen.held or left != self._left.now:
-            self._with_ours_until = now + LAG_SECONDS
-        self._left.note(left)
+        seen, now = self._inner.observe(), monotonic()
         if not self._counters.exist:
             return seen
-        self._counters.update()
-        arrivals, with_ours = self._arrivals, now <= self._with_ours_until + self.interval
-        arrivals.note(self._counters.since.published, now, with_ours=with_ours)
-        # A copy shows in the statistics later than its task left the queue.
+        left = seen.settled + seen.checking + seen.suspected
+        if seen.waiting or seen.held or left > self._left.now:
+            self._count_until = now + LAG_SECONDS  # a copy shows late in the statistics
+        self._left.raise_to(left)
+        shown = self._left.ago(LAG_SECONDS) - seen.failed - seen.expired
+        if self._counted_at <= self._count_until or shown < seen.finished + seen.taken:
+            self._counters.update()
+            self._arrived, self._counted_at = self._counters.since.published, now
         acked = seen.finished + seen.taken
-        counted = max(0, min(acked, self._left.ago(LAG_SECONDS) - seen.failed - seen.expired))
-        suspected = min(counted, arrivals.above_usual(self._onward.figures.in_rate or 0))
-        finished = max(0, min(seen.finished, counted) - arrivals.with_ours)
+        counted = max(0, min(acked, shown))
+        suspected = min(counted, self._above_usual(), self._likely())
+        finished = max(0, min(seen.finished, counted) - self._arrived)
         doubt = _OTHERS_FAILED if seen.suspected else seen.doubt
-        if arrivals.with_ours and counted:
+        if self._arrived and counted:
+            name = self._onward.name
             doubt = f"Tasks reached {name} meanwhile, where one that fails awaits its next retry."
         return replace(
             seen,
@@ -58,6 +64,12 @@ class OnwardObserver:
             suspected=seen.suspected + suspected,
             doubt=doubt,
         )
+
+    def _above_usual(self) -> int:
+        """The count began up to one gathering before we did, and arrivals scatter."""
+        seconds = self._counted_at - self._began_at + LAG_SECONDS
+        usual = (self._onward.figures.in_rate or 0) * seconds
+        return max(0, int(self._arrived - usual - 3 * sqrt(usual)))
 
     def follows(self, queue_id: str) -> bool:
         return self._inner.follows(queue_id)

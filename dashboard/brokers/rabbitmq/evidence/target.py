@@ -15,7 +15,7 @@ from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 
 _MAX_KEYS = 1000
-_RETENTION_MS = 86_400_000  # with such a TTL, one hardly expires just as another arrives
+RETENTION_MS = 86_400_000  # with such a TTL, one hardly expires just as another arrives
 _ARRIVAL_SECONDS = 0.3  # for a failure to show in another queue's length
 
 
@@ -112,7 +112,7 @@ class TargetEvidence:
         found = self._paths.host.inspect(name)
         if found and not (found.consumers or found.policy.is_limited):
             ttl_ms = found.policy.ttl_ms
-            is_lasting = ttl_ms is None or ttl_ms >= _RETENTION_MS
+            is_lasting = ttl_ms is None or ttl_ms >= RETENTION_MS
             self._growth = self._lengths.watch(name) if is_lasting else None
 
     def _update_growth(self, growth: Growth) -> None:
