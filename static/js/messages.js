@@ -53,7 +53,7 @@ function isHarmless() {
 // Failures open grouped. A look touches the queue, so it waits to be asked for.
 function showAtFirst() {
   const { by, search } = form.elements;
-  const opensGrouped = Boolean(by?.value) || (state() === "failed" && !search.value);
+  const opensGrouped = Boolean(by?.value) || (["failed", "retrying"].includes(state()) && !search.value);
   const results = document.getElementById("results");
   if (form.dataset.listed && (isHarmless() || !isListed())) {
     results.replaceChildren(Object.assign(document.createElement("p"), { className: "empty", textContent: "Loading…" }));

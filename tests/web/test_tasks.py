@@ -5,6 +5,7 @@ import pytest
 from dashboard.web.tracebacks import traceback_parts
 from tests.frameworks.rq_driver import RqDriver
 from tests.support.streams import add
+from tests.web.test_access import TOKENS, bearer
 from tests.web.test_metrics import samples
 
 
@@ -56,3 +57,13 @@ def test_a_traceback_sets_the_programs_own_frames_apart(lines):
     parts = traceback_parts("\n".join(lines))
     assert {line: part.kind for part in parts for line in part.lines} == lines
     assert [part.kind for part in parts if part.folded_frames == 1] == ["library"]
+
+
+def test_a_viewer_sees_the_counts_but_no_task_and_no_button(tmp_path, redis_server, open_deck):
+    with closing(RqDriver(tmp_path, redis_server.url)) as driver:
+        driver.enqueue(["payload-text"])
+    deck = open_deck(redis_server.url, tokens=TOKENS)
+    deck.headers = bearer("viewer")
+    page = deck.http.get(f"/q/{deck.queue('mail', ready=1)['id']}", headers=deck.headers).text
+    assert "Tasks by state" in page
+    assert [each for each in ("payload-text", "Pause…", 'id="browse"') if each in page] == []
