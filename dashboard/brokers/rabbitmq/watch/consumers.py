@@ -57,6 +57,8 @@ class ConsumerWatch:
         self.frameworks: dict[QueueKey, Framework] = {}
         self.standing_by: dict[QueueKey, frozenset[str]] = {}
         self.exclusive: set[QueueKey] = set()
+        self.replaced: list[QueueKey] = []  # those whose active consumers have all just gone
+        self._active: dict[QueueKey, set[str]] = {}
         self._deliveries: dict[str, AckProgress] = {}
         self._channels: dict[str, AckProgress] = {}
 
@@ -105,6 +107,18 @@ class ConsumerWatch:
                 )
             )
         self.by_queue = {key: tuple(each) for key, each in by_queue.items()}
+        before, self._active = (
+            self._active,
+            {
+                key: {each.name for each in own} - self.standing_by.get(key, frozenset())
+                for key, own in by_queue.items()
+            },
+        )
+        self.replaced = [
+            key
+            for key, names in before.items()
+            if names and names.isdisjoint(self._active.get(key, ()))
+        ]
 
 
 def may_share_limit(consumer: Row) -> bool:

@@ -64,6 +64,9 @@ class Watcher:
             self._catalog.describe_all(
                 self._traffic.losing(self._catalog.queues), self._clock.now()
             )
+            for key in self.statistics.consumers.replaced:  # a successor holds its messages anew
+                if progress := self._progress.get(key):
+                    progress.held_since = None
             known = self.statistics.rows
             self._progress = {key: each for key, each in self._progress.items() if key in known}
             self._first_seen = {key: at for key, at in self._first_seen.items() if key in known}
