@@ -33,6 +33,13 @@ class TestCelery(Contract):
         assert deck.followed_up(job)["state"] == "worked"
         assert stage.runs(["first", "second"]) == [2, 0]
 
+    def test_a_task_that_keeps_only_its_errors_is_still_followed_up(self, stage):
+        stage.driver.start_worker()
+        stage.driver.app.tasks["shop.quiet"].delay("order-2", "timeout")
+        queue = stage.queue(failed=1)
+        stage.fix()
+        assert stage.deck.followed_up(stage.deck.do("retry", queue))["state"] == "worked"
+
     def test_a_task_that_waits_for_its_retry_shows_its_error_and_masks_its_arguments(self, stage):
         stage.driver.start_worker()
         for options in ({"retry_in": 3600}, {}):

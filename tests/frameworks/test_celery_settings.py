@@ -1,5 +1,6 @@
 """Celery on Redis, as its many settings leave it."""
 
+import base64
 import json
 import pickle
 from contextlib import ExitStack, closing
@@ -177,6 +178,44 @@ def test_records_in_other_forms_are_read_without_unpickling(
     (shown,) = stage.deck.browse(queue, state="failed")
     assert (shown["task"], shown["error"]["type"]) == ("shop.work", "KeyError")
     assert ("retry" in stage.polled().can) == can_retry
+
+
+def test_broken_records_and_events_do_not_end_the_watching(open_stage, client):
+    stage = open_stage()
+    stage.add(1)
+    stage.queue(waiting=1)
+    odd = '{"status": "FAILURE", "result": [], "traceback": "\\ud800", "date_done": 7, "args": 1}'
+    for number, value in enumerate(
+        [odd, '{"status": "FAILURE", "res', b"\x81\x80\x01", b"\x80\x04(", "status: FAILURE" * 2]
+    ):
+        stage.driver.results.set(f"celery-task-meta-{number}", value)
+    wait_for(lambda: client.publish("/0.celeryev/task.multi", "[]"))
+    for event in ("7", '[{"type": "task-failed", "hostname": "w", "timestamp": {}}]', "\x80"):
+        body = base64.b64encode(event.encode()).decode()
+        client.publish("/0.celeryev/task.multi", json.dumps({"body": body}))
+    client.hset("unacked", "tag", "[{}")
+    store_failure(stage.driver, "order-1")
+    with stage.driver.app.events.default_dispatcher("w@h") as events:
+        events.send("task-failed", uuid="order-2", exception="KeyError('sku')")
+    queue = stage.queue(failed=6, active=0)
+    assert len(stage.deck.browse(queue, state="failed")) == 6
+    assert counts(stage.deck.do("retry", queue)) == {"done": 1, "skipped": 5}
+
+
+def test_events_tell_failures_to_a_user_who_may_not_scan(
+    open_stage, open_deck, client, redis_server
+):
+    with closing(open_deck(redis_server.url)) as first:
+        stage = open_stage(deck=first)
+        stage.add(1)
+        stage.queue(waiting=1)
+    client.execute_command("ACL", "SETUSER", "default", "-scan")
+    stage.deck = open_deck(redis_server.url)
+    wait_for(lambda: client.publish("/0.celeryev/task.multi", "[]"))
+    with stage.driver.app.events.default_dispatcher("w@h") as events:
+        events.send("task-failed", uuid="order-2", exception="KeyError('sku')")
+    (shown,) = stage.deck.browse(stage.queue(failed=1), state="failed")
+    assert (shown["error"]["type"], shown["error"]["message"]) == ("KeyError", "sku")
 
 
 def test_failures_beyond_those_that_are_listed_are_still_counted(open_stage, monkeypatch):

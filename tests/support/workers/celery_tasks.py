@@ -23,6 +23,12 @@ def new_app(broker, **settings):
         error = TimeoutError(f"gateway timed out for {name}")
         raise task.retry(exc=error, countdown=retry_in) if retry_in else error
 
+    @app.task(
+        name="shop.quiet", ignore_result=True, store_errors_even_if_ignored=True, shared=False
+    )
+    def quiet(name, outcome):
+        work(name, outcome)
+
     return app
 
 

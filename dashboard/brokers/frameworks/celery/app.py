@@ -139,7 +139,11 @@ class App:
             heard = dict(events.failures.tasks)
         parts: dict[str, list[list[Failed]]] = defaultdict(list)
         unlisted, unplaced = Counter[str](), list[Failed]()
-        until = results.listed_until - _CROSSING_SECONDS if results else math.inf
+        until = (
+            results.listed_until - _CROSSING_SECONDS
+            if results and not results.problem
+            else math.inf
+        )
         listing = results.listing if results else Listing()
         for origin, group in listing.groups.items():
             if (queue := place(origin)) is not None:
@@ -156,6 +160,8 @@ class App:
         for queue, group in guessed.items():
             parts[queue or self.default].append(group)
         problem = self.problem or (results.problem if results else None)
+        if not (self.problem or databases or self._homes):
+            problem = None  # only the search for a backend has failed, and events may still tell
         has_backend = bool(results and results.is_complete and databases)
         is_told = (
             events.has_tasks or has_backend or bool(self._homes and results and results.is_complete)
@@ -209,7 +215,7 @@ class App:
         results, notes = self.results, []
         if problem:
             return [f"The result backend cannot be read, so failures are unknown. {problem}"]
-        if results and not results.is_complete:
+        if results and not (results.is_complete or results.problem):
             notes.append("The search for failed tasks' results has not finished.")
         elif not (databases or self._homes):
             notes.append(_EVENTS_ONLY if is_told else _UNKNOWN)

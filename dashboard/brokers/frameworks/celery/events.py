@@ -54,7 +54,7 @@ class HeardTask(Struct, gc=False):
 class HeardWorker(Struct):
     first_at: float
     seen_at: float
-    period: float = 2.0  # between heartbeats
+    period: float | None = None  # between heartbeats, if it sends any
     active: int = 0
     sends_tasks: bool = False
     has_left: bool = False

@@ -29,6 +29,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"application/x-bz2": bz2.BZ2Decompressor,
     b"application/x-lzma": lzma.LZMADecompressor,
 }
+_MALFORMED = ValueError, TypeError, LookupError, OSError, RecursionError
 NOT_EXTENDED = "Its record has no name or arguments. Celery stores them with `result_extended`."
 _NEVER_RAN = "It never ran: it is a step of a workflow in which an earlier step failed."
 _NOT_JSON = "Its record is not plain JSON, or is too large, so its arguments cannot be sent again."
@@ -89,7 +90,7 @@ def status_in(head: bytes) -> str | None:
 
 def read_record(raw: bytes) -> Record:
     data, fields = raw, None
-    with suppress(ValueError, LookupError, OSError, RecursionError, zlib.error, lzma.LZMAError):
+    with suppress(*_MALFORMED, zlib.error, lzma.LZMAError, msgspec.DecodeError):
         if raw.startswith(_COMPRESSED):
             method, _, packed = raw.removeprefix(_COMPRESSED).partition(b"\0")
             data = _DECOMPRESSORS[method]().decompress(packed, MAX_BYTES)

@@ -4,6 +4,7 @@ Celery publishes each result as it stores it, which tells of new failures at onc
 find the older ones, and any that were missed.
 """
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from dashboard.brokers.redis.node import checked, parse_info
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Problem, Unavailable
 
+log = logging.getLogger(__name__)
 _PATTERN = b"*" + KEY + b"*"
 _SCAN_COUNT = 500
 _WHOLE_AT_ONCE = 50
@@ -96,10 +98,17 @@ class Results:
             try:
                 rest, self.problem = self._step(), None
             except Problem as error:
-                rest, self.problem = max(1, self._interval), error.detail
-                self._walks, self._checks, self._size_at = {}, None, 0
+                rest = self._start_over(error.detail)
+            except Exception:
+                log.exception("Reading a result backend failed")
+                rest = 60 + self._start_over("An error in Queuedeck ended the reading.")
             if self.is_complete or self.problem:
                 self._has_read.set()
+
+    def _start_over(self, problem: str) -> float:
+        self.problem, self._walks, self._checks, self._size_at = problem, {}, None, 0
+        self._checked = None
+        return max(1, self._interval)
 
     def _step(self) -> float:
         """Returns how long to rest."""

@@ -45,7 +45,9 @@ def outgoing(id_: str, record: Record) -> Outgoing:
     fields = record.fields
     args, kwargs = fields["args"] or [], fields.get("kwargs") or {}
     stamped = fields.get("stamped_headers")
-    stamped = [each for each in stamped if isinstance(each, str)] if stamped else None
+    stamped = (
+        [each for each in stamped if isinstance(each, str)] if isinstance(stamped, list) else None
+    )
     headers = {
         "lang": "py",
         "task": fields["name"],

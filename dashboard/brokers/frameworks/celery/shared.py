@@ -60,7 +60,8 @@ class CeleryShared(Shared):
         self._names: frozenset[str] = frozenset()
         self._bindings: list[Binding] = []
         self._routes: dict[str, str | None] = {}
-        self._subscribers: set[bytes] | None = None  # the ids of clients that may be workers
+        self._subscribers: set[bytes] = set()  # the ids of clients that may be workers
+        self._has_subscribers = False  # other than ourselves
         self._dropped_at = self._clients_at = self._bindings_at = 0.0
 
     def poll(self, now: float) -> Pipelined[None]:
@@ -158,7 +159,7 @@ class CeleryShared(Shared):
             workers = list(self.app.events.workers.values())
         is_unsure = any(
             now - each.first_at < 5
-            or (is_silent(each, since, now + 1) and each.seen_at > self._dropped_at)
+            or (each.period and is_silent(each, since, now + 1) and each.seen_at > self._dropped_at)
             for each in workers
         )
         if not workers or now - self._clients_at < (0.5 if is_unsure else 15):
@@ -169,12 +170,14 @@ class CeleryShared(Shared):
         found = _PATTERN_CLIENT.findall(listed or b"")
         ids = {id_ for id_, db in found if int(db) == self.db}
         own = self.app.results.is_listening_in(self.db) if self.app.results else False
-        if len(ids) <= (own and not self._is_named) or (self._subscribers or ids) - ids:
+        self._has_subscribers = len(ids) > (own and not self._is_named)
+        if not self._has_subscribers or self._subscribers - ids:
             self._dropped_at = now
         self._subscribers = ids
 
     def _is_connected(self, _: WorkerKey, worker: HeardWorker) -> bool:
-        return self._dropped_at < worker.seen_at
+        """One that sends no heartbeats is silent whenever it is idle."""
+        return self._dropped_at < worker.seen_at if worker.period else self._has_subscribers
 
     def _describe(self, seen: list[Seen], now: float) -> None:
         app, names, tallies = self.app, self._names, self.unacked.tallies

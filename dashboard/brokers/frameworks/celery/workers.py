@@ -52,12 +52,14 @@ def place_workers(
     crews, workers = {name: Crew() for name in names}, {name: list[Worker]() for name in names}
     sure: dict[str, list[Seen]] = {name: [] for name in names}
     for each in seen:
+        without_tasks = each.worker([], 0)
         placed = [(app.queue_of(task) or app.default, task) for task in each.running]
         served = names if is_alone else app.served.get(each.key[0], set())
         holder = app.default if app.default in served else min(served, default=app.default)
         for name in names & {*(served or names), *(queue for queue, _ in placed)}:
             crew, tasks = crews[name], [task for queue, task in placed if queue == name]
-            workers[name].append(each.worker(tasks, each.untold * (name == holder)))
+            holds = each.untold * (name == holder)
+            workers[name].append(each.worker(tasks, holds) if tasks or holds else without_tasks)
             crew.running += tasks
             crew.untold += each.untold * (len(served) == 1 and each.seen_at is not None)
             crew.has_guesses = crew.has_guesses or not served
@@ -73,7 +75,7 @@ def place_workers(
 def is_silent(worker: HeardWorker, listening_since: float | None, now: float) -> bool:
     """Only while we listen can a worker be silent."""
     since = max(worker.seen_at, listening_since or now)
-    return now - since > _MISSED_BEATS * worker.period
+    return now - since > _MISSED_BEATS * (worker.period or 2)
 
 
 def read_workers(
@@ -98,7 +100,9 @@ def read_workers(
                 del events.workers[key]
         names = Counter(name for name, _ in events.workers)
         return [
-            _seen(key, worker, names[key[0]] > 1, key in gone, key in silent)
+            _seen(
+                key, worker, names[key[0]] > 1, key in gone, key in silent and bool(worker.period)
+            )
             for key, worker in sorted(events.workers.items())
         ]
 
