@@ -13,7 +13,7 @@ class SidekiqDriver(Driver):
 
     def __init__(self, folder, url):
         super().__init__(folder, url)
-        self.env["BEAT_PAUSE"] = "1"  # in place of 5 seconds, which each proof would wait for
+        self.env["BEAT_PAUSE"] = "0.4"  # in place of 5 seconds, which each proof would wait for
         self._ruby = subprocess.Popen(
             ["ruby", _PROGRAM],
             env=os.environ | self.env,

@@ -22,6 +22,7 @@ _PAGE_BYTES, _MAX_PAGE = 250_000, 500
 _FIRST_PARTS, _PARTS, _SMALL = 32, 4, 8
 _SWEEP_PER_SECOND = 100
 _MAX_CHANGES = 3000
+_GOLDEN_STEP = 0.618  # spreads successive places evenly
 
 Row = tuple[float, float, str | None]  # a score, when the task last failed, and its queue
 
@@ -65,6 +66,7 @@ class SetIndex:
         self._sweep_from: float | None = None
         self._swept_at = math.inf
         self._may_have_swaps = False
+        self._roving = 0.0  # a share of the way through the set
 
     @property
     def is_behind(self) -> bool:
@@ -92,8 +94,7 @@ class SetIndex:
         self._may_have_swaps = bool(self._scores)
 
     def catch_up(self, now: float, server_now: float) -> Pipelined[None]:
-        """Sidekiq removes what is due and adds what is not, so the two are counted apart."""
-        cuts = [server_now, _above(self._scores[-1])] if self._scores else []
+        cuts = self._cuts(server_now)
         size, *beyond = yield [
             ("ZCARD", self.key),
             *(("ZCOUNT", self.key, cut, "+inf") for cut in cuts),
@@ -107,6 +108,17 @@ class SetIndex:
             self._sweep(now)
         while self.is_behind and self._budget.left > 0:
             yield from (self._read_tied(*self._tied) if self._tied else self._compare())
+
+    def _cuts(self, server_now: float) -> list[float]:
+        """Where to count from, so that removals are unlikely to cancel out additions.
+
+        Sidekiq removes what is due or oldest. For what people remove, one cut keeps moving.
+        """
+        if not (scores := self._scores):
+            return []
+        self._roving = (self._roving + _GOLDEN_STEP) % 1
+        roving = scores[int(self._roving * len(scores))]
+        return [server_now, _above(scores[0]), roving, _above(scores[-1])]
 
     def _sweep(self, now: float) -> None:
         """A removal and an addition close together cancel out, so all is slowly read again."""

@@ -44,7 +44,8 @@ class Running(Struct, frozen=True):
 class Process(Struct, frozen=True):
     name: str
     info: Info
-    beat_at: float  # by the server's clock
+    beat: float  # its latest heartbeat, by its own clock
+    beat_at: float  # and by the server's
     pause: float | None  # between its heartbeats, once two have been seen
     is_quiet: bool  # it takes no more tasks
     running: tuple[Running, ...]
@@ -95,24 +96,23 @@ def _read(prefix: bytes, name: bytes, old: Process | None, now: float) -> Pipeli
             ("HMGET", key, "info", "beat", "quiet"),
             *(("HVALS", key + ending) for ending in _WORK_KEYS),
         ]
-        stored, beat, quiet = required(fields)
+        stored, stamp, quiet = required(fields)
         try:
             info = msgspec.json.decode(stored or b"", type=Info)
-            beat_at = beat_at or float(beat or now)
+            beat = float(stamp or now)
         except (ValueError, msgspec.DecodeError):
             return None
         values = (value for each in work for value in required(each))
         running = sorted(filter(None, map(_running, values)), key=lambda each: each.value)
-        pause = _pause(old, beat_at) if old else None
-        old = Process(to_text(name), info, beat_at, pause, quiet == b"true", tuple(running))
+        pause, is_quiet = _pause(old, beat) if old else None, quiet == b"true"
+        old = Process(to_text(name), info, beat, beat_at or beat, pause, is_quiet, tuple(running))
     is_gone = old.missed(2.5, now - 1)
     return old if old.is_gone == is_gone else replace(old, is_gone=is_gone)
 
 
-def _pause(old: Process, beat_at: float) -> float | None:
-    """A slow reply can make one heartbeat look like two, but then the gap is under a second."""
-    gap = beat_at - old.beat_at
-    return old.pause if gap < 0.9 else min(LONGEST_PAUSE, max(gap, old.pause or 0))
+def _pause(old: Process, beat: float) -> float | None:
+    """The longest that was seen, as a poll may miss a heartbeat but never invents one."""
+    return min(LONGEST_PAUSE, max(beat - old.beat, old.pause or 0)) or None
 
 
 def _running(stored: bytes) -> Running | None:
