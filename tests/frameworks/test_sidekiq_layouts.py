@@ -116,18 +116,22 @@ def test_a_task_that_leaves_its_list_has_not_always_finished(
             batch.zadd("schedule", {task(2, created_at=time.time(), **active_job): now + 60})
         batch.execute()
 
-    def stats():
-        return client.info("commandstats")
+    def calls(command):
+        return client.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+    before = calls("zrevrange")
 
     def news():
         if ending != "lost":
             beat(client, "7.3.9")
         follow_up = deck.job(job)["follow_up"]
-        is_searched = "cmdstat_zrevrange" in stats() and stats()["cmdstat_lindex"]["calls"] > 15
-        return (follow_up["final"] or (ending == "behind others" and is_searched)) and follow_up
+        is_searched = calls("zrevrange") > before + 5
+        is_settled = follow_up["finished"] or follow_up["failed"] or follow_up["taken"]
+        return (is_settled or (ending == "behind others" and is_searched)) and follow_up
 
     outcome = wait_for(news)
     assert (outcome["finished"], outcome["failed"]) == (0, ending == "retried by Active Job")
+    assert outcome["waiting"] == (ending == "behind others")
     assert outcome["taken"] == (ending in ("lost", "cleared"))
 
 

@@ -35,6 +35,7 @@ class _Followed(Struct, gc=False):
     failed_at: float  # before it was sent
     may_fail_unseen: bool
     left_at: float | None = None  # when it was first seen to be neither waiting nor held
+    was_found_waiting: bool = False  # by a search, though it had seemed to have left
     ending: Fate | None = None
 
 
@@ -47,6 +48,7 @@ class Fates:
         self._active_jobs: dict[str, _Followed] = {}  # by the id that Active Job's retries keep
         self._left: dict[str, _Followed] = {}  # those that await a search
         self._died: dict[str, Process] = {}
+        self._was_served = False
         self._totals_before, self._finished = (0, 0), 0
         self._search: tuple[Pipelined[None], list[Command]] | None = None
         self._search_at = self._glanced_at = 0.0
@@ -63,6 +65,7 @@ class Fates:
         head, *sizes = yield [("LINDEX", self._key, -1), *(("ZCARD", key) for key in keys)]
         now, processes = self._shared.database.now(), self._shared.processes or {}
         self._died = {p.name: p for p in [*self._died.values(), *processes.values()] if p.is_gone}
+        self._was_served |= any(self._queue in each.queues for each in self._shared.live)
         running = [each for process in processes.values() for each in process.running]
         held = {each.held.id for each in running}
         self._note_failures(each.job for each in running)
@@ -79,7 +82,7 @@ class Fates:
                 yield from self._read_set(state, min(t.sent_at for t in tasks), _GLANCE_PAGES)
         yield from self._advance_search(now, held)
         return [
-            task.ending or ("held" if task.id in held else "waiting" if waits else "checking")
+            task.ending or _open_fate(task.id in held, waits or task.was_found_waiting)
             for task, waits in zip(tasks, is_waiting, strict=True)
         ]
 
@@ -149,7 +152,8 @@ class Fates:
             if task.left_at != then:
                 continue
             may_be_lost = any(not each.missed(1.2, task.sent_at) for each in died)
-            is_unproven = may_be_lost or self._finished >= ran or (task.may_fail_unseen and failed)
+            may_have_run = self._was_served and self._finished < ran
+            is_unproven = may_be_lost or not may_have_run or (task.may_fail_unseen and failed)
             task.ending = task.ending or ("taken" if is_unproven else "finished")
             self._finished += task.ending == "finished"
             self._note_present(task)
@@ -173,6 +177,7 @@ class Fates:
             (values,) = yield [("LRANGE", self._key, start, start + count - 1)]
             for job in self._read(required(values)):
                 if job and (task := self._tasks.get(str(job.jid))):
+                    task.was_found_waiting = True
                     self._note_present(task)
             if len(values) < count:
                 return
@@ -193,3 +198,7 @@ class Fates:
             int(each) if each and each.isdigit() else 0 for each in map(or_else, replies)
         )
         return ran, failed
+
+
+def _open_fate(is_held: bool, is_waiting: bool) -> Fate:
+    return "held" if is_held else "waiting" if is_waiting else "checking"

@@ -225,6 +225,9 @@ class SetIndex:
         self._failed_at[start:end] = array("d", failed_at)
         self._queues[start:end] = queues
         self.version += 1
+        if self._changes is not None and old and rows:
+            before, after = Counter(old), Counter(rows)
+            old, rows = list((before - after).elements()), list((after - before).elements())
         self._changed_rows += len(old) + len(rows)
         if self._changes is None or self._changed_rows > _MAX_CHANGES:
             self._changes = None

@@ -57,6 +57,7 @@ class TaskObserver:
         self._settled.update(fate for _, fate in self._open if fate in _FINAL)
         self._open = [each for each in self._open if each[1] not in _FINAL]
         counts = self._settled + Counter(fate for _, fate in self._open)
+        self.lag = self._owner.evidence_lag if self._open else 0
         is_discarded = any(each.task.id in self._discarded.fingerprints for each, _ in self._open)
         doubt = "Another job then discarded some." if is_discarded else _NO_RECORD
         return Observation(
