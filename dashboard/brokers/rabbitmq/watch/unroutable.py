@@ -82,7 +82,7 @@ class UnroutableWatch:
         self._hosts, self.traffic = hosts, BrokerTraffic(unrouted=tuple(found))
 
     def _unexcused(self, host: _Host, scope: str, topology: Topology, dropped: int) -> int:
-        """Less the broadcasts to whoever may be listening, such as Celery's events."""
+        """Less the broadcasts to whoever may be listening, such as workers' events."""
         unheard, shortfalls, entered = 0, {}, {}
         for row in self._management.optional("exchanges", scope, _EXCHANGE_COLUMNS) or ():
             name, stats = display_name(row["name"]), _stats(row)
