@@ -28,4 +28,7 @@ class Retry(MessageAction, frozen=True, kw_only=True, tag="retry"):
     def form(cls, asked: dict[str, Any], submitted: Submitted, context: Context) -> Form:
         label = "Send all at once, without trying five first"
         trial = Input("checkbox", "trial", label, {"value": "false"})
-        return Form(cls.title({"state": "failed"} | asked), [limits(asked, context), trial])
+        title = cls.title({"state": "failed"} | asked)
+        if asked.get("state") == "scheduled":  # these have not been tried yet
+            title = f"Run{title.removeprefix('Retry')} now"
+        return Form(title, [limits(asked, context), trial])

@@ -11,7 +11,7 @@ from pika import spec
 
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.policy import Inspection
-from dashboard.brokers.rabbitmq.read.origin import Origins, error_of
+from dashboard.brokers.rabbitmq.read.origin import Origins, error_of, times_of
 from dashboard.brokers.rabbitmq.session import REPLY_SECONDS, Channel, amqp_name
 from dashboard.brokers.rabbitmq.watch.consumers import OWN_TAG
 from dashboard.brokers.rabbitmq.watch.topology import display_name
@@ -56,6 +56,7 @@ class Delivery(Struct, gc=False):
             deliveries=count if isinstance(count, int) else None,
             origin=origins.of(headers)[0],
             error=error_of(headers),
+            times=times_of(headers),
         )
 
 
