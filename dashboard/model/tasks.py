@@ -58,6 +58,9 @@ class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     readable: frozenset[TaskState] = frozenset()  # those whose tasks can be listed
     browsable: frozenset[TaskState] = frozenset()  # of those, read from elsewhere, with no look
     actions: Mapping[str, frozenset[TaskState]] = {}  # the states that allow `retry` and `discard`
+    out_of_reach: frozenset[TaskState] = (
+        frozenset()
+    )  # a change would skip all, as workers hold them
     paused: bool | None = None
     workers: tuple[Worker, ...] | None = None
     failures: Failures | None = None

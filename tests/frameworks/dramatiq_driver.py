@@ -12,7 +12,8 @@ WORKER_ENV = {"dramatiq_worker_timeout": "50"}
 def message(name, outcome="ok", *, retry_in=None, queue="mail", **options):
     """Unless told otherwise, one that fails is retried once at once, which stores its error."""
     if retry_in:
-        options |= {"min_backoff": retry_in * 1000, "max_backoff": retry_in * 2000}
+        backoff = min(retry_in, 1000) * 1000  # it takes off up to half, at random
+        options |= {"min_backoff": backoff, "max_backoff": backoff}
     elif outcome in ("timeout", "invalid") and "max_retries" not in options:
         options |= {"max_retries": 1, "min_backoff": 1, "max_backoff": 1, "skips_first_run": True}
     return Message(queue, "work", (name, outcome), {}, options)

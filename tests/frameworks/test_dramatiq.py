@@ -40,8 +40,10 @@ class TestDramatiq(Contract):
         """A delayed task goes back to the end of a list whose order does not matter."""
         deck, driver, _ = stage.deck, stage.driver, stage.fail(4)
         driver.kill_worker()
-        stage.add(4, delay=3600)
+        names = [stage.add(1, delay=hours * 3600)[0] for hours in (4, 3, 2, 1)]
         queue, before = stage.queue(failed=4, scheduled=4), driver.keys()
+        shown = deck.browse(queue, state="scheduled", limit=3)
+        assert all(name in each["text"] for name, each in zip(names[::-1], shown, strict=True))
         for state in ("failed", "scheduled"):
             job = deck.do("discard", queue, state=state, limit=3)
             assert (counts(job), job["kept"]) == ({"done": 3}, 3)
@@ -58,6 +60,20 @@ class TestDramatiq(Contract):
         (shown,) = stage.deck.browse(stage.queue(failed=1), state="failed")
         assert (shown.get("error"), shown["deliveries"]) == (None, 1)
         assert "max_retries" in stage.tasks(lambda tasks: tasks.notes).notes[0]
+
+    def test_tasks_that_wait_for_their_retries_are_failures_unless_they_asked_to(self, stage):
+        stage.driver.start_worker()
+        stage.add(3, "timeout", retry_in=3600)
+        stage.add(2, "rate-limited", retry_in=3600)
+        stage.queue(retrying=3, scheduled=2, failed=0)
+
+        def advice():
+            finding = stage.deck.finding("failed-tasks")
+            assert finding["summary"].startswith("3 tasks failed in the last hour")
+            assert "Commonest error: TimeoutError" in finding["summary"]
+            return finding["remedy"] is None and finding["next_step"]
+
+        assert "Their workers hold them" in wait_for(advice)
 
     def test_a_task_that_fails_again_and_goes_on_retrying_did_not_work(self, stage):
         """Each attempt gives it a new id, and the last makes it a dead letter."""

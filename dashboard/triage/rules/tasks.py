@@ -87,6 +87,8 @@ class FailedTasks(BacklogSymptom, frozen=True):
         if "retry" not in queue.can:
             tool = queue.framework and queue.framework.tool
             return f"Fix the cause, then retry them with {tool or 'their own tools'}.", None
+        if queue.tasks and state in queue.tasks.out_of_reach:
+            return "Fix the cause. Their workers hold them, and will try them again.", None
         if "retry" in backlog.tried:
             step = (
                 "They failed again when retried. Fix the cause before you retry more from the "

@@ -26,5 +26,7 @@ def work(name, outcome):
         raise TimeoutError(f"gateway timed out for {name}")
     if outcome == "invalid":
         raise ValueError(f"no such address: {name}")
+    if outcome == "rate-limited":
+        raise dramatiq.RateLimitExceeded("too fast")
     if outcome == "hang":
         threading.Event().wait()

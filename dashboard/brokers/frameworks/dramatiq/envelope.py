@@ -16,6 +16,8 @@ NO_ERROR = (
     "its last attempt but one. One that had no retry shows none: give its actor `max_retries`."
 )
 ONE_ATTEMPT = "Each keeps its count of retries, so one that has used them up gets one more attempt."
+# An actor raises these to be run later.
+_NO_FAILURES = ("dramatiq.errors.Retry", "dramatiq.errors.RateLimitExceeded")
 _parse_once = lru_cache(maxsize=64)(python_error)
 
 
@@ -41,7 +43,9 @@ class Envelope(Struct, frozen=True, gc=False):
 
     @property
     def delayed_state(self) -> TaskState:
-        return "retrying" if self.failed_attempts else "scheduled"
+        error = self.error if self.failed_attempts else None
+        is_put_off = error is not None and error.type in _NO_FAILURES
+        return "retrying" if self.failed_attempts and not is_put_off else "scheduled"
 
     @property
     def due_at(self) -> float | None:

@@ -1,11 +1,15 @@
 """Paging through the hashes that have the bodies of tasks, by their ids."""
 
+import re
+
+from dashboard.brokers.frameworks.dramatiq.envelope import read_envelope
 from dashboard.brokers.frameworks.holders import Holder, Member, Page, bad_cursor
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.redis.pipelining import Pipelined
 
 _MOST = 500
 _CURSOR_BYTES = 200
+_CURSOR = re.compile(r"(due|scan):([0-9]{1,19}):([0-9a-f]*)")
 
 
 def scan(
@@ -20,11 +24,8 @@ def read_bodies(key: bytes, ids: list[bytes]) -> Pipelined[list[bytes | None]]:
     return required((yield [("HMGET", key, *ids)])[0]) if ids else []
 
 
-class Hash(Holder):
-    """A cursor is that of HSCAN, with the last id that was read of what follows it.
-
-    A task may be given twice, if that id has gone or the hash has shrunk meanwhile.
-    """
+class DelayedTasks(Holder):
+    """A few are given in the order that they are due, and many in the order of HSCAN."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key
@@ -36,14 +37,40 @@ class Hash(Holder):
         ]
 
     def page(self, after: str | None, count: int) -> Pipelined[Page]:
-        start, _, last = (after or "0:").partition(":")
-        if not (start.isascii() and start.isdecimal() and int(start) < 2**64):
+        """A cursor is where the last task was, by one order or the other, and its id."""
+        if after is None and required((yield [("HLEN", self._key)])[0]) <= _MOST:
+            return (yield from self._by_due_time((-1, ""), count))
+        if not (found := _CURSOR.fullmatch(after or "scan:0:")):
             raise bad_cursor()
+        if found[1] == "due":
+            return (yield from self._by_due_time((int(found[2]), found[3]), count))
+        return (yield from self._by_scan(found[2], found[3], count))
+
+    def _by_due_time(self, last: tuple[int, str], count: int) -> Pipelined[Page]:
+        later, cursor = set(), None
+        while cursor != b"0":
+            cursor, bodies = yield from scan(self._key, cursor or b"0")
+            for id_, body in bodies.items():
+                place = int(1000 * (read_envelope(body).due_at or 0)), _mark(id_)
+                if place > last:
+                    later.add((place, id_))
+        first = sorted(later)[:count]
+        members = [Member(self._key, id_) for _, id_ in first]
+        return Page(members, lambda i: "due:{}:{}".format(*first[i][0]), len(later) <= count)
+
+    def _by_scan(self, start: str, last: str, count: int) -> Pipelined[Page]:
+        """A task may be given twice, if the last one has gone or the hash has shrunk meanwhile."""
         following, bodies = yield from scan(self._key, start.encode(), _MOST if last else count)
-        marks = [each[:_CURSOR_BYTES].hex() for each in bodies]
+        marks = list(map(_mark, bodies))
         seen = marks.index(last) + 1 if last in marks else 0
 
         def cursor(index: int) -> str:
-            return f"{following.decode()}:" if index < 0 else f"{start}:{marks[seen + index]}"
+            if index < 0:
+                return f"scan:{following.decode()}:"
+            return f"scan:{start}:{marks[seen + index]}"
 
         return Page([Member(self._key, each) for each in bodies][seen:], cursor, following == b"0")
+
+
+def _mark(id_: bytes) -> str:
+    return id_[:_CURSOR_BYTES].hex()

@@ -11,8 +11,8 @@ from dashboard.brokers.frameworks.changes import Follower, Footprint, Outcomes, 
 from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.dramatiq import envelope
 from dashboard.brokers.frameworks.dramatiq.fates import Fates
-from dashboard.brokers.frameworks.dramatiq.hashes import Hash, read_bodies
-from dashboard.brokers.frameworks.dramatiq.watching import DelayWatch, FailureWatch
+from dashboard.brokers.frameworks.dramatiq.hashes import DelayedTasks, read_bodies
+from dashboard.brokers.frameworks.dramatiq.watching import DelayWatch, FailureWatch, together
 from dashboard.brokers.frameworks.dramatiq.workers import Heartbeats, QueueWorkers
 from dashboard.brokers.frameworks.holders import Few, Holder, Lists, Member, SortedSet
 from dashboard.brokers.frameworks.replies import or_else
@@ -21,7 +21,7 @@ from dashboard.model.message import Message
 from dashboard.model.names import to_text
 from dashboard.model.tasks import Tasks, TaskState
 
-_HELD = "A worker holds it in memory until it is due. Stop the workers first."
+_HELD = "A worker holds it until it is due, and gives it back only when it is stopped."
 _RETRY = Script(
     Path(__file__).with_name("retry.lua"),
     reasons={
@@ -55,6 +55,7 @@ class DramatiqQueue(FrameworkQueue):
     hidden_parts = (b".DQ", b".XQ.msgs")
     registry_glob = b"*:*.msgs"  # while workers hold all of a queue's tasks, it has no list
     bookkeeping_keys = rb":__heartbeats__$"
+    vanishes_when_empty = True
     shared_type = Heartbeats
     actions: ClassVar = {
         "retry": ("failed", *_DELAYED),
@@ -72,6 +73,7 @@ class DramatiqQueue(FrameworkQueue):
         self._workers = QueueWorkers(self.shared, self.name)
         self._delays = DelayWatch(self.shared, self.key(b".DQ.msgs"))
         self._failed = FailureWatch(self.key(b".XQ"))
+        self._unheld = 0  # delayed tasks that no worker has taken
         return self
 
     def key(self, part: bytes) -> bytes:
@@ -84,13 +86,6 @@ class DramatiqQueue(FrameworkQueue):
 
     def proofs(self) -> list[Command]:
         return [("EXISTS", self.key(part)) for part in (b".msgs", b".DQ.msgs", b".XQ.msgs")]
-
-    def prove(self) -> Pipelined[bool]:
-        """An empty queue has no keys at all, and lasts as long as its namespace."""
-        if (yield from super().prove()):
-            return True
-        keys = self.prefix + b":__heartbeats__", *map(self.key, (b"", b".DQ", b".XQ"))
-        return (yield [("EXISTS", key) for key in keys]) == [1, 0, 0, 0]
 
     @classmethod
     def find_registered(cls, registries: list[bytes]) -> Pipelined[list[Self]]:
@@ -107,8 +102,8 @@ class DramatiqQueue(FrameworkQueue):
 
     def read_details(self, replies: list[Any], now: float) -> Pipelined[None]:
         waiting, queued, delayed, failed = replies
-        unheld = or_else((yield [("LLEN", self.key(b".DQ"))])[0], 0) if delayed else 0
-        yield from self._workers.read(queued - waiting, delayed - unheld, now)
+        self._unheld = or_else((yield [("LLEN", self.key(b".DQ"))])[0], 0) if delayed else 0
+        yield from self._workers.read(queued - waiting, delayed - self._unheld, now)
         yield from self._delays.read(delayed, now)
         yield from self._failed.read(failed, now)
 
@@ -131,7 +126,8 @@ class DramatiqQueue(FrameworkQueue):
         return Tasks(
             states=states,
             workers=workers,
-            failures=self._failed.failures,
+            failures=together(self._failed.failures, self._delays.failures),
+            out_of_reach=frozenset(_DELAYED if delayed and not self._unheld else ()),
             next_due_at=self._delays.next_due_at if delayed else None,
             has_scheduler=has_scheduler if delayed else None,
             notes=(envelope.NO_ERROR,) if self._failed.lacks_errors else (),
@@ -145,7 +141,7 @@ class DramatiqQueue(FrameworkQueue):
                 return [Few(self._workers.read_active)]
             case "failed":
                 return [SortedSet(self.key(b".XQ"), highest_first=True)]
-        return [Hash(self._bodies_key(state))]
+        return [DelayedTasks(self._bodies_key(state))]
 
     def member_for(self, state: TaskState, task_id: bytes) -> bytes | None:
         return None if state == "waiting" else task_id

@@ -182,6 +182,7 @@ def _whole(family: _Family) -> Queue:
         readable=frozenset(state for state, each in family.holders.items() if each.read_by),
         actions={action: states for action, states in actions.items() if states},
         failures=family.failure_times.failures,
+        out_of_reach=frozenset(["scheduled"] if scheduled and not delayed.figures.ready else ()),
         notes=(*([_HELD] if scheduled else ()), *([envelope.NO_ERROR] if failed else ())),
     )
     return with_tasks(queue, replace(_PART, scheduled=scheduled, failed=failed), tasks)
