@@ -81,8 +81,8 @@ class Listener:
                     break
             if is_quiet and now - heard_at < _PING_SECONDS:
                 continue
-            if is_quiet:
-                connection.send_command("PING")
+            if is_quiet:  # serves as a PING, and needs no further right
+                connection.send_command(*self._subscription[:2])
             reply, heard_at = connection.read_response(), now
             if reply[0] in (b"message", b"pmessage"):
                 self._hear(reply[-2], reply[-1])

@@ -186,15 +186,20 @@ class CeleryShared(Shared):
         is_dead = seen and all(each.state == "gone" for each in seen)
         self.cutoff = max(each.seen_at or now for each in seen) if is_dead else now
         crews = place_workers(seen, app, names, is_alone=is_alone)
-        described = {}
+        described: dict[str, Tasks] = {}
+        quiet: dict[object, Tasks] = {}  # most of a large fleet are alike
         for name, crew in crews.items():
+            failed = app.failed.get(name) or FailedTasks()
+            is_quiet = not (crew.workers or failed.listed or name in (tallies or ()))
+            if is_quiet and failed.count in quiet:
+                described[name] = quiet[failed.count]
+                continue
             tally = None if tallies is None else tallies.get(name) or Tally()
             states: dict[TaskState, int | None] = dict.fromkeys(("active", "scheduled", "retrying"))
             if tally:
                 states.update(tally.counts(self.cutoff).items())
                 acknowledged = sum(task.id not in tally.ids for task in crew.running)
                 states["active"] = max((states["active"] or 0) + acknowledged, crew.untold)
-            failed = app.failed.get(name, FailedTasks())
             described[name] = Tasks(
                 states={**states, "failed": failed.count},
                 workers=crew.workers,
@@ -202,5 +207,7 @@ class CeleryShared(Shared):
                 next_due_at=tally.next_due_at(self.cutoff) if tally else None,
                 notes=app.notes + (_UNPLACED,) * crew.has_guesses,
             )
+            if is_quiet:
+                quiet[failed.count] = described[name]
         self.tasks, self.running = described, {name: crew.running for name, crew in crews.items()}
         self.consumers = {name: crew.live for name, crew in crews.items()}
