@@ -66,6 +66,7 @@ class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     failures: Failures | None = None
     next_due_at: float | None = None  # of its scheduled and retrying tasks; past if one is overdue
     has_scheduler: bool | None = None  # something is running that makes due tasks wait
+    loses_held: bool = False  # it does not take back the tasks of a worker that dies
     notes: tuple[str, ...] = ()  # what cannot be told, and which of its settings would tell
 
     @property

@@ -147,6 +147,21 @@ def test_a_dead_process_keeps_its_task_after_its_keys_expire(client, polled):
     assert (worker.state, worker.tasks[0].id, set(tasks)) == ("gone", "1", {"mail", "idle"})
 
 
+def test_what_a_dead_process_lost_is_said_to_be_lost(client, redis_server, open_deck):
+    client.pipeline().sadd("queues", "mail").set("stat:processed", 1).execute()
+    beat(client, "7.3.9", task(1), age=40)
+    deck = open_deck(redis_server.url, stale_after=1)
+    assert "is lost" in deck.finding("consumer-stuck")["next_step"]
+    assert [each["id"] for each in deck.browse(deck.queue("mail"), state="active")] == ["1"]
+
+
+def test_queues_whose_failures_share_a_score_each_have_their_error(client, polled):
+    now = time.time()
+    client.zadd("dead", {failed(n, now, q, error_class=q): now for q in "ab" for n in range(50)})
+    errors = {q: each.failures.sample[0].error.type for q, each in caught_up(polled).items()}
+    assert errors == {"a": "a", "b": "b"}
+
+
 def test_keys_that_only_have_sidekiqs_names_are_left_as_they_are(client, polled):
     client.pipeline().sadd("queues", "a").zadd("schedule", {"b": time.time() + 60}).execute()
     client.rpush("dead", "c")

@@ -10,6 +10,12 @@ from dashboard.model.wording import counted, duration
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window
 
+_START_WORKER = "Start a worker. The framework then takes back or fails what the dead one held."
+_SEND_AGAIN = (
+    "Start a worker. What the dead one held is lost unless an add-on takes it back: export it "
+    "from the active tasks while they list it, and enqueue it again."
+)
+
 
 class _HoldsTasks(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching = "consumer-stuck", "queues", True
@@ -42,10 +48,10 @@ class DeadWorker(_HoldsTasks, frozen=True):
 
     def describe(self) -> Wording:
         worker, now = self.worker, self.backlog.now
-        seen = worker.last_seen_at
+        seen, tasks = worker.last_seen_at, self.backlog.queue.tasks
         return Wording(
             f"{self._who()} died while it held {self._what(next(iter(worker.tasks), None))}.",
-            "Start a worker. The framework then takes back or fails what the dead one held.",
+            _SEND_AGAIN if tasks and tasks.loses_held else _START_WORKER,
             [f"It was last seen {duration(now - seen)} ago."] if seen else (),
         )
 

@@ -44,17 +44,13 @@ class Running(Struct, frozen=True):
 class Process(Struct, frozen=True):
     name: str
     info: Info
+    queues: frozenset[str]  # with those of its tasks, as a newer Sidekiq may not list any
     beat: float  # its latest heartbeat, by its own clock
     beat_at: float  # and by the server's
     pause: float | None  # between its heartbeats, once two have been seen
     is_quiet: bool  # it takes no more tasks
     running: tuple[Running, ...]
     is_gone: bool = False
-
-    @property
-    def queues(self) -> frozenset[str]:
-        """A newer Sidekiq may not list them, but its tasks still tell."""
-        return self.info.queues.union(each.queue for each in self.running)
 
     def missed(self, beats: float, now: float) -> bool:
         return now - self.beat_at > beats * (self.pause or LONGEST_PAUSE)
@@ -105,7 +101,8 @@ def _read(prefix: bytes, name: bytes, old: Process | None, now: float) -> Pipeli
         values = (value for each in work for value in required(each))
         running = sorted(filter(None, map(_running, values)), key=lambda each: each.value)
         pause, is_quiet = _pause(old, beat) if old else None, quiet == b"true"
-        old = Process(to_text(name), info, beat, beat_at or beat, pause, is_quiet, tuple(running))
+        queues, beat_at = info.queues.union(each.queue for each in running), beat_at or beat
+        old = Process(to_text(name), info, queues, beat, beat_at, pause, is_quiet, tuple(running))
     is_gone = old.missed(2.5, now - 1)
     return old if old.is_gone == is_gone else replace(old, is_gone=is_gone)
 

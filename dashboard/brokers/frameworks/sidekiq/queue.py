@@ -31,10 +31,6 @@ _NEWEST_KNOWN = 8
 _NO_MIDDLEWARE = "Your application's client middleware, such as a check for duplicates, is not run."
 _BATCHES = "Some of these belong to a batch, which cannot succeed unless they are restored."
 _COUNTING = "Sidekiq keeps all queues' later and failed tasks together. They are being counted."
-_LOST = (
-    "Sidekiq does not take back the tasks of a process that died, unless it is Sidekiq Pro with "
-    "super_fetch. They are listed as active for a while, so that they can be exported."
-)
 
 
 class SidekiqQueue(FrameworkQueue):
@@ -105,10 +101,7 @@ class SidekiqQueue(FrameworkQueue):
             counts = sets[state].counts
             states[state] = None if counts is None else counts.get(name, 0)
         due = [each.due_at[name] for each in sets.values() if states[each.state] and each.due_at]
-        notes = {
-            _COUNTING: any(each.counts is None and each.index.is_behind for each in sets.values()),
-            _LOST: any(each.state == "gone" and each.tasks for each in workers),
-        }
+        is_counting = any(each.counts is None and each.index.is_behind for each in sets.values())
         self.unrecognised = self._unknown_version()
         return Tasks(
             states=states,
@@ -116,7 +109,8 @@ class SidekiqQueue(FrameworkQueue):
             failures=failures_in([sets["failed"], sets["retrying"]], name, self.database.now()),
             next_due_at=jobs.seconds(min(due, default=None)),
             has_scheduler=any(not p.is_quiet for p in shared.live) if due and is_seen else None,
-            notes=tuple(note for note, applies in notes.items() if applies),
+            loses_held=True,
+            notes=(_COUNTING,) if is_counting else (),
         )
 
     def _processes(self) -> list[Process]:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.frameworks.sidekiq.index import Budget, Row, SetIndex
-from dashboard.brokers.frameworks.sidekiq.jobs import parse, seconds
+from dashboard.brokers.frameworks.sidekiq.jobs import Job, parse, seconds
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.errors import Refused
 from dashboard.model.tasks import Failure, Failures, TaskState
 
 _SAMPLE = 20
+_MAX_TIED = 2000
 _HOUR = 3600
 _Dated = tuple[float, float]  # when a task failed, and its score
 
@@ -91,13 +92,21 @@ class SharedSet:
         replies = yield [("ZRANGEBYSCORE", self.key, s, s, "LIMIT", 0, _SAMPLE) for s in new]
         self._budget.left -= 2 * len(new)
         for score, values in zip(new, replies, strict=True):
-            jobs = [job for job in map(parse, required(values)) if job and job.queue == queue]
+            jobs = _of_queue(required(values), queue)
+            if not jobs and len(values) == _SAMPLE:  # other queues' tasks have that score too
+                (values,) = yield [("ZRANGEBYSCORE", self.key, score, score, "LIMIT", 0, _MAX_TIED)]
+                jobs = _of_queue(required(values), queue)[:_SAMPLE]
+                self._budget.left -= len(values)
             sample[score] = []
             for job in jobs:
                 at, _ = self._dated((score, job.last_failed_at or 0, queue))
                 failure = Failure(at or None, job.task, job.brief_error, self.state)
                 sample[score].append(_Sampled(failure, seconds(job.failed_at)))
         self.samples[queue] = sample
+
+
+def _of_queue(values: list[bytes], queue: str | None) -> list[Job]:
+    return [job for job in map(parse, values) if job and job.queue == queue]
 
 
 def failures_in(sets: Sequence[SharedSet], queue: str, now: float) -> Failures:
