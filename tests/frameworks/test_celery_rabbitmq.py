@@ -77,9 +77,10 @@ def test_events_tell_failures_and_what_each_worker_holds(vhost, open_deck, tmp_p
             assert "read-only" in tasks.notes[-1]
             assert len(own_queues(vhost)) == 1
 
-        named = {"failed": stage.fail(3), "scheduled": stage.add(4, delay=3600)}
+        # No more than its prefetch, which a worker cannot raise on RabbitMQ 4.3.
+        named = {"failed": stage.fail(3), "scheduled": stage.add(2, delay=3600)}
         named |= {
-            "retrying": stage.add(2, "timeout", retry_in=3600),
+            "retrying": stage.add(1, "timeout", retry_in=3600),
             "active": stage.add(1, "hang"),
         }
         queue = stage.queue(**{state: len(names) for state, names in named.items()})
