@@ -85,6 +85,7 @@ def test_events_tell_failures_and_what_each_worker_holds(vhost, open_deck, tmp_p
         }
         queue = stage.queue(**{state: len(names) for state, names in named.items()})
         assert {state: stage.names(state, limit=2) for state in named} == named
+        assert stage.tasks().browsable == set(named)
         for state in ("failed", "scheduled"):
             assert deck.refused("retry", queue, state=state)["code"] == "not-possible"
         driver.kill_worker()

@@ -99,6 +99,10 @@ def test_events_alone_tell_failures_and_a_busy_solo_worker_is_not_dead(open_stag
     assert stage.names("failed") == failed
     assert "Traceback" in deck.browse(stage.queue(), state="failed")[0]["error"]["traceback"]
     assert deck.refused("retry", stage.queue())["code"] == "not-possible"
+    stage.driver.work.delay("order-1", "invalid", password="hunter2")
+    (shown,) = deck.browse(stage.queue(failed=4), state="failed", match="no such address")
+    assert shown["text"].startswith("shop.work('order-1', 'invalid', **{'password': ")
+    assert "hunter2" not in json.dumps(shown)
     stage.add(1, "hang")
     clock = deck.services.monitor.fleet
     stage.tasks(lambda t: clock().snapshot("main").polled_at - t.workers[0].last_seen_at > 3)

@@ -149,7 +149,7 @@ class Events:
                 holder.running.pop(id_, None)
         if kind in ("task-sent", "task-received"):
             task.name, task.queue = text_in(event, "name"), text_in(event, "queue") or task.queue
-            task.arguments = " ".join(filter(None, (text_in(event, n) for n in ("args", "kwargs"))))
+            task.arguments = _call(event)
             task.eta, task.retries = moment(event.get("eta")), retries
         elif kind == "task-started" and key:
             task.started_at, self.workers[key].running[id_] = now, task
@@ -174,3 +174,12 @@ class Events:
         task.started_at = started_at
         self.failures.put(task)
         self.failures_version += 1
+
+
+def _call(event: dict[str, Any]) -> str:
+    """An event has the arguments only as text, which may be cut short."""
+    args, kwargs = text_in(event, "args") or "", text_in(event, "kwargs") or "{}"
+    if args[:1] + args[-1:] in ("()", "[]"):
+        args = args[1:-1].removesuffix(",")
+    parts = filter(None, (args, "" if kwargs == "{}" else f"**{kwargs}"))
+    return f"{text_in(event, 'name') or ''}({', '.join(parts)})"

@@ -186,9 +186,11 @@ class CeleryOnRabbit(RabbitAdapter):
         }
         if "discard" in queue.can:
             actions["discard"] = actions.get("discard", frozenset()).union(["waiting"])
+        readable = frozenset(s for s in states if listable.get(s, app.events.has_tasks))
         tasks = Tasks(
             states=states,
-            readable=frozenset(s for s in states if listable.get(s, app.events.has_tasks)),
+            readable=readable,
+            browsable=readable - {"waiting"},
             actions=actions,
             workers=crew.workers,
             failures=failed.failures(now),
