@@ -1,4 +1,4 @@
-"""Dramatiq on RabbitMQ, with its real worker. Each test has a queue of its own."""
+"""Dramatiq on RabbitMQ, with its real worker."""
 
 from collections import Counter
 from contextlib import closing
@@ -93,6 +93,7 @@ def test_one_group_of_failures_is_retried_and_exactly_those_run_once(program):
     assert sorted(before) == [1] * 10 + [2] * 5
 
     (program.folder / "fixed").touch()
+    program.await_statistics(deliveries=35)
     job = deck.do("retry", program.queue(failed=15), where=groups[0]["where"], trial=False)
     news = deck.followed_up(job)
     assert (counts(job), news["state"], news["finished"]) == ({"done": 12}, "worked", 12), news
@@ -105,6 +106,10 @@ def test_one_group_of_failures_is_retried_and_exactly_those_run_once(program):
 def test_a_task_that_is_acknowledged_to_be_retried_later_did_not_work(program):
     deck = program.deck
     names = program.add("a", 3, "timeout", delay=3_600_000, retry_in=3600)
+    path = f"queues/{program.vhost.path}/mail.DQ?msg_rates_age=10&msg_rates_incr=5"
+    wait_for(lambda: program.vhost.api("GET", path).get("message_stats", {}).get("publish") == 3)
+    fleet, delayed = deck.services.monitor.fleet, deck.queue("mail.DQ")
+    wait_for(lambda: fleet().queue(delayed["id"]).figures.in_rate == 0)  # so none is usual
     job = deck.do("retry", program.queue(scheduled=3), state="scheduled")
     assert counts(job) == {"done": 3}
     program.start_worker()

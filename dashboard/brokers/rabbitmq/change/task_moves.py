@@ -11,10 +11,10 @@ from dashboard.actions.restore import RestoreOrder
 from dashboard.actions.retry import Retry
 from dashboard.brokers.base import Operation
 from dashboard.brokers.rabbitmq import wire
-from dashboard.brokers.rabbitmq.change import discard
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.ledger import Decision
 from dashboard.brokers.rabbitmq.change.move_plan import choose, move_operation
+from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Session, amqp_name
 from dashboard.model.message import MessageState
@@ -34,9 +34,10 @@ def state_of(order: Order[Action]) -> MessageState:
 
 
 def discard_tasks(order: SelectionOrder[Discard], holder: Queue, context: Context) -> Operation:
-    selection = replace(order.selection, state="waiting")
-    operation = discard.prepare(replace(order, source=holder, selection=selection), context)
-    return replace(operation, summary=f"Discard {_phrase(order, operation.count)}")
+    decision = Decision("discard", keeps_original=not order.request.permanent)
+    with choose(_taking_from(holder, order), context, publishes=False) as (scope, _):
+        operation = move_operation(scope, f"Discard {_phrase(order, scope)}", lambda *_: decision)
+    return replace(operation, trash_bytes=scope.size_bytes)
 
 
 def retry_tasks(
@@ -61,12 +62,11 @@ def retry_tasks(
             "send", target=target, new_routing_key=key, new_body=body, is_at_risk=is_at_risk
         )
 
-    taking = replace(order, source=holder, selection=replace(order.selection, state="waiting"))
-    with choose(taking, context, publishes=True) as (scope, session):
+    with choose(_taking_from(holder, order), context, publishes=True) as (scope, session):
         target = context.targets.require(session, name)
         target.require_room(scope.count, scope.size_bytes)
     warning = context.observer.paths.warning(target, {key})
-    tasks = _phrase(order, scope.count)
+    tasks = _phrase(order, scope)
     summary = f"Retry {tasks}" if order.selection.state == "failed" else f"Run {tasks} now"
     return replace(
         move_operation(scope, summary, decide, context.observer),
@@ -77,5 +77,11 @@ def retry_tasks(
     )
 
 
-def _phrase(order: SelectionOrder[Action], count: int) -> str:
-    return f"{counted(count, f'{order.selection.state} task')} of {order.source.name}"
+def _taking_from(holder: Queue, order: SelectionOrder[Action]) -> SelectionOrder[Action]:
+    return replace(order, source=holder, selection=replace(order.selection, state="waiting"))
+
+
+def _phrase(order: SelectionOrder[Action], scope: MoveScope) -> str:
+    """Without a look, how many match is not known."""
+    bound = "up to " if scope.rotates and scope.is_selective else ""
+    return f"{bound}{counted(scope.count, f'{order.selection.state} task')} of {order.source.name}"
