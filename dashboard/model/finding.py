@@ -95,6 +95,7 @@ class Symptom(Struct, frozen=True, kw_only=True, gc=False):
     since: float | None = None  # None: from when it was first seen
     consumer: str | None = None
     affected: int | None = None  # how many messages; an incident gets worse as this grows
+    destroyed: int = 0  # how many it shows to have gone unconsumed
     dismissible_at: int | None = None  # a count; once dismissed, it returns when that changes
 
     def describe(self) -> Wording:
@@ -130,6 +131,7 @@ class LiveFinding(Struct, frozen=True, dict=True):
     group: str | None
     consumer: str | None
     silence: Silence | None = None
+    is_fading: bool = False  # its symptom has been gone for a while, so its words are out of date
 
     @property
     def needs_attention(self) -> bool:

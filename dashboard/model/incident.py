@@ -58,6 +58,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     jobs: tuple[str, ...] = ()  # ids
     since: float  # when the trouble began, which is before it could be proven
     opened_at: float
+    as_of: float | None = None  # in the past: the earlier moment that its words are from
     worsenings: int = 0
     # While its symptoms are gone but its messages are not yet dealt with: what is awaited.
     recovering: str | None = None

@@ -166,6 +166,8 @@ class Evaluator:
                     symptoms[symptom.code, group.name, symptom.consumer] = symptom
         if window and not groups:
             window.follow_rise(self._previous_poll, now, queue, None)
+            # What a job puts back has not newly arrived.
+            window.rose_from = window.latest.backlog if was_acted_on else window.rose_from
             self._remember_draining(queue, window, was_acted_on or was_dropped)
         known = self._hindsight(queue.id, None), state.note_arrivals(None, now)
         backlog = Backlog(*watched, delay, None, None, *known)

@@ -43,6 +43,8 @@ class IncidentTracker:
         self._deferred: dict[tuple[QueueId, _Key], float] = {}  # since when each could have opened
         # What was last seen of each queue that needs no review until one of the two changes.
         self._reviewed: dict[QueueId, tuple[Findings, Queue | None]] = {}
+        # Until when a new incident would be the same trouble coming back.
+        self._ended: dict[tuple[QueueId, _Key], float] = {}
         self._changed: set[OpenIncident] = set()
         self._delay = 0.0  # how late the broker's counters may be
         self._group_moves: int | None = None
@@ -62,6 +64,7 @@ class IncidentTracker:
             was_moved = self._group_moves not in (None, reading.group_moves)
             self._poll = Poll(now, reading, self._settings.brokers[self._broker], was_moved)
             self._group_moves = reading.group_moves
+        self._ended = {key: until for key, until in self._ended.items() if until > now}
         deferred, self._deferred = self._deferred, {}
         reviewed, self._reviewed = {} if was_moved else self._reviewed, {}
         for queue_id in by_queue.keys() | self._open.keys():
@@ -118,6 +121,7 @@ class IncidentTracker:
         incident.end(outcome, now, by)
         self._findings.silence(record.queue, incident.course.finding_ids, None)
         self._changed.add(incident)
+        self._ended[record.queue, _key(record)] = now + incident.course.seconds
         del self._open[record.queue][_key(record)]
         if not self._open[record.queue]:
             del self._open[record.queue]
@@ -153,7 +157,7 @@ class IncidentTracker:
         is_at_rest = True
         for key in families.keys() | self._open.get(queue_id, {}).keys():
             family = families[key]
-            proven = [each for each in family if each.severity != "info"]
+            proven = [each for each in family if each.severity != "info" and not each.is_fading]
             incident = self._open.get(queue_id, {}).get(key)
             if proven and not incident:
                 since = deferred.get((queue_id, key), now)
@@ -163,7 +167,8 @@ class IncidentTracker:
                 incident = self._start(key, family, proven, queue, now)
             if incident:
                 self._changed.add(incident)
-                self._follow(incident, proven, now)
+                is_fading = any(each.is_fading for each in family)
+                self._follow(incident, proven, is_fading, now)
                 recovery = incident.course.recovery
                 is_at_rest &= bool(proven) and not (recovery and recovery.polls_to_mark)
                 is_at_rest &= incident.course.missing_since is None
@@ -216,11 +221,14 @@ class IncidentTracker:
         )
         recovery = Recovery(progress=Progress()) if has_backlog else None
         incident = OpenIncident(record, Course(seconds=self._window(queue), recovery=recovery))
+        incident.course.is_recurrent = self._ended.pop((first.queue, key), 0) > now
         incident.open(family, proven)
         self._open.setdefault(first.queue, {})[key] = incident
         return incident
 
-    def _follow(self, incident: OpenIncident, proven: Sequence[LiveFinding], now: float) -> None:
+    def _follow(
+        self, incident: OpenIncident, proven: Sequence[LiveFinding], is_fading: bool, now: float
+    ) -> None:
         record, ids, poll = incident.record, incident.course.finding_ids, self._poll
         if record.silence and record.silence.until <= now:
             incident.set_silence(None)
@@ -231,9 +239,9 @@ class IncidentTracker:
             if silence and any(each.silence != incident.record.silence for each in proven):
                 self._findings.silence(record.queue, ids, incident.record.silence)
         is_standing = bool(proven) or self._findings.any_unconfirmed(record.queue, ids)
-        found = poll and verdict(incident, poll, is_standing)
+        found = poll and verdict(incident, poll, is_standing, is_fading)
         if isinstance(found, Outcome):
-            if is_standing:  # its queue or group has gone
+            if is_standing or is_fading:  # its queue or group has gone
                 self._findings.forget(record.queue, ids, now)
             self.end(incident, found, now)
         elif found:

@@ -30,7 +30,12 @@ class IncidentStore:
     def add_events(self, events: Iterable[tuple[IncidentEvent, Incident]]) -> None:
         """Each with the incident as it was then, less what a page of the past does not show."""
         rows = [
-            (i.id, e.at, _encode(e), _encode(replace(i, remedy=None, findings=(), cleared=())))
+            (
+                i.id,
+                e.at,
+                _encode(e),
+                _encode(replace(i, remedy=None, findings=(), cleared=(), as_of=e.at)),
+            )
             for e, i in events
         ]
         self._database.try_write("INSERT INTO incident_events VALUES (?, ?, ?, ?)", rows)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dashboard.model.finding import Code, Finding, LiveFinding, Severity, Symptom, Wording
 from dashboard.model.names import stable_id
@@ -34,7 +35,8 @@ def next_findings(
     for key, finding in () if was_acted_on else before.items():
         lingers = finding.severity != "info" and finding.symptom.dismissible_at is None
         if lingers and now - finding.seen_at < finding.symptom.seconds_to_clear(seconds):
-            after[key] = finding
+            is_fading = now - finding.seen_at >= Symptom.seconds_to_clear(finding.symptom, seconds)
+            after[key] = replace(finding, is_fading=True) if is_fading else finding
     for key, symptom in symptoms.items():
         earlier = before.get(key) or unconfirmed.get(key)
         since = symptom.since or now

@@ -30,17 +30,27 @@ def test_each_way_that_stuck_entries_go_has_its_ending(client, watch, inbox):
         trimming = client.pipeline().xtrim(key, maxlen=0, approximate=False)
         trimming.xautoclaim(key, "billing", "peer", 0).execute()
 
+    def delete_and_claim(key, ids):
+        client.pipeline().xdel(key, *ids).xautoclaim(key, "billing", "peer", 0).execute()
+
+    def work_and_delete(key, ids):
+        client.xack(key, "billing", *ids)
+        deck.queue(key, in_flight=0)
+        client.delete(key)
+
     ways = {
         "acked": (lambda key, ids: client.xack(key, "billing", *ids), {"resolved"}),
         "requeued": (requeue_and_work, {"resolved"}),
         "discarded": (by_job("discard"), {"discarded"}),
-        "deleted": (lambda key, _: client.delete(key), {"vanished"}),
+        "gone": (lambda key, _: client.delete(key), {"vanished"}),
         "made-anew": (make_anew, {"vanished"}),
         "no-group": (lambda key, _: client.xgroup_destroy(key, "billing"), {"vanished"}),
         "no-owner": (
             lambda key, _: client.xgroup_delconsumer(key, "billing", "dead"),
             {"vanished"},
         ),
+        "deleted-entries": (delete_and_claim, {"vanished", "recovered"}),
+        "worked-and-deleted": (work_and_delete, {"resolved"}),
         "trimmed": (trim_and_claim, {"vanished", "recovered"}),
     }
     held = {key: strand(client, 7, key=key) for key in ways}
@@ -55,7 +65,7 @@ def test_each_way_that_stuck_entries_go_has_its_ending(client, watch, inbox):
         _, cleared = inbox.expect(key, "opened", "cleared")
         assert cleared["ending"] == ended(deck, key)["ending"]
     assert ended(deck, "acked")["outcome"] == "7 messages were acknowledged."
-    assert "with the 7 messages" in ended(deck, "deleted")["outcome"]
+    assert "with the 7 messages" in ended(deck, "gone")["outcome"]
     assert "messages have vanished" in deck.http.get("/").text
 
 
@@ -204,7 +214,23 @@ def test_dead_letters_that_fail_again_are_not_offered_the_same_remedy(client, wa
         first = incident(deck, "jobs:")
         assert deck.followed_up(run_remedy(deck, first))["state"] == "bounced"
         wait_for(lambda: "failed again" in incident(deck, "jobs:", id=first["id"])["next_step"])
-    assert incident(deck, "jobs:")["remedy"]["request"]["action"] == "discard"
+    assert incident(deck, "jobs:")["remedy"] is None
+
+
+def test_an_undone_discard_neither_wakes_anyone_nor_counts_as_a_discard(client, watch, clock):
+    client.rpush("jobs:failed", *range(20))
+    deck = watch(queues=[{"match": "jobs*", "push": "right"}, {"match": "jobs"}], interval=0.5)
+    incident(deck)
+    discard = deck.do("discard", deck.queue("jobs:failed"), limit=15)
+    deck.queue("jobs:failed", ready=5)
+    deck.do("restore", job=discard["id"])
+    incident(deck, count=20, severity="warning", worsenings=0)
+    clock.skip(30)
+    deck.polls(3)
+    client.lpop("jobs:failed", 20)
+    deck.queue("jobs:failed", ready=0)
+    clock.skip(30)
+    assert ended(deck)["ending"] == "recovered"
 
 
 def test_a_restart_without_its_data_ends_the_incident_as_vanished(client, redis_server, watch):

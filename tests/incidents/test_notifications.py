@@ -35,13 +35,19 @@ def test_a_consumer_that_dies_and_returns_is_one_opening_and_one_ending(
     assert opened["code"] == "consumer-stuck"
     assert {"no-consumer", "falling-behind"} < {each["code"] for each in incident(deck)["findings"]}
     assert deck.http.get("/").text.count('id="incident-') == 1
-    play(120, work)
+    play(24, work)
+    assert (
+        "has held 1 message"
+        in wait_for(lambda: (now := incident(deck))["recovering"] and now)["summary"]
+    )
+    play(96, work)
     _, cleared = inbox.expect("orders", "opened", "cleared")
     assert (cleared["id"], cleared["code"], cleared["ending"]) == (
         opened["id"],
         "consumer-stuck",
         "resolved",
     )
+    assert int(cleared["outcome"].split()[0]) <= 361  # and not the traffic that followed
 
 
 def test_old_dead_letters_are_not_critical_and_a_surge_is_one_worsening(
@@ -71,6 +77,21 @@ def test_a_count_must_double_and_gain_a_hundred(client, watch, inbox, clock):
         client.rpush("jobs", *range(depth - client.llen("jobs")))
         incident(deck, cause="too-deep", count=depth, worsenings=worsenings)
     wait_for(lambda: inbox.entries()[-1][1].get("worsenings") == 2)
+
+
+def test_a_limit_that_is_passed_again_and_again_stops_notifying(client, watch, inbox, clock):
+    deck = watch(queues=[{"match": "jobs", "max_depth": 100}])
+    for _ in range(5):
+        client.rpush("jobs", *range(130))
+        deck.queue("jobs", ready=130)
+        client.lpop("jobs", 130)
+        deck.queue("jobs", ready=0)
+        for seconds in (20, 20):
+            clock.skip(seconds)
+            deck.polls()
+    inbox.expect("jobs", "opened", "cleared", "opened")
+    clock.skip(120)
+    inbox.expect("jobs", "opened", "cleared", "opened", "cleared")
 
 
 def test_a_silence_ends_with_its_incident_or_when_that_is_far_worse(client, watch, inbox):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from dashboard.actions import ACTIONS
+from dashboard.actions.restore import Restore
 from dashboard.model.finding import LiveFinding, Remedy
 from dashboard.model.jobs import Job
 
@@ -16,6 +17,7 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     done: int = 0
     removed: int = 0  # messages that it took from the queue, whatever it did with them
     discarded: int = 0
+    restored: int = 0
     finished_elsewhere: int = 0
     in_doubt: int = 0  # sent, and neither seen to be finished nor back in this queue
     in_vain: bool = False
@@ -42,6 +44,7 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
             is_settled=job.is_settled,
             done=job.done,
             removed=job.handled if action.only_searches else job.done * removes,
+            restored=job.done if action is Restore else 0,
             discarded=action.discarded(job),
             finished_elsewhere=finished,
             in_doubt=(job.done - finished if has_moved else failed) - came_back,

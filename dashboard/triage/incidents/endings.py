@@ -28,28 +28,29 @@ def of_symptom(cause: Code, was_critical: bool) -> Outcome:
     return Outcome("recovered", "The symptom has gone.")
 
 
-def of_deletion(what: str, size: int | None) -> Outcome:
-    held = f", with the {counted(size, 'message')} that it last held" if size else ""
-    return Outcome("vanished", f"The {what} has gone{held}.")
-
-
 def of_backlog(
-    progress: Progress, attempts: Collection[Attempt], still_there: int, doubt: str | None
+    progress: Progress,
+    attempts: Collection[Attempt],
+    count: int,
+    still_there: int,
+    doubt: str | None,
 ) -> Outcome:
     """`doubt`: why even the acknowledgements that were counted are no proof."""
-    discarded = sum(each.discarded for each in attempts)
+    discarded = max(0, sum(each.discarded - each.restored for each in attempts))
     removed = sum(each.removed for each in attempts)
     in_doubt = [each for each in attempts if each.in_doubt > 0]
+    dropped = max(progress.dropped, progress.destroyed)
     # A job takes a group's entries by acknowledging them. Elsewhere it leaves no such trace.
-    finished, unproven = progress.finished, progress.unproven
-    if progress.position is None:
-        unproven = max(0, unproven - removed)
-    else:
-        finished = max(0, finished - removed)
-        unproven = max(0, unproven - discarded)
+    is_group = progress.position is not None
+    own = min(removed, progress.unproven_in_jobs) if is_group else removed
+    unproven = max(0, progress.unproven - own - progress.destroyed)
+    finished = max(0, progress.finished - (removed - own))
     finished += sum(each.finished_elsewhere for each in attempts)
+    if count:  # the counters also have the traffic that passed by meanwhile
+        unproven = min(unproven, count)
+        finished = min(finished, max(0, count - dropped - discarded - unproven))
     facts = (
-        (progress.dropped, f"At least {_were(progress.dropped)} removed without being consumed."),
+        (dropped, f"At least {_were(dropped)} removed without being consumed."),
         (discarded, f"{_were(discarded)} discarded by a job."),
         (finished and not doubt, f"{_were(finished)} acknowledged."),
         (unproven, f"There is no proof that {_were(unproven)} finished."),
@@ -58,7 +59,7 @@ def of_backlog(
         (doubt, doubt or ""),
     )
     text = " ".join(sentence for applies, sentence in facts if applies)
-    if progress.dropped:
+    if dropped:
         return Outcome("vanished", text)
     if discarded:
         return Outcome("discarded", text)

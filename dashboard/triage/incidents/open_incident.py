@@ -32,6 +32,8 @@ class Course(Struct, kw_only=True):
     surge_until: float = 0  # growth until then is part of the last worsening
     grew_at: float = 0
     peak_count: int = 0
+    symptom_at: float = 0  # when it last had one
+    is_recurrent: bool = False  # it opened within a window of the last one's end
     missing_since: float | None = None  # its queue or group has not been listed from here on
     silenced_count: int | None = None
     was_silenced_urgent: bool = False
@@ -77,6 +79,9 @@ class OpenIncident:
             record = before.worded  # which keeps the last words of those that have cleared
         record = replace(record, severity=self._severity(proven), count=count, recovering=None)
         self.live = LiveIncident(record, tuple(proven))
+        course.symptom_at = now
+        if course.recovery:
+            course.recovery.note_destroyed(sum(each.symptom.destroyed for each in proven))
         is_new_problem = self._is_beyond_silence(proven)
         if has_other_findings or len(course.codes) < len(proven):
             self._log_findings(proven, bool(before.record.recovering), now)
@@ -85,14 +90,14 @@ class OpenIncident:
 
     def await_recovery(self, awaited: str, now: float) -> None:
         if self.record.recovering != awaited:
-            is_news, last = self.record.recovering is None, self.live.worded
+            is_news, last = self.record.recovering is None, self._last_words()
             self.live = LiveIncident(replace(last, recovering=awaited, severity="warning"))
             recovery = self.course.recovery
             if is_news and not (recovery and recovery.passed_at):
                 self.log(now, "recovering", f"The symptoms have gone. {awaited}")
 
     def end(self, outcome: Outcome, now: float, by: str | None = None) -> None:
-        last = self.live.worded
+        last = self._last_words()
         ended = replace(
             last,
             severity="critical" if self.course.critical_at else "warning",
@@ -136,6 +141,14 @@ class OpenIncident:
         was_stuck = "consumer-stuck" in self.course.codes
         position = recovery.progress.position if was_stuck else None
         return Hindsight(tried, tuple(claims.values()), position)
+
+    def _last_words(self) -> Incident:
+        """Those of its cause, although what followed from that may have lasted longer."""
+        last = self.live.worded
+        of_cause = next((each for each in last.findings if each.code == last.cause), None)
+        if of_cause and any(each.code != last.cause for each in self.live.standing[:1]):
+            return replace(last, summary=of_cause.summary, evidence=of_cause.evidence)
+        return last
 
     def _severity(self, proven: Sequence[LiveFinding]) -> Severity:
         """What becomes critical by lasting stays so, also if its finding clears and returns."""

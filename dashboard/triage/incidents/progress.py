@@ -47,6 +47,8 @@ class Progress(Struct, kw_only=True):
     finished: int = 0  # these three count all that left while the incident was open
     dropped: int = 0
     unproven: int = 0
+    unproven_in_jobs: int = 0  # the part of `unproven` that may have been our own removals
+    destroyed: int = 0  # by the word of a finding; the counters have these as unproven
     marked_size: int = 0
     remaining: int = 0  # of its messages, if they leave in order
     position: str | None = None  # a group had read all of its messages by here
@@ -81,6 +83,7 @@ class Progress(Struct, kw_only=True):
             finished, dropped, unproven = 0, 0, max(0, (self.size or 0) - level.size)
         if is_job_removing:  # the broker cannot tell our removals from a purge
             dropped, unproven = 0, unproven + dropped
+            self.unproven_in_jobs += unproven
         self.finished += finished
         self.dropped += dropped
         self.unproven += unproven

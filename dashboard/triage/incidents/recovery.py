@@ -33,6 +33,9 @@ class Recovery(Struct, kw_only=True):
         if job.state != "running" and not (before and before.ended_at):
             self.polls_to_mark, self.removing_until = _POLLS_AFTER_JOB, now + delay
 
+    def note_destroyed(self, count: int) -> None:
+        self.progress.destroyed = max(self.progress.destroyed, count)
+
     def observe(self, level: Level, now: float, has_symptom: bool, was_group_moved: bool) -> None:
         """What a job leaves in the queue belongs to the incident, as do the copies that it adds."""
         attempts = self.attempts.values()
@@ -54,8 +57,12 @@ class Recovery(Struct, kw_only=True):
         now: float,
         seconds: float,
         delay: float,
+        count: int,
     ) -> Outcome | str:
-        """How it ended, or what is still awaited. `delay` is how late the counters may be."""
+        """How it ended, or what is still awaited. `delay` is how late the counters may be.
+
+        `count` is the most messages that its findings were about.
+        """
         progress = self.progress
         for each in self.attempts.values():
             if not each.is_settled:
@@ -73,19 +80,30 @@ class Recovery(Struct, kw_only=True):
             self.passed_at = self.passed_at or now
             if now <= self.passed_at + delay:
                 return "Its messages have left, and how they did is being checked."
-            return self._outcome(level, codes, level.size if must_shrink else 0)
+            return self._outcome(codes, count, level.size if must_shrink else 0)
         only_limits = codes <= ABOUT_LIMITS
         patience = min(seconds, _LIMIT_PATIENCE_SECONDS) if only_limits else LONG * seconds
         if now - progress.moved_at > patience + delay and (only_limits or not progress.holds_some):
-            return self._outcome(level, codes, progress.left or level.size)
+            return self._outcome(codes, count, progress.left or level.size)
         if not progress.left:
             return "Some messages that were delivered during it are not yet acknowledged."
         return f"{counted(progress.left, 'message is', 'messages are')} still to be dealt with."
 
-    def _outcome(self, level: Level, codes: Set[Code], still_there: int) -> Outcome:
+    def after_deletion(self, what: str, codes: Set[Code], count: int) -> Outcome:
+        """Only what it held when it went has vanished."""
+        if size := self.progress.size:
+            held = f"with the {counted(size, 'message')} that it last held"
+            return Outcome("vanished", f"The {what} has gone, {held}.")
+        self.progress.unproven += self.progress.remaining  # their counts went with the queue
+        ending, text = self._outcome(codes, count, 0)
+        return Outcome(ending, f"{text} The {what} was empty, and has since been deleted.")
+
+    def _outcome(self, codes: Set[Code], count: int, still_there: int) -> Outcome:
         doubt = None
         if self.may_have_skipped:
             doubt = "A group on this server was moved meanwhile, which can skip entries unread."
-        elif level.group is None and not codes.isdisjoint(ABOUT_REJECTIONS):
+        elif not (
+            self.progress.position or self.progress.destroyed or codes.isdisjoint(ABOUT_REJECTIONS)
+        ):
             doubt = "The broker's counts cannot show what became of those that were rejected."
-        return endings.of_backlog(self.progress, self.attempts.values(), still_there, doubt)
+        return endings.of_backlog(self.progress, self.attempts.values(), count, still_there, doubt)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from dashboard.model.details import Group
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.settings import BrokerSettings
@@ -18,17 +19,35 @@ class Poll(Struct, frozen=True):
     was_group_moved: bool  # any group on the server, since the poll before
 
 
-def verdict(incident: OpenIncident, poll: Poll, is_standing: bool) -> Outcome | str | None:
+def verdict(
+    incident: OpenIncident, poll: Poll, is_standing: bool, is_fading: bool
+) -> Outcome | str | None:
     """How it ended; or what is awaited, now that its symptoms have gone; or None.
 
     `is_standing`: it has a finding, or had one before a break in watching.
     """
-    record, course, recovery = incident.record, incident.course, incident.course.recovery
-    queue, now = poll.reading.queues.get(record.queue or ""), poll.now
+    record, course = incident.record, incident.course
+    queue = poll.reading.queues.get(record.queue or "")
     group = next((g for g in queue.groups if g.name == record.group), None) if queue else None
     if record.queue and not (queue and (record.group is None or group or queue.error)):
         return _when_missing(incident, queue, poll)
     course.missing_since = None
+    found = _when_listed(incident, queue, group, poll, is_standing)
+    may_return = course.is_recurrent and poll.now - course.symptom_at < course.seconds
+    if isinstance(found, Outcome) and (is_fading or may_return):
+        return "Such trouble comes and goes, so it must stay away for a while yet."
+    return found
+
+
+def _when_listed(
+    incident: OpenIncident, queue: Queue | None, group: Group | None, poll: Poll, is_standing: bool
+) -> Outcome | str | None:
+    record, course, recovery, now = (
+        incident.record,
+        incident.course,
+        incident.course.recovery,
+        poll.now,
+    )
     if not (queue and recovery):
         is_open = is_standing or (queue and queue.error)
         return None if is_open else endings.of_symptom(record.cause, course.critical_at is not None)
@@ -37,10 +56,10 @@ def verdict(incident: OpenIncident, poll: Poll, is_standing: bool) -> Outcome | 
     if level:
         has_symptom = is_standing and any(each.seen_at == now for each in incident.live.standing)
         recovery.observe(level, now, has_symptom, poll.was_group_moved)
+    if is_standing:
+        return None
     delay = poll.reading.facts.evidence_seconds
-    return (
-        None if is_standing else recovery.verdict(level, course.codes, now, course.seconds, delay)
-    )
+    return recovery.verdict(level, course.codes, now, course.seconds, delay, course.peak_count)
 
 
 def _when_missing(incident: OpenIncident, queue: Queue | None, poll: Poll) -> Outcome | str:
@@ -52,5 +71,8 @@ def _when_missing(incident: OpenIncident, queue: Queue | None, poll: Poll) -> Ou
         return "The broker does not list the queue now."
     if not (queue or poll.settings.watches(record.subject.removesuffix(f" › {record.group}"))):
         return endings.NOT_WATCHED
-    size = course.recovery.progress.size if course.recovery else None
-    return endings.of_deletion("group" if queue and queue.figures.length else "queue", size)
+    what = "group" if queue and queue.figures.length else "queue"
+    if course.recovery:
+        return course.recovery.after_deletion(what, course.codes, course.peak_count)
+    ending, _ = endings.of_symptom(record.cause, course.critical_at is not None)
+    return Outcome(ending, f"The {what} has gone.")

@@ -40,12 +40,10 @@ class DeadLetters(BacklogSymptom, frozen=True):
         if obstacle := advice.traffic_of(backlog).requeue_obstacle:
             return f"Fix what made them fail. {obstacle}", None
         if "requeue" in backlog.tried:
-            step = (
-                "They failed again when requeued. Fix the consumer before you requeue more from "
-                "the queue's page, or discard them, which can be undone."
-            )
-            discard = backlog.remedy(f"Discard {self.count:,}", "discard")
-            return step, discard if "discard" in can else None
+            return (
+                "Those that were requeued failed again. Fix the consumer first. Then requeue them "
+                "from the queue's page, or discard them there."
+            ), None
         if "requeue-to-origin" in can:
             step = "Fix what made them fail. Then requeue them to their origin, or discard them."
             return step, backlog.remedy(f"Requeue {self.count:,}", "requeue", to="origin")

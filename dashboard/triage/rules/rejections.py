@@ -108,6 +108,7 @@ class Failing(BacklogSymptom, frozen=True):
                 urgent=is_lost and backlog.has_lasted(spell.since),
                 since=spell.since,
                 affected=spell.count,
+                destroyed=spell.count if is_lost else 0,
             )
 
     def describe(self) -> Wording:

@@ -90,12 +90,10 @@ class FailedTasks(BacklogSymptom, frozen=True):
         if queue.tasks and state in queue.tasks.out_of_reach:
             return "Fix the cause. Their workers hold them, and will try them again.", None
         if "retry" in backlog.tried:
-            step = (
-                "They failed again when retried. Fix the cause before you retry more from the "
-                "queue's page, or discard them, which can be undone."
-            )
-            discard = backlog.remedy(f"Discard {which}", "discard", state=state, **where)
-            return step, discard if "discard" in queue.can else None
+            return (
+                "Those that were retried failed again. Fix the cause first. Then retry them from "
+                "the queue's page, or discard them there."
+            ), None
         step = "Fix the cause, then retry them. A few go first, and the rest only if those succeed."
         named = {} if state == "failed" else {"state": state}
         return step, backlog.remedy(f"Retry {which}", "retry", **named, **where)

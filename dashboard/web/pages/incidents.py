@@ -28,20 +28,29 @@ def attention(queue_ids: Set[str | None] | None = None) -> dict[str, Any]:
     incidents = [each for each in shown.incidents if _is_among(each.record.queue, queue_ids)]
     by_cause: dict[str, list[LiveIncident]] = {}
     for each in (each for each in incidents if each.needs_attention):
-        by_cause.setdefault("recovering" if each.record.recovering else each.code, []).append(each)
+        by_cause.setdefault(_kind_of(each), []).append(each)
     told = {finding.id for each in incidents for finding in each.standing}
-    others = [f for f in shown.findings if f.id not in told and _is_among(f.queue, queue_ids)]
+    others = [
+        f
+        for f in shown.findings
+        if f.id not in told and not f.is_fading and _is_among(f.queue, queue_ids)
+    ]
     only = next(iter(queue_ids)) if queue_ids and len(queue_ids) == 1 else None
     ended = services().incidents.ended(now - _JUST_ENDED_SECONDS, now, only, _PAGE)
     ended = [i for i in ended if (i.ended_at or 0) <= now and _is_among(i.queue, queue_ids)]
     return {
-        "attention": list(by_cause.values()),
+        "attention": by_cause,
         "silenced": [each for each in incidents if not each.needs_attention],
         "suspected": sorted(others, key=worst_first),
         "ended": sorted(ended, key=lambda each: each.ending != "vanished"),
         "is_fine": all(each.ending != "vanished" for each in ended),
         "stale_brokers": {each.name for each in shown.snapshots if each.stale},
     }
+
+
+def _kind_of(incident: LiveIncident) -> str:
+    """Cards of one kind stand together, and are folded away past the first few."""
+    return "recovering" if incident.record.recovering else f"{incident.severity} {incident.code}"
 
 
 def _is_among(queue_id: str | None, queue_ids: Set[str | None] | None) -> bool:

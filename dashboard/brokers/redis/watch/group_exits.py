@@ -89,9 +89,19 @@ def _not_acknowledged(before: GroupState, now: GroupState, gone: int) -> tuple[i
             count = min(gone, sum(each.pending or 0 for each in held))
             was_idle = all((each.seen_at or 0) < before.at - _TRIP_SECONDS for each in held)
             return (count, 0) if was_idle and not was_any_active else (0, count)
-    # Trimming may have reached entries before the group did, or just after.
     stream = now.stream
-    if before.oldest and (stream.first is None or before.oldest < stream.first):
-        is_trimmed = stream.last_deleted is None or stream.last_deleted < before.oldest
-        return 0, gone if is_trimmed else 0
-    return 0, 0
+    if not before.oldest:
+        return 0, 0
+    if stream.last_deleted is not None and stream.last_deleted >= before.oldest:
+        # A claim drops deleted entries. Only a consumer that is at work deletes its own.
+        return 0, min(gone, _taken_from_the_idle(before, now))
+    # Trimming may have reached entries before the group did, or just after.
+    return 0, gone if stream.first is None or before.oldest < stream.first else 0
+
+
+def _taken_from_the_idle(before: GroupState, now: GroupState) -> int:
+    return sum(
+        max(0, (then.pending or 0) - (each.pending or 0))
+        for name, each in now.consumers.items()
+        if (then := before.consumers.get(name)) and (each.seen_at or 0) < before.at - _TRIP_SECONDS
+    )
