@@ -135,6 +135,9 @@ class Broker(Protocol):
         It changes nothing, except to remove what a killed job of ours had declared.
         """
 
+    def recall(self, backlogs: Sequence[tuple[Queue, int]]) -> None:
+        """Before the first poll: how many messages an earlier run left in each queue, at least."""
+
     def refresh(self, queue_id: str) -> None:
         """Have the next poll read this queue's details, whether or not its counts changed."""
 

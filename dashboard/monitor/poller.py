@@ -16,7 +16,7 @@ from dashboard.model.finding import Finding, Silence, Symptom
 from dashboard.model.jobs import Job
 from dashboard.model.reading import BrokerState
 from dashboard.model.settings import Settings
-from dashboard.model.snapshot import Snapshot
+from dashboard.model.snapshot import Snapshot, Trend
 from dashboard.monitor.evaluator import Evaluator
 from dashboard.monitor.findings import FindingTracker
 from dashboard.monitor.history import History
@@ -57,6 +57,7 @@ class Poller(threading.Thread):
         self._stopping = False
 
     def run(self) -> None:
+        self._recall_backlogs()
         while not self._stopping:
             started = monotonic()
             self._woken.clear()
@@ -159,6 +160,22 @@ class Poller(threading.Thread):
             self.history.note_failure(state, error, now)
             stale = replace(last, state=state, error=error, stale=True, judged=False)
             return self._publish(stale, now)
+
+    def _recall_backlogs(self) -> None:
+        """So that a broker which lost its data while we were not running is still found out."""
+        last, now, interval = self._last_snapshot(), self._clock.now(), self._settings.interval
+        if not (read_at := last.polled_at):
+            return
+        # For how long consumers may have gone on working after that reading.
+        gaps = self.history.spans.gaps(read_at, now)
+        has_died = bool(gaps) and gaps[0].reason == "unreachable"
+        unseen = 2 * interval if has_died else now - read_at + interval
+        if unseen <= self._settings.stale_after:
+            backlogs = []
+            for queue in last.queues.values():
+                pace = last.trends.get(queue.id, Trend()).out_rate or 0
+                backlogs.append((queue, (queue.figures.ready or 0) - math.ceil(2 * pace * unseen)))
+            self.broker.recall(backlogs)
 
     def _last_snapshot(self) -> Snapshot:
         """If the first poll of this run has failed, that is an earlier run's."""

@@ -1,7 +1,9 @@
 """What people add to an incident, and what is kept of it."""
 
+import pytest
+
 from tests.support.incidents import ended, incident, incidents, run_remedy
-from tests.support.streams import read, strand
+from tests.support.streams import add, read, strand
 from tests.support.waiting import wait_for
 
 NOTE = "<b>Rolling</b> back | @everyone"
@@ -55,6 +57,28 @@ def test_a_restart_during_an_outage_keeps_incidents_and_findings(client, redis_s
     assert deck.finding("consumer-stuck")["summary"] == before["summary"]
     card = deck.http.get("/").text.partition(f'id="incident-{before["id"]}"')[2]
     assert ">stale<" in card.partition("</article>")[0]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_wipe_is_found_although_queuedeck_restarted_meanwhile(
+    client, redis_server, watch, is_saved
+):
+    client.xgroup_create("orders", "billing", "0", mkstream=True)
+    add(client, 500)
+    deck = watch()
+    deck.queue("orders", ready=500)
+    if is_saved:
+        client.save()
+    redis_server.stop()
+    deck.finding("broker-unreachable")
+    deck.close()
+    deck = watch()
+    redis_server.start()
+    wait_for(lambda: deck.broker()["state"] == "ok")
+    lost = [each["summary"] for each in incidents(deck) if each["cause"] == "lost"]
+    assert [each.partition(" when")[0] for each in lost] == (
+        [] if is_saved else ["At least 500 messages were lost from orders"]
+    )
 
 
 def test_an_incident_that_is_no_longer_watched_ends(client, redis_server, open_deck):

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -84,6 +85,9 @@ class RabbitBroker:
         advice = "Give its address as ?management=…, or name queues with ?management=off&queue=…."
         gap = error.detail if self._endpoint.queues else f"{error.detail} {advice}"
         return replace(reading, facts=replace(reading.facts, gaps=(gap,)))
+
+    def recall(self, backlogs: Sequence[tuple[Queue, int]]) -> None:
+        """RabbitMQ does not say that it started empty, so these would prove nothing."""
 
     def refresh(self, queue_id: str) -> None:
         """Totals are read in every poll, and asking sooner makes the statistics no fresher."""

@@ -1,5 +1,7 @@
 """The Broker protocol for Redis."""
 
+from collections.abc import Sequence
+
 from dashboard.actions.base import Action, Order
 from dashboard.brokers.base import Memory, Operation
 from dashboard.brokers.halves import halves_in
@@ -41,6 +43,9 @@ class RedisBroker:
 
     def poll(self) -> Reading:
         return self._watcher.poll()
+
+    def recall(self, backlogs: Sequence[tuple[Queue, int]]) -> None:
+        self._watcher.losses.recall(backlogs)
 
     def refresh(self, queue_id: str) -> None:
         self._watcher.refresh(queue_id)

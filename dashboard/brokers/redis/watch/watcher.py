@@ -43,7 +43,7 @@ class Watcher:
         self._name, self._deployment = name, deployment
         self._settings, self._memory = settings, memory
         self._activity = Activity(deployment, self.default_db, settings.interval)
-        self._losses = LossRecord(memory, self._activity, settings)
+        self.losses = LossRecord(memory, self._activity, settings)
         self._hazards = HazardWatch(settings)
         self._databases = {self.default_db}
         if deployment.endpoint.db is None:
@@ -115,8 +115,8 @@ class Watcher:
                 if error.state != "denied" or db == self.default_db:
                     raise
                 gaps.append(f"Database {db} cannot be read. {error.detail}")
-        self._losses.save()
-        hazards = self._hazards.read(servers.infos, self._losses.latest, poll.now)
+        self.losses.save()
+        hazards = self._hazards.read(servers.infos, self.losses.latest, poll.now)
         replicas = deployment.cluster_replicas(self.default_db)
         queues |= self.channels.read(nodes, replicas, poll.now, self._hides)
         walks = [w for catalog in self.catalogs.values() for w in catalog.discovery.walks.values()]
@@ -149,7 +149,7 @@ class Watcher:
         if db not in self.catalogs:
             keyspace = Keyspace(self._deployment, db)
             catalog = Catalog(
-                self._name, keyspace, self._settings, self._memory, self._activity, self._losses
+                self._name, keyspace, self._settings, self._memory, self._activity, self.losses
             )
             self.catalogs = self.catalogs | {db: catalog}  # a copy, as other threads read it
         return self.catalogs[db]

@@ -1,6 +1,7 @@
 """Messages that the server itself dropped: in a restart or a flush, or with their key."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
@@ -13,7 +14,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.reading import Loss, LossCause
 from dashboard.model.settings import Settings
 
-_TOPIC, _KEY = "loss", "latest"
+_TOPIC, _KEY, _RUNS = "loss", "latest", "runs"
 _ONE_WIPE_POLLS = 2  # a wipe in the middle of a poll shows in the next one too
 
 
@@ -26,7 +27,25 @@ class LossRecord:
         self._memory, self._activity, self._window = memory, activity, settings.stale_after
         self._new: dict[LossCause, Counter[str]] = {}
         self._noted_in: int | None = None  # the poll
+        self._recalled: Sequence[tuple[Queue, int]] = ()
+        self._runs = set(memory.load(_TOPIC).get(_RUNS, "").split())  # the servers' run ids
         self._paces: dict[str, Pace] = {}  # of streams, by id
+
+    def recall(self, backlogs: Sequence[tuple[Queue, int]]) -> None:
+        self._recalled = backlogs
+
+    def _note_recalled(self) -> None:
+        """What an earlier run last saw is lost if the server has since started with nothing."""
+        backlogs, self._recalled = self._recalled, ()
+        servers, before = self._activity.current.servers, self._runs
+        if not servers or servers.keys() == before:
+            return
+        self._runs = set(servers)
+        self._memory.save(_TOPIC, {_RUNS: " ".join(servers)})
+        is_replaced = before and before.isdisjoint(servers)
+        if is_replaced and all(each.started_empty for each in servers.values()):
+            for queue, count in backlogs:
+                self._add(queue, "restart", count)
 
     def note(self, before: Queue, watch: Watch) -> None:
         """Called for each queue that a poll has read anew."""
@@ -42,6 +61,7 @@ class LossRecord:
 
     def save(self) -> None:
         """Called at the end of each poll."""
+        self._note_recalled()
         activity, now = self._activity, self._activity.current.at
         for cause, counts in self._new.items():
             latest, earlier = self.latest, 0
