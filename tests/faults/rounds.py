@@ -129,7 +129,7 @@ def _play(deck, site, work, fault, chance, pace):
         *statements.about_counts(job, work.really_done(job), work.brought_back),
         *statements.about_fault(job, fault, landed),
     ]
-    left_behind = site.left_behind()
+    left_behind = [name for name in site.left_behind() if not work.owns(name)]
     work.finish(job)
     expected, found = work.expected(), work.found()
     repeats = found.total() - len(found)

@@ -1,12 +1,13 @@
 """What every kind of job under test has in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
-    work: type
+    work: Callable
     kind: str
 
     def set_up(self, site, stack):
@@ -36,6 +37,10 @@ class Work:
 
     def is_due(self, job, at):
         return job["done"] + job["skipped"] >= at
+
+    def owns(self, name):
+        """Whether it made this key, which the site would take for one of Queuedeck's."""
+        return False
 
     def after_fault(self):
         """Called before the job is awaited."""
