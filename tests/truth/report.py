@@ -20,14 +20,18 @@ HEADINGS = (
 )
 
 
-def table(results):
-    kinds = {kind: [r for r in results if r.record.scenario.queue == kind] for kind in QUEUES}
-    rows = [HEADINGS, *(_row(name, some) for name, some in (kinds | {"all": results}).items())]
+def aligned(rows):
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = [
+    return [
         "  ".join([name.ljust(widths[0]), *map(str.rjust, map(str, cells), widths[1:])])
         for name, *cells in rows
     ]
+
+
+def table(results):
+    kinds = {kind: [r for r in results if r.record.scenario.queue == kind] for kind in QUEUES}
+    rows = [HEADINGS, *(_row(name, some) for name, some in (kinds | {"all": results}).items())]
+    lines = aligned(rows)
     untold = sorted(each.record.scenario.seed for each in results if each.could_tell is False)
     stalled = sorted(each.record.scenario.seed for each in results if was_stalled(each.record))
     if untold:
@@ -71,7 +75,7 @@ def story(result):
         for each in record.ledger.events
         if is_ours(each.number)
     ]
-    lines += [(when, f"reported  {_said(job)}") for when, job in record.reports]
+    lines += [(when, f"reported  {said(job)}") for when, job in record.reports]
     start = min(lines, default=(0,))[0]
     told = [f"{when - start:7.2f}  {text}" for when, text in sorted(lines)]
     if plan := record.plan:
@@ -87,11 +91,11 @@ def story(result):
     return "\n".join([*told, f"other messages: {dict(others)}", faults(result)])
 
 
-def _said(job):
-    said = {
+def said(job):
+    totals = {
         name: job[name] for name in ("done", "skipped", "failed", "kept", "waiting_for", "detail")
     }
-    text = f"{job['state']} {_given(said)}"
+    text = f"{job['state']} {_given(totals)}"
     if news := job["follow_up"]:
         counts = {name: news[name] for name in (*COUNTS, "went_to", "final", "text")}
         text += f" | {news['state']} {_given(counts)}"

@@ -1,0 +1,1 @@
+"""The truth suite for job frameworks, with their real workers."""
