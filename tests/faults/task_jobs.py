@@ -43,7 +43,8 @@ def _saved_keys(framework, state):
         saved = []
         for db in (0, 1):
             with _database(driver.client, db) as client:
-                dumps = [(key, max(0, client.pttl(key)), client.dump(key)) for key in client.keys()]
+                keys = client.keys()
+                dumps = [(key, max(0, client.pttl(key)), client.dump(key)) for key in keys]
                 saved.append([each for each in dumps if each[2]])
         return saved
 

@@ -29,6 +29,8 @@ class FrameworkQueue:
     tool: ClassVar[str | None] = None  # what to use where a generic change would corrupt its state
 
     # A "part" is what tells one key of a queue from another; see `key`.
+    # Where it is narrower than any pop: the commands of which a worker runs one to take a task.
+    taken_by: ClassVar[tuple[bytes, ...]] = ()
     list_parts: ClassVar[tuple[bytes, ...]] = (b"",)  # of waiting tasks, highest priority first
     counters: ClassVar[tuple[tuple[TaskState, str, bytes], ...]] = ()  # state, command, part
     hidden_parts: ClassVar[tuple[bytes, ...]] = ()  # neither counted nor shown as queues

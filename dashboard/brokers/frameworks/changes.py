@@ -53,7 +53,8 @@ class Sent(Struct, gc=False):
 
 # `finished` and `failed` need evidence, and are final. So is `taken`: it has left, with no sign of
 # failure and no proof of success. `checking`: it has left, and evidence may still come.
-Fate = Literal["waiting", "held", "checking", "unknown", "finished", "failed", "taken"]
+# `vanished`: it has left and has not failed, so it has finished unless its queue was purged.
+Fate = Literal["waiting", "held", "checking", "unknown", "finished", "failed", "taken", "vanished"]
 Follower = Callable[[list[Sent]], Pipelined[list[Fate]]]
 
 

@@ -130,12 +130,22 @@ class Operator:
         scenario = self.scenario
         if scenario.is_purged and self.driver.workers:
             # Enough to fill what the workers fetch ahead, too.
-            self._add_others(scenario.at_once, "3:ok")
+            self._add_others(scenario.at_once, "4:ok")
             self._add_others(4 * scenario.at_once + 2, "0:ok")
         if scenario.around == "backlog":
             self._add_others(15, "0.1:ok")
+        if scenario.around == "busy-server":
+            self.threads.start(self._use_other_lists)
         if scripts := _OTHERS.get(scenario.around):
             self.threads.start(self._keep_producing, scripts)
+
+    def _use_other_lists(self):
+        """Which drowns this queue in the server's counts of commands."""
+        while not self.threads.stopping.wait(0.02):
+            with self.driver.client.pipeline() as batch:
+                for _ in range(10):
+                    batch.rpush("elsewhere", 1).lpop("elsewhere").delete("cached")
+                batch.execute()
 
     def _keep_producing(self, scripts):
         for script in itertools.cycle(scripts):
@@ -155,6 +165,7 @@ class Operator:
         until(lambda: look()["done"] or record.job["state"] != "running", "the job to begin")
         if scenario.is_purged:
             until(lambda: look()["state"] != "running", "the job to end")
+            time.sleep(scenario.purge_after)
             self._purge()
         elif scenario.workers != "absent" and not driver.workers:
             driver.start_workers(scenario.at_once)

@@ -22,7 +22,7 @@ WORKERS = (
     "purged-unread",  # with no workers
     "list-deleted",
 )
-AROUND = ("quiet", "traffic", "failures", "backlog")
+AROUND = ("quiet", "traffic", "failures", "backlog", "busy-server")
 # `due` tasks are scheduled for about the moment of the job, which then races with the scheduler.
 _RETRIED = {"Celery": ("failed",), "Dramatiq": ("failed", "failed", "scheduled", "retrying")}
 _DISCARDED = {"Celery": ("failed", "waiting"), "Dramatiq": ("failed", "waiting", "scheduled")}
@@ -41,6 +41,7 @@ class Scenario:
     at_once: int
     trial: bool
     forgets: bool
+    purge_after: float = 0  # seconds from the end of the job
 
     @property
     def is_purged(self):
@@ -99,5 +100,6 @@ def draw(seed):
         count=40 if state == "waiting" else chance.choice((3, 14, 40 if is_quick else 14)),
         at_once=chance.choice((1, 2, 4)),
         trial=not is_purged and chance.random() < 0.7,
-        forgets=chance.random() < 0.4,
+        forgets=chance.random() < 0.5,
+        purge_after=chance.choice((0, 0.5, 1.5)) if is_purged else 0,
     )

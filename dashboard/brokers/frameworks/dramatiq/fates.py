@@ -55,7 +55,11 @@ class Fates:
                 self._settled[id_] = "taken"
             else:
                 self._left[id_] = tasks[id_]
-        held = yield from self._workers.read_holders(b"", queued)
+        held = yield from self._workers.read_holders(b"", [*queued, *self._left])
+        # A purge takes a held task's body, and then its failure would leave no dead letter.
+        for id_ in held.keys() & self._left.keys():
+            self._settled[id_] = "taken"
+            del self._left[id_]
         if self._left and monotonic() >= self._search_at:
             yield from self._search()
         fates: list[Fate] = []
@@ -84,7 +88,7 @@ class Fates:
             self._died.update(read_envelope(each).message_id for each in dead)
         for id_, message_id in self._left.items():
             has_failed = message_id in found or message_id in self._died
-            self._settled[id_] = "failed" if has_failed else "finished"
+            self._settled[id_] = "failed" if has_failed else "vanished"
         self._left = {}
         self._search_at = monotonic() + (queued + 2 * delayed) / _SEARCHED_PER_SECOND
 

@@ -57,6 +57,7 @@ class DramatiqQueue(FrameworkQueue):
     bookkeeping_keys = rb":__heartbeats__$"
     vanishes_when_empty = True
     shared_type = Heartbeats
+    taken_by = (b"sadd",)
     actions: ClassVar = {
         "retry": ("failed", *_DELAYED),
         "discard": ("waiting", "failed", *_DELAYED),

@@ -1,6 +1,7 @@
 """What became of retried tasks. A retry sets the status, so any later one is news."""
 
 from dashboard.brokers.frameworks.changes import Fate, Sent
+from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.frameworks.rq.jobs import (
     has_succeeded,
     last_result,
@@ -20,15 +21,55 @@ _BY_STATUS: dict[bytes, Fate] = {
 }
 
 
-def read_fates(root: bytes, sent: list[Sent]) -> Pipelined[list[Fate]]:
+class Fates:
+    """With `result_ttl=0` success deletes a task, but so does emptying its queue. The two are told
+    apart by the workers' counts of successes, which rise in the step that deletes it."""
+
+    def __init__(self, root: bytes, queue: bytes) -> None:
+        self._root, self._workers_key = root, b"%s:workers:%s" % (root, queue)
+        self._by_worker: dict[bytes, int] = {}  # kept, as a worker may end
+        self._at_start = self._credited = 0  # successes
+        self._when_seen: dict[str, int] = {}  # by a task's id: successes before it was last there
+
+    def start(self) -> Pipelined[None]:
+        self._at_start = yield from self._count_successes()
+
+    def read(self, sent: list[Sent]) -> Pipelined[list[Fate]]:
+        unkept = [each.task.id for each in sent if _keeps_no_result(each)]
+        before = (yield from self._count_successes()) if unkept else 0
+        fates = yield from _read_fates(self._root, sent)
+        gone = [each.task.id for each, fate in zip(sent, fates, strict=True) if fate == "vanished"]
+        if gone:
+            since = min(self._when_seen.get(id_, self._at_start) for id_ in gone)
+            total = yield from self._count_successes()
+            is_proven = len(gone) <= min(total - since, total - self._at_start - self._credited)
+            self._credited += is_proven * len(gone)
+            fates = [f if is_proven or f != "vanished" else "taken" for f in fates]
+        self._when_seen |= dict.fromkeys(unkept, before)
+        return fates
+
+    def _count_successes(self) -> Pipelined[int]:
+        (live,) = yield [("SMEMBERS", self._workers_key)]
+        keys = list({*or_else(live, ()), *self._by_worker})
+        counts = yield [("HGET", key, "successful_job_count") for key in keys]
+        for key, count in zip(keys, map(or_else, counts), strict=True):
+            is_number = count and count.isdigit()
+            self._by_worker[key] = int(count) if is_number else self._by_worker.get(key, 0)
+        return sum(self._by_worker.values())
+
+
+def _keeps_no_result(sent: Sent) -> bool:
+    return sent.task.stamp.endswith(b" 0")
+
+
+def _read_fates(root: bytes, sent: list[Sent]) -> Pipelined[list[Fate]]:
     ids = [each.task.value for each in sent]
     rows = yield from read_fields(root, ids, ("status", "ended_at"))
     fates: list[Fate] = []
     ran_again = []
     for number, (each, (status, ended_at)) in enumerate(zip(sent, rows, strict=True)):
-        _, ended_before, result_ttl = each.task.stamp.split(b" ")
-        # With no `result_ttl` success deletes a task at once, while a failure would be kept.
-        vanished: Fate = "finished" if result_ttl == b"0" else "taken"
+        _, ended_before, _ = each.task.stamp.split(b" ")
+        vanished: Fate = "vanished" if _keeps_no_result(each) else "taken"
         fates.append(_BY_STATUS.get(status, "unknown") if status else vanished)
         if fates[-1] in ("waiting", "held") and ended_at and ended_at != ended_before:
             ran_again.append(number)

@@ -13,7 +13,7 @@ from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.holders import Holder, Lists, Member, SortedSet
 from dashboard.brokers.frameworks.replies import or_else, required
 from dashboard.brokers.frameworks.rq import jobs
-from dashboard.brokers.frameworks.rq.fates import read_fates
+from dashboard.brokers.frameworks.rq.fates import Fates
 from dashboard.brokers.frameworks.rq.shared import RqShared
 from dashboard.brokers.frameworks.rq.watching import FRESH_LOCK_MS, Details
 from dashboard.brokers.redis.pipelining import Command, Pipelined
@@ -214,8 +214,9 @@ class RqQueue(FrameworkQueue):
         return _RETRY.run(keys, chain(arguments, *each))
 
     def follow(self, state: TaskState) -> Pipelined[Follower]:
-        yield from ()
-        return partial(read_fates, self.root)
+        fates = Fates(self.root, self.name)
+        yield from fates.start()
+        return fates.read
 
     def footprints(self, state: TaskState, tasks: list[Task]) -> Pipelined[list[Footprint]]:
         ids = [each.value for each in tasks]

@@ -154,8 +154,8 @@ class Fates:
             may_be_lost = any(not each.missed(1.2, task.sent_at) for each in died)
             may_have_run = self._was_served and self._finished < ran
             is_unproven = may_be_lost or not may_have_run or (task.may_fail_unseen and failed)
-            task.ending = task.ending or ("taken" if is_unproven else "finished")
-            self._finished += task.ending == "finished"
+            task.ending = task.ending or ("taken" if is_unproven else "vanished")
+            self._finished += task.ending == "vanished"
             self._note_present(task)
         self._search_at = self._shared.database.now() + self._searched / _SEARCHED_PER_SECOND
 

@@ -40,6 +40,7 @@ class SidekiqQueue(FrameworkQueue):
     push = "left"
     tool = "Sidekiq's Web UI"
     registry_key = b"queues"
+    taken_by = b"brpop", b"rpop", b"brpoplpush", b"rpoplpush", b"blmove", b"lmove"
     actions: ClassVar = {
         "retry": ("failed", "retrying", "scheduled"),
         "discard": ("waiting", "failed", "retrying", "scheduled"),

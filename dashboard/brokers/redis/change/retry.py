@@ -33,6 +33,7 @@ def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
         yield Step(done=len(done), skipped=Counter(filter(None, reasons)))
         if outcomes.error:
             raise refusal(outcomes.error)
+        observer.look_for_purge()
         return len(reasons)
 
     verb, ending = ("Retry", "") if state == "failed" else ("Run", " now")

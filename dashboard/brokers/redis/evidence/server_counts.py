@@ -1,25 +1,33 @@
 """What Redis's own counts, which are for the whole server, suggest about a list's consumers."""
 
 import re
+from typing import NamedTuple
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.node import failed
 
-_POPS = re.compile(rb"^cmdstat_b?(?:[lr]pop|lmpop|lmove|rpoplpush):calls=(\d+)", re.MULTILINE)
+_POPS = (b"b?(?:[lr]pop|lmpop|lmove|rpoplpush)",)
 _DELETIONS = re.compile(
     rb"^(?:cmdstat_(?:del|unlink|rename|flushdb|flushall):calls=|(?:evicted|expired)_keys:)(\d+)",
     re.MULTILINE,
 )
 
 
+class Totals(NamedTuple):
+    pops: int
+    deletions: int
+
+
 class ServerCounts:
-    def __init__(self, keyspace: Keyspace) -> None:
+    def __init__(self, keyspace: Keyspace, pops: tuple[bytes, ...] = ()) -> None:
+        """`pops`: the only commands to count as such."""
         self._keyspace = keyspace
-        self._before: tuple[int, int] | None = None
+        self._pops = re.compile(rb"(?m)^cmdstat_(?:%s):calls=(\d+)" % b"|".join(pops or _POPS))
+        self._before: Totals | None = None
         self._blocked_before = 0
 
     def start(self) -> None:
-        self._before, self._blocked_before = self._count(), self._blocked()
+        self._before, self._blocked_before = self.totals(), self._blocked()
 
     def are_workers_busy(self) -> bool:
         """Whether, ever since the start, fewer clients have been blocked waiting for work."""
@@ -32,16 +40,16 @@ class ServerCounts:
 
         None if keys were both read and deleted since the start, or Redis does not say.
         """
-        before, now = self._before, self._count()
+        before, now = self._before, self.totals()
         if before is None or now is None:
             return None
-        has_popped, has_deleted = now[0] > before[0], now[1] != before[1]
+        has_popped, has_deleted = now.pops > before.pops, now.deletions != before.deletions
         return None if has_popped and has_deleted else has_deleted
 
-    def _count(self) -> tuple[int, int] | None:
+    def totals(self) -> Totals | None:
         if not (text := self._info("commandstats", "stats")):
             return None
-        return sum(map(int, _POPS.findall(text))), sum(map(int, _DELETIONS.findall(text)))
+        return Totals(*(sum(map(int, each.findall(text))) for each in (self._pops, _DELETIONS)))
 
     def _blocked(self) -> int:
         return sum(map(int, re.findall(rb"\nblocked_clients:(\d+)", self._info("clients"))))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.changes import Fate, Follower, Sent, Task
+from dashboard.brokers.redis.evidence.purges import Purges
 from dashboard.brokers.selection import Overlap, Removed
 from dashboard.model.evidence import Observation
 from dashboard.model.queue import Queue
@@ -12,6 +13,7 @@ from dashboard.model.tasks import TaskState
 
 _AT_ONCE = 500
 _FINAL = ("finished", "failed", "taken")
+_PURGED = "The queue may have been purged while they waited."
 _NO_RECORD = "Their framework has no record of how they ended."
 
 
@@ -35,6 +37,8 @@ class TaskObserver:
         self._settled: Counter[Fate] = Counter()
         self._turn = 0  # where in `_open` to look next, beyond those that workers have reached
         self._taken_before = 0
+        self._purges = Purges(owner)
+        self._purged: dict[str, bool] = {}  # the ids of those that may be; true where it is likely
 
     def start(self) -> None:
         self._follower = self._owner.database.keyspace.run(self._owner.follow(self._state))
@@ -43,6 +47,13 @@ class TaskObserver:
 
     def note_sent(self, tasks: list[Task], at: float) -> None:
         self._open += [(Sent(task, at), "waiting") for task in tasks]
+
+    def look_for_purge(self) -> None:
+        """Also after each batch, as only tasks that were seen to wait can be missed."""
+        if removal := self._purges.check():
+            for each, fate in self._open:
+                if fate == "waiting" and not self._purged.get(each.task.id):
+                    self._purged[each.task.id] = removal.was_of_most
 
     def observe(self) -> Observation:
         """Workers mostly take them in order, so those behind many that wait are read in turn."""
@@ -60,6 +71,7 @@ class TaskObserver:
         self.lag = self._owner.evidence_lag if self._open else 0
         is_discarded = any(each.task.id in self._discarded.fingerprints for each, _ in self._open)
         doubt = "Another job then discarded some." if is_discarded else _NO_RECORD
+        doubt = _PURGED if self._purged and not is_discarded else doubt
         return Observation(
             finished=counts["finished"],
             failed=counts["failed"],
@@ -82,12 +94,20 @@ class TaskObserver:
         assert self._follower
         sent = [each for each, _ in self._open[start : start + _AT_ONCE]]
         fates = self._owner.database.keyspace.run(self._follower(sent))
-        if discarded := self._discarded.fingerprints:
-            fates = [
-                "unknown" if s.task.id in discarded else f for s, f in zip(sent, fates, strict=True)
-            ]
+        self.look_for_purge()
+        fates = [self._corrected(s.task.id, f) for s, f in zip(sent, fates, strict=True)]
         self._open[start : start + len(sent)] = zip(sent, fates, strict=True)
         return fates
+
+    def _corrected(self, id_: str, fate: Fate) -> Fate:
+        """Absence is no sign of success in a task that something else may have removed."""
+        if id_ in self._discarded.fingerprints:
+            return "unknown"
+        if fate in ("held", "finished", "failed"):
+            self._purged.pop(id_, None)
+        if fate == "vanished":
+            return "taken" if id_ in self._purged else "finished"
+        return "unknown" if fate == "waiting" and self._purged.get(id_) else fate
 
     def _taken(self) -> int:
         queue = self._queue()
