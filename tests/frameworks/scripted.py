@@ -72,6 +72,14 @@ class Scripted:
         log = self.folder / "worker.log"
         self.workers += [Child(each, log, self.env) for each in self.commands(at_once)]
 
+    def stop_workers(self):
+        """They finish what they are running, and hand back the rest."""
+        for each in self.workers:
+            each.process.terminate()
+        for each in self.workers:
+            each.process.wait(90)
+        self.kill_workers()
+
     def kill_workers(self):
         while self.workers:
             self.workers.pop().kill()

@@ -18,10 +18,11 @@ async function work({ data: { name, outcome: script } }) {
   if (ending === "fail") throw new UnrecoverableError(`gateway timed out for ${name}`);
 }
 
-new Worker("mail", work, {
+const worker = new Worker("mail", work, {
   connection: { host: broker.hostname, port: +broker.port },
   concurrency: +process.argv[2],
   lockDuration: 4000,
   stalledInterval: 2000,
   settings: { backoffStrategy: (attempts, type, error) => error.wait * 1000 },
 });
+process.on("SIGTERM", () => worker.close().then(() => process.exit()));

@@ -2,14 +2,13 @@ import sys
 
 import click
 
-from tests.truth.report import faults
 from tests.truth.running import tells_enough
 from tests.truth.tasks.running import run, story, table
 from tests.truth.tasks.scenario import draw
 
 
 @click.command()
-@click.argument("count", type=click.IntRange(1), default=140)
+@click.argument("count", type=click.IntRange(1), default=160)
 @click.option("--first", default=1, help="The seed of the first scenario.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Run this one and show its ledger.")
 @click.option("--at-once", type=click.IntRange(1), default=8, help="Scenarios to run together.")
@@ -18,10 +17,8 @@ def main(count, first, seeds, at_once):
     results = []
     for result in run(map(draw, seeds or range(first, first + count)), at_once):
         results.append(result)
-        if seeds:
+        if seeds or result.faults:  # real workers may not do the same again
             click.echo(story(result) + "\n")
-        elif result.faults:
-            click.echo(faults(result))
     click.echo(table(results))
     vague = not seeds and not tells_enough(results)
     if vague:

@@ -102,6 +102,8 @@ class Operator:
         until(lambda: not self._places()["active"], "the workers to rest")
         # Dramatiq's workers take all delayed tasks as they start, and those cannot be changed.
         is_held = scenario.framework == "Dramatiq" and scenario.state in ("scheduled", "retrying")
+        if scenario.workers == "late":
+            driver.stop_workers()
         if is_held or not scenario.has_workers:
             driver.kill_workers()
         if is_held:
@@ -128,7 +130,7 @@ class Operator:
 
     def _surround(self):
         scenario = self.scenario
-        if scenario.is_purged and self.driver.workers:
+        if scenario.workers in ("purged", "list-deleted") and self.driver.workers:
             # Enough to fill what the workers fetch ahead, too.
             self._add_others(scenario.at_once, "4:ok")
             self._add_others(4 * scenario.at_once + 2, "0:ok")
@@ -169,9 +171,11 @@ class Operator:
             self._purge()
         elif scenario.workers != "absent" and not driver.workers:
             driver.start_workers(scenario.at_once)
-        if scenario.workers == "killed":
+        if ending := {"killed": self._kill_workers, "restarted": driver.stop_workers}.get(
+            scenario.workers
+        ):
             until(lambda: look() and self._is_in_mid_task(), None, 15)
-            self._kill_workers()
+            ending()
             driver.start_workers(scenario.at_once)
         until(lambda: is_settled(look()), "the follow-up to end")
 
@@ -196,8 +200,10 @@ class Operator:
         def is_at_rest():
             ledger, places = self.driver.ledger(), self._places()
             is_alive = any(each.process.poll() is None for each in self.driver.workers)
-            is_quiet = time.time() - ledger[-1].at > (1 if ledger[-1].what != "took" else 5)
-            return not is_alive or (is_quiet and not places["waiting"])
+            last = {each.name: each for each in ledger}.values()
+            # RQ's child process outlives a kill, and would end its task after the count.
+            is_quiet = all(time.time() - e.at > (5 if e.what == "took" else 1) for e in last)
+            return is_quiet and not (is_alive and places["waiting"])
 
         until(is_at_rest, None, 30)
         until(self._counts_agree, None, 20)

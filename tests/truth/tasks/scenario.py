@@ -16,12 +16,15 @@ WORKERS = (
     "own-retry",
     "crash",  # a task kills its process
     "killed",  # in mid-task, and others start
+    "restarted",  # as in a deploy
     "absent",
     "late",  # they start after the job
     "purged",  # while the workers are busy with other tasks
     "purged-unread",  # with no workers
+    "purged-held",  # while the workers are running these, which then fail
     "list-deleted",
 )
+_PURGED = WORKERS[-4:]
 AROUND = ("quiet", "traffic", "failures", "backlog", "busy-server")
 # `due` tasks are scheduled for about the moment of the job, which then races with the scheduler.
 _RETRIED = {"Celery": ("failed",), "Dramatiq": ("failed", "failed", "scheduled", "retrying")}
@@ -45,7 +48,7 @@ class Scenario:
 
     @property
     def is_purged(self):
-        return self.workers in ("purged", "purged-unread", "list-deleted")
+        return self.workers in _PURGED
 
     @property
     def has_workers(self):
@@ -74,22 +77,25 @@ class Scenario:
                 + chance.choice(("ok", "fail")),
                 "crash": f"{pause}:crash {ok}" if number == self.count // 2 else ok,
                 "killed": f"{pause + 0.5}:ok",
+                "restarted": f"{pause}:fail" if number == 1 else f"{pause}:ok",
+                "purged-held": "2.5:fail",
             }.get(self.workers, ok)
 
         return {f"ours-{n}": " ".join([*self.first_steps, steps(n)]) for n in range(self.count)}
 
 
 def draw(seed):
-    """Any 70 seeds in a row have each framework with each kind of worker."""
+    """Any 80 seeds in a row have each framework with each kind of worker."""
     chance = random.Random(seed)
     framework, workers = list(FRAMEWORKS)[seed % len(FRAMEWORKS)], WORKERS[seed % len(WORKERS)]
-    is_purged = "purged" in workers or workers == "list-deleted"
+    is_purged = workers in _PURGED
     is_quick = workers in ("prompt", "flaky", "fail-at-once", "absent", "late")
     action = "discard" if is_quick and chance.random() < 0.45 else "retry"
     if action == "discard":
         state = chance.choice(_DISCARDED.get(framework, (*_STATES, "waiting", "waiting")))
     else:
         state = chance.choice(_RETRIED.get(framework, _STATES[: 4 if is_purged else 5]))
+    count = chance.choice((3, 14, 40 if is_quick else 14))
     return Scenario(
         seed=seed,
         framework=framework,
@@ -97,7 +103,7 @@ def draw(seed):
         state=state,
         workers=workers,
         around=chance.choice(AROUND),
-        count=40 if state == "waiting" else chance.choice((3, 14, 40 if is_quick else 14)),
+        count={"waiting": 40}.get(state, 3 if workers == "purged-held" else count),
         at_once=chance.choice((1, 2, 4)),
         trial=not is_purged and chance.random() < 0.7,
         forgets=chance.random() < 0.5,
