@@ -19,7 +19,7 @@ from tests.support.waiting import wait_for
 
 NAMES = frozenset(f"ours-{number}" for number in range(200))
 _TAKEN = "{hit}taken"
-_MARKERS = {"retry": b"each_task", "discard": b"queuedeck:taken:", "restore": b"add_key"}
+_MARKERS = {"retry": b"each_task", "discard": b"queuedeck:taken:", "restore": b"PUSH"}
 
 
 def _database(client, db):
