@@ -32,6 +32,7 @@ faults:
 truth:
 	@scripts/set-up.sh test
 	$(BIN)/python -m tests.truth 500
+	$(BIN)/python -m tests.truth.tasks 160
 
 diagnoses:
 	@scripts/set-up.sh test

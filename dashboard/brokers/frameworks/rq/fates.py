@@ -44,7 +44,8 @@ class Fates:
             total = yield from self._count_successes()
             is_proven = len(gone) <= min(total - since, total - self._at_start - self._credited)
             self._credited += is_proven * len(gone)
-            fates = [f if is_proven or f != "vanished" else "taken" for f in fates]
+            ending: Fate = "finished" if is_proven else "taken"
+            fates = [ending if fate == "vanished" else fate for fate in fates]
         self._when_seen |= dict.fromkeys(unkept, before)
         return fates
 

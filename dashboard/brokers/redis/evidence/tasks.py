@@ -93,9 +93,11 @@ class TaskObserver:
     def _look(self, start: int) -> list[Fate]:
         assert self._follower
         sent = [each for each, _ in self._open[start : start + _AT_ONCE]]
-        fates = self._owner.database.keyspace.run(self._follower(sent))
+        asked = [each for each in sent if each.task.id not in self._discarded.fingerprints]
+        said = self._owner.database.keyspace.run(self._follower(asked)) if asked else []
+        answers = {id(each): fate for each, fate in zip(asked, said, strict=True)}
         self.look_for_purge()
-        fates = [self._corrected(s.task.id, f) for s, f in zip(sent, fates, strict=True)]
+        fates = [self._corrected(s.task.id, answers.get(id(s), "unknown")) for s in sent]
         self._open[start : start + len(sent)] = zip(sent, fates, strict=True)
         return fates
 
