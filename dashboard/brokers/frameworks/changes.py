@@ -58,6 +58,16 @@ Fate = Literal["waiting", "held", "checking", "unknown", "finished", "failed", "
 Follower = Callable[[list[Sent]], Pipelined[list[Fate]]]
 
 
+def in_no_list(fates: list[Fate], waiting: list[int], length: int) -> list[Fate]:
+    """A task's own record still says that it waits once its list has been deleted. It does
+    so too for a moment after a worker has taken it.
+
+    `waiting`: the indexes of those whose records say so. `length`: of the lists, just before.
+    """
+    missing = set(waiting[: max(0, len(waiting) - length)])
+    return ["checking" if index in missing else fate for index, fate in enumerate(fates)]
+
+
 class Script:
     """Lua that begins with tasks.lua, which says what it is given and must return."""
 

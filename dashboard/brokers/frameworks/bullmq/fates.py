@@ -3,12 +3,13 @@
 from typing import Any
 
 from dashboard.brokers.frameworks.bullmq.jobs import moment, number, read_fields
-from dashboard.brokers.frameworks.changes import Fate, Sent
+from dashboard.brokers.frameworks.changes import Fate, Sent, in_no_list
 from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.redis.pipelining import Pipelined
 
 _FIELDS = "timestamp", "returnvalue", "failedReason", "processedOn", "atm", "ats"
 _BY_EVENT: dict[bytes, Fate] = {b"completed": "finished", b"failed": "failed", b"removed": "taken"}
+_WAITING = ("LLEN", b"wait"), ("LLEN", b"paused"), ("ZCARD", b"prioritized")
 _EVENTS_AT_ONCE, _MAX_READS = 500, 40
 _MAX_ENDINGS = 100_000
 
@@ -19,6 +20,7 @@ class Fates:
         self._endings: dict[bytes, Fate] = {}  # by id, of any task since the retry began
 
     def read(self, sent: list[Sent]) -> Pipelined[list[Fate]]:
+        lengths = yield [(command, self._root + part) for command, part in _WAITING]
         rows = yield from read_fields(self._root, [each.task.value for each in sent], _FIELDS)
         fates = list(map(_by_hash, sent, rows))
         # `removeOnComplete` and `removeOnFail` delete a task, and a new one may then take its id.
@@ -34,7 +36,8 @@ class Fates:
             unexplained: Fate = "taken" if is_whole else "checking"
             otherwise = fates[index] if rows[index][0] else unexplained
             fates[index] = self._endings.get(sent[index].task.value, otherwise)
-        return fates
+        waiting = [index for index, fate in enumerate(fates) if fate == "waiting"]
+        return in_no_list(fates, waiting, sum(or_else(each, len(sent)) for each in lengths))
 
     def _read_events(self) -> Pipelined[bool]:
         """Returns whether it came to their end."""

@@ -1,6 +1,6 @@
 """What became of retried tasks. A retry sets the status, so any later one is news."""
 
-from dashboard.brokers.frameworks.changes import Fate, Sent
+from dashboard.brokers.frameworks.changes import Fate, Sent, in_no_list
 from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.frameworks.rq.jobs import (
     has_succeeded,
@@ -26,7 +26,7 @@ class Fates:
     apart by the workers' counts of successes, which rise in the step that deletes it."""
 
     def __init__(self, root: bytes, queue: bytes) -> None:
-        self._root, self._workers_key = root, b"%s:workers:%s" % (root, queue)
+        self._root, self._queue = root, queue
         self._by_worker: dict[bytes, int] = {}  # kept, as a worker may end
         self._at_start = self._credited = 0  # successes
         self._when_seen: dict[str, int] = {}  # by a task's id: successes before it was last there
@@ -37,7 +37,7 @@ class Fates:
     def read(self, sent: list[Sent]) -> Pipelined[list[Fate]]:
         unkept = [each.task.id for each in sent if _keeps_no_result(each)]
         before = (yield from self._count_successes()) if unkept else 0
-        fates = yield from _read_fates(self._root, sent)
+        fates = yield from _read_fates(self._root, self._queue, sent)
         gone = [each.task.id for each, fate in zip(sent, fates, strict=True) if fate == "vanished"]
         if gone:
             since = min(self._when_seen.get(id_, self._at_start) for id_ in gone)
@@ -50,7 +50,7 @@ class Fates:
         return fates
 
     def _count_successes(self) -> Pipelined[int]:
-        (live,) = yield [("SMEMBERS", self._workers_key)]
+        (live,) = yield [("SMEMBERS", b"%s:workers:%s" % (self._root, self._queue))]
         keys = list({*or_else(live, ()), *self._by_worker})
         counts = yield [("HGET", key, "successful_job_count") for key in keys]
         for key, count in zip(keys, map(or_else, counts), strict=True):
@@ -63,8 +63,9 @@ def _keeps_no_result(sent: Sent) -> bool:
     return sent.task.stamp.endswith(b" 0")
 
 
-def _read_fates(root: bytes, sent: list[Sent]) -> Pipelined[list[Fate]]:
+def _read_fates(root: bytes, queue: bytes, sent: list[Sent]) -> Pipelined[list[Fate]]:
     ids = [each.task.value for each in sent]
+    (length,) = yield [("LLEN", b"%s:queue:%s" % (root, queue))]
     rows = yield from read_fields(root, ids, ("status", "ended_at"))
     fates: list[Fate] = []
     ran_again = []
@@ -79,4 +80,5 @@ def _read_fates(root: bytes, sent: list[Sent]) -> Pipelined[list[Fate]]:
     for number, result in zip(ran_again, results, strict=True):
         is_new = has_succeeded(result) and result_time(result) >= sent[number].at - 1
         fates[number] = "finished" if is_new else "failed"
-    return fates
+    queued = [n for n, row in enumerate(rows) if row[0] == b"queued" and fates[n] == "waiting"]
+    return in_no_list(fates, queued, or_else(length, len(queued)))
