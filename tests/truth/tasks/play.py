@@ -91,10 +91,10 @@ class Operator:
 
     def _arrange(self):
         scenario, driver = self.scenario, self.driver
-        driver.start_workers(scenario.at_once)
         first = self._add_others(1, "0:ok")
+        self.deck.queue(driver.queue)  # now, as an empty queue may have no key to be found by
+        driver.start_workers(scenario.at_once)
         until(lambda: self._have("ok", first), "a worker to start")
-        self.deck.queue(driver.queue)
         if scenario.first_steps:
             self._add_ours()
             place = "failed" if scenario.state == "failed" else "delayed"
