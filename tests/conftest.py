@@ -10,6 +10,7 @@ from dashboard.store.memory import StoredMemory
 from tests.support.deck import Deck
 from tests.support.rabbit import Vhost
 
+pytest.register_assert_rewrite("tests.frameworks.contract", "tests.frameworks.driver")
 settings.register_profile(
     "seeded",
     derandomize=True,

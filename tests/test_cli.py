@@ -66,7 +66,7 @@ def test_check_exits_with_the_worst_it_finds(client, redis_server):
     add(client, 1)
     quick = queuedeck("check", redis_server.url)
     assert quick.returncode == 0
-    assert "--watch 120 for a full verdict: consumer-stuck, no-consumer" in quick.stdout
+    assert "consumer-stuck, no-consumer" in quick.stdout.partition("--watch 120 for a full")[2]
     watched = queuedeck("check", redis_server.url, "--stale-after", 0.5, "--watch", 0.5, "--json")
     result = json.loads(watched.stdout)
     (finding,) = result["findings"]

@@ -64,6 +64,14 @@ def encodable_error(error: Error) -> Error:
     return Error(*(part and _encodable(part) for part in astuple(error)))
 
 
+def without_secrets_of(body: bytes, error: Error, masks: Masks) -> Error:
+    """An error often quotes an argument, with no name beside it to show that it is a secret."""
+    if not (secrets := masks.hidden_in(body)):
+        return error
+    quoted = re.compile("|".join(map(re.escape, secrets)))
+    return Error(error.type, *(part and quoted.sub(MASK, part) for part in astuple(error)[1:]))
+
+
 def masked_error(error: Error, masks: Masks) -> Error:
     """Frame by frame, or source such as `token = {` would hide the rest of a traceback."""
     kind, message, traceback = astuple(encodable_error(error))

@@ -12,6 +12,8 @@ from dashboard.messages.secret_search import SecretSearch
 MASK = "••••••"
 WITHHELD = f"{MASK} (binary data that may hold a secret)"
 
+_SEARCHED_BYTES = 64_000
+_QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*+)\1(?!\s*:)""")  # but not a key
 _VALUES = frozenset(("value", "Value", "values", "val"))
 _UNICODE_ESCAPE = re.compile(r"\\(?<!\\\\)\\*+u([0-9a-fA-F]{4})")
 # Words, numbers, times and UUIDs: most values are these, and none can hold or wrap a secret.
@@ -59,6 +61,19 @@ class Masks:
             secret = named or SecretSearch(self._names, len(value)).holds_secret(value)
             return WITHHELD if secret else value[:16_384].hex(" ")
         return value
+
+    def hidden_in(self, raw: bytes) -> list[str]:
+        """The values that are masked in it, longest first, so that they can be hidden elsewhere."""
+        text = raw[:_SEARCHED_BYTES].decode(errors="ignore")
+        if "@" not in text and not self._names.are_in(text):
+            return []
+        found = set()
+        for start, end in SecretSearch(self._names, len(text)).secrets(text):
+            quoted = [each[2] for each in _QUOTED.finditer(text, start, end)]
+            for each in quoted or [text[start:end]]:
+                found |= {each, re.sub(r"\\(.)", r"\1", each)}
+        found -= {"None", "null", "true", "True", "false", "False"}
+        return sorted((each for each in found if len(each) >= 4), key=len, reverse=True)
 
     def _read_key(self, key: str) -> tuple[str, bool]:
         """The key as it is shown, since it may be a secret itself, and whether it names one."""

@@ -11,7 +11,7 @@ import msgspec
 from dashboard.messages.decode import decode_message
 from dashboard.messages.decoders import DECODERS
 from dashboard.messages.decoders.base import Decoded
-from dashboard.messages.errors import error_signature, masked_error
+from dashboard.messages.errors import error_signature, masked_error, without_secrets_of
 from dashboard.messages.mask import MASK, Masks
 from dashboard.model.message import Message, Origin, Shown
 from dashboard.model.tasks import Error
@@ -54,7 +54,17 @@ class View:
 
     @cached_property
     def error(self) -> Error | None:
-        return self.message.error and masked_error(self.message.error, self._masks)
+        return self._own_error and masked_error(self._own_error, self._masks)
+
+    @cached_property
+    def _own_error(self) -> Error | None:
+        """Without the secrets of its own body. A task's adapter has decoded that already."""
+        message = self.message
+        if not message.error:
+            return None
+        is_plain = message.state or message.task or isinstance(self.decoded.value, bytes)
+        body = message.body if is_plain else as_text(self.decoded.value).encode(errors="replace")
+        return without_secrets_of(body, message.error, self._masks)
 
     @property
     def routing_key(self) -> str:
@@ -131,7 +141,7 @@ class View:
             case "task":
                 return self.task
             case "error":
-                return error_signature(self.message.error, self._masks)
+                return error_signature(self._own_error, self._masks)
             case "id":
                 return self.task_id
             case "worker":

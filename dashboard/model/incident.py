@@ -43,6 +43,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     id: str
     broker: str
     scope: str | None = None
+    framework: str | None = None
     queue: str | None = None  # id; None for a problem of the broker itself
     group: str | None = None
     subject: str

@@ -40,6 +40,7 @@ class Failure(Struct, frozen=True, gc=False):
     task: str | None
     error: Error  # unmasked, and without its traceback
     state: TaskState = "failed"
+    body: bytes = b""  # its arguments, only so that their secrets can be hidden in the error
 
 
 class Failures(Struct, frozen=True, kw_only=True, gc=False):

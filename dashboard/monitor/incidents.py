@@ -90,6 +90,7 @@ class IncidentTracker:
         for (group, family), incident in self._open.get(job.queue, {}).items():
             is_its_own = group is None or job.request.get("group", group) == group
             is_its_own &= is_on_failures == (family == "failed-tasks")
+            is_its_own |= job.request.get("job") in incident.record.jobs  # it undoes one of them
             if job.id in incident.record.jobs or (is_its_own and job.state == "running"):
                 incident.note_job(job, now, self._delay)
                 incident.saved_at = 0
@@ -208,6 +209,7 @@ class IncidentTracker:
             id=secrets.token_hex(6),
             broker=self._broker,
             scope=queue.scope if queue else None,
+            framework=queue.framework.name if queue and queue.framework else None,
             queue=first.queue,
             group=first.group,
             subject=first.subject,

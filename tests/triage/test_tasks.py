@@ -2,6 +2,10 @@
 
 import pytest
 
+from dashboard.messages.mask import Masks
+from dashboard.messages.match import Search
+from dashboard.messages.view import show
+from dashboard.model.message import Message
 from dashboard.model.settings import QueueRule
 from dashboard.model.tasks import Error, Failure, Failures, HeldTask, Tasks, Worker
 from tests.support.rules import START, Play, queue
@@ -49,6 +53,7 @@ def held(state, ready=0, timeout=None, **fields):
         (0, lambda t: failed_at(*range(-500, 0)), {"failed-tasks": C}),
         (90, lambda t: failed_at(*range(-500, 0)), {"failed-tasks": W}),
         (600, lambda t: failed_at(*range(-60, t, 15)), {"failed-tasks": W}),
+        (0, lambda t: held("gone", loses_held=True), {"consumer-stuck": W}),
         (58, lambda t: held("gone"), {"consumer-stuck": INFO}),
         (60, lambda t: held("gone", 5), {"consumer-stuck": W, "no-consumer": W}),
         (60, lambda t: held("busy", 5), {"consumer-stuck": W, "no-consumer": W}),
@@ -78,6 +83,22 @@ def test_failures_name_their_commonest_error_without_its_secrets(memory):
         f"2 tasks failed in the last hour, starting 5 min ago. Commonest error: {error}"
     )
     assert finding.remedy.request["where"]["@error"].startswith(error)
+
+
+@pytest.mark.parametrize(
+    "body", [b'{"password": "open sesame"}', b"login(7, password='open sesame')"]
+)
+def test_an_error_does_not_give_away_the_secret_that_it_quotes(memory, body):
+    error = Error("ValueError", "refused for open sesame", "ValueError: refused for open sesame")
+    failures = Failures(
+        last_hour=1, last_at=START, sample=(Failure(START, "login", error, body=body),)
+    )
+    (finding,) = Play(memory).until(0, lambda t: framework(failed=1, failures=failures))
+    assert finding.summary.endswith("ValueError: refused for #.")
+    message, masks = Message(body=body, error=error, state="failed"), Masks()
+    assert "sesame" not in repr(show(message, masks))
+    assert not Search("sesame", {}, masks).matches(message)
+    assert Search(None, finding.remedy.request["where"], masks).matches(message)
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_under_traffic_a_drain_is_finished_and_a_purge_is_dropped(play, kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", CAUSES)
 def test_a_trouble_is_named(play, kind, name):
-    play.deck.finding(CAUSES[name], f"{kind}.{name}")
+    wait_for(lambda: CAUSES[name] in _ever_raised(play.deck, f"{kind}.{name}"), 60)
     if CAUSES[name] in ("poison", "failing"):
         assert _ever_raised(play.deck, f"{kind}.{name}") == {CAUSES[name]}
 
@@ -176,7 +176,6 @@ def test_a_route_is_supposed_until_its_messages_are_seen_to_vanish(play):
         ("falling-behind", "classic.exclusive-slow", "more would not help", False),
         ("near-limit", "classic.pushes-out", "is an argument", False),
         ("dead-letters", "classic.overflow.dlq", "would drop some", False),
-        ("poison", "quorum.exhausts", "dead-letter exchange", False),
     ],
 )
 def test_the_advice_fits_the_queue(play, code, name, words, has_remedy):
@@ -185,6 +184,14 @@ def test_the_advice_fits_the_queue(play, code, name, words, has_remedy):
     assert bool(finding["remedy"]) is has_remedy
     if has_remedy:
         assert play.deck.ok("POST", "/plans", finding["remedy"]["request"])["count"] == 1
+
+
+def test_a_message_that_will_exhaust_its_deliveries_is_advised_a_dead_letter_exchange(play):
+    """The broker soon drops it, so the finding is read from the record."""
+    wait_for(lambda: "poison" in _ever_raised(play.deck, "quorum.exhausts"), 60)
+    raised = (each.finding for each in play.deck.services.monitor.events(0))
+    finding = next(each for each in raised if each.subject == "quorum.exhausts")
+    assert ("dead-letter exchange" in finding.next_step, finding.remedy) == (True, None)
 
 
 def test_healthy_queues_never_raised_anything(play):

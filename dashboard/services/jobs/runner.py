@@ -125,8 +125,10 @@ class Runner(Copies, threading.Thread):
             follow_ups = FollowUps(job, evidence, window)
             evidence.assume_waiting(job.done)
             job = replace(job, follow_up=follow_ups.latest())
-        self.job = job
-        self._resources.save_job(job, durable=True)
+        try:  # stored first, since whoever sees it ended may at once ask to restore it
+            self._resources.save_job(job, durable=True)
+        finally:
+            self.job = job
         for changed in (job.queue, *(target.id for target in self._operation.targets)):
             self._poller.note_change(changed, ended=True)
         self.ended.set()

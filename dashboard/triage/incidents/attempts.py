@@ -69,8 +69,9 @@ NO_HINDSIGHT = Hindsight()
 
 def tried_in_vain(attempts: Iterable[Attempt], standing: Sequence[LiveFinding]) -> frozenset[str]:
     began_anew = max((each.symptom.since or 0 for each in standing[:1]), default=0)
+    latest = {each.action: each for each in attempts if each.done}  # a success undoes a failure
     return frozenset(
         each.action
-        for each in attempts
+        for each in latest.values()
         if each.in_vain or (each.only_nudges and (each.ended_at or began_anew) < began_anew)
     )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Self
 
-from dashboard.messages.errors import error_signature
+from dashboard.messages.errors import error_signature, without_secrets_of
 from dashboard.messages.mask import masks_for
 from dashboard.model.finding import Remedy, Wording
 from dashboard.model.tasks import Failure, Failures, TaskState
@@ -56,7 +56,7 @@ class FailedTasks(BacklogSymptom, frozen=True):
         if error:
             summary += f". Commonest error: {error.rstrip('.')}"
             latest = "" if among == (recent or self.total) else " latest"
-            evidence.insert(0, f"It is that of {len(alike):,} of the {among:,}{latest}.")
+            evidence.insert(0, f"{len(alike):,} of the{latest} {among:,} failures have that error.")
         if retrying := self._counts().get("retrying"):
             evidence.append(f"{retrying:,} will be tried again automatically.")
         next_step, remedy = self._advice(error, self._state_of(alike))
@@ -66,7 +66,10 @@ class FailedTasks(BacklogSymptom, frozen=True):
         """Its signature, those that had it, and among how many."""
         masks, now = masks_for(self.backlog.settings.mask), self.backlog.now
         sample = [f for f in self.failures.sample if not self.proven or now - (f.at or now) < _HOUR]
-        errors = [error_signature(each.error, masks) for each in sample]
+        errors = [
+            error_signature(without_secrets_of(each.body, each.error, masks), masks)
+            for each in sample
+        ]
         error, _ = next(iter(Counter(errors).most_common(1)), ("", 0))
         alike = [each for each, its in zip(sample, errors, strict=True) if its == error]
         return error, alike, len(sample)

@@ -35,14 +35,11 @@ class _HoldsTasks(BacklogSymptom, frozen=True):
         return f"{name} and {others:,} more" if (others := (self.affected or 1) - 1) else name
 
 
-class DeadWorker(_HoldsTasks, frozen=True):
-    """Its framework gets a window in which to take the tasks back, as after a deploy."""
-
-    must_last = True
-
+class _Dead(_HoldsTasks, frozen=True):
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
-        for worker in (backlog.queue.tasks and backlog.queue.tasks.workers) or ():
+        tasks = backlog.queue.tasks
+        for worker in (tasks and tasks.loses_held != cls.must_last and tasks.workers) or ():
             if worker.state == "gone" and (held := len(worker.tasks) or worker.holds):
                 yield cls(backlog, worker, consumer=worker.name, affected=held)
 
@@ -54,6 +51,16 @@ class DeadWorker(_HoldsTasks, frozen=True):
             _SEND_AGAIN if tasks and tasks.loses_held else _START_WORKER,
             [f"It was last seen {duration(now - seen)} ago."] if seen else (),
         )
+
+
+class DeadWorker(_Dead, frozen=True):
+    """Its framework gets a window in which to take the tasks back, as after a deploy."""
+
+    must_last = True
+
+
+class LostTask(_Dead, frozen=True):
+    """Nothing will take its tasks back, so there is nothing to wait for."""
 
 
 class HungWorker(_HoldsTasks, frozen=True):

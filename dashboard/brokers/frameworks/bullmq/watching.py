@@ -57,12 +57,14 @@ class FailureWatch:
         (top,) = yield [("ZREVRANGE", self._key, 0, _SAMPLE - 1, "WITHSCORES")]
         latest = list(zip(required(top)[::2], top[1::2], strict=True))
         new = [each for each in latest if each not in self._known]
-        fields = "name", "failedReason", "stacktrace"
+        fields = "name", "failedReason", "stacktrace", "data"
         rows = yield from read_fields(self._root, [id_ for id_, _ in new], fields)
-        for (id_, score), (name, reason, stacks) in zip(new, rows, strict=True):
+        for (id_, score), (name, reason, stacks, data) in zip(new, rows, strict=True):
             error = error_of(reason, stacks) or Error()
             brief = Error(error.type, error.message and error.message[:2000])
-            self._known[id_, score] = Failure(float(score) / 1000, name and to_text(name), brief)
+            self._known[id_, score] = Failure(
+                float(score) / 1000, name and to_text(name), brief, body=data or b""
+            )
         self._known = {each: self._known[each] for each in latest}
 
 

@@ -170,6 +170,7 @@ class Events:
         if not error.type and (said := _REPR.fullmatch(text_in(event, "exception") or "")):
             error = Error(said[1], said[3] or said[4] or None)
         task.failed = Failed(task.id, now, task.name, brief(error), task.worker_name)
+        task.failed.arguments = task.arguments.encode(errors="replace")
         task.traceback = zlib.compress(traceback[-100_000:].encode(), 1) if traceback else b""
         task.started_at = started_at
         self.failures.put(task)

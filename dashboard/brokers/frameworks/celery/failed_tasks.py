@@ -66,7 +66,9 @@ class FailedTasks(Struct, frozen=True):
             last_hour=self.count if listed and recent == len(listed) else recent,
             first_at=listed[recent - 1].at if recent else None,
             last_at=listed[0].at if listed else None,
-            sample=tuple(Failure(f.at, f.task, error) for f in latest if (error := f.error)),
+            sample=tuple(
+                Failure(f.at, f.task, error, body=f.arguments) for f in latest if (error := f.error)
+            ),
         )
 
 

@@ -30,6 +30,7 @@ class Failed(Struct, gc=False):
     origin: Origin | None = None  # None: it was heard of, and has no record
     prefix: bytes = b""  # of its record's key
     can_retry: bool = False
+    arguments: bytes = b""  # kept for as long as its error is
 
     @property
     def key(self) -> bytes:
@@ -85,6 +86,7 @@ class FailureIndex:
             self._shared.setdefault(origin, origin),  # type: ignore[arg-type]
             self._shared.setdefault(prefix, prefix),  # type: ignore[arg-type]
             record.why_not_sent is None,
+            repr([record.fields.get("args"), record.fields.get("kwargs")]).encode()[:4000],
         )
         self.removed.pop(text, None)
         self.has_changed = True
@@ -116,7 +118,7 @@ class FailureIndex:
             assert each.origin
             groups[each.origin].append(each)
             if len(groups[each.origin]) > 5 * SAMPLE:
-                each.error = None
+                each.error, each.arguments = None, b""
         return Listing(dict(groups), self.failed.copy(), dict(+self._unlisted), next(self._numbers))
 
     def _unlist_oldest(self) -> None:

@@ -36,6 +36,8 @@ class Envelope(Struct, frozen=True, gc=False):
     actor_name: str | None = None
     message_timestamp: Any = None
     options: Options = Options()
+    args: Raw = Raw()
+    kwargs: Raw = Raw()
 
     @property
     def failed_attempts(self) -> int:

@@ -152,7 +152,9 @@ def together(dead: Failures, retrying: Failures) -> Failures:
 def _failure(envelope: Envelope, at: float | None, state: TaskState) -> Failure:
     error = envelope.error or Error()
     brief = Error(error.type, error.message and error.message[:2000])
-    return Failure(at, envelope.actor_name, brief, state)
+    return Failure(
+        at, envelope.actor_name, brief, state, bytes(envelope.args) + bytes(envelope.kwargs)
+    )
 
 
 def _latest(failures: list[Failure]) -> list[Failure]:

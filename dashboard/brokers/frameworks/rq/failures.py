@@ -6,6 +6,7 @@ from heapq import nlargest
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.frameworks.rq.jobs import (
     moment,
+    read_calls,
     read_errors,
     read_fields,
     read_jobs,
@@ -95,9 +96,12 @@ class FailureWatch:
         ids = [id_ for _, id_ in new]
         names = yield from read_names(self._root, ids, (yield from read_jobs(self._root, ids)))
         errors = yield from read_errors(self._root, ids)
+        calls = yield from read_calls(self._root, ids)
         for dated, name, (error, at) in zip(new, names, errors, strict=True):
             brief = Error(error.type, error.message and error.message[:2000]) if error else Error()
-            self._known[dated] = Failure(at or dated[0], name, brief)
+            self._known[dated] = Failure(
+                at or dated[0], name, brief, body=calls.get(dated[1]) or b""
+            )
         self._known = {each: self._known[each] for each in latest}
 
     def _conclude(self, last_hour: int | None, first_at: float | None) -> None:

@@ -145,7 +145,7 @@ def read_messages(
         runs = yield [("XLEN", b"%s:results:%s" % (root, each)) for each in ids]
     # A description is cut short, and may be any text that the producer chose.
     cut = [each for each, job in zip(ids, jobs, strict=True) if not is_whole_call(job.description)]
-    calls = yield from _read_calls(root, cut)
+    calls = yield from read_calls(root, cut)
     due = [float(each.score) if each.key == timed else None for each in members]
     return [
         _message(state, id_, job, calls.get(id_), due_at, ending, or_else(count, 0))
@@ -155,11 +155,11 @@ def read_messages(
 
 def read_names(root: bytes, ids: Sequence[bytes], jobs: list[Job]) -> Pipelined[list[str | None]]:
     pairs = list(zip(ids, jobs, strict=True))
-    calls = yield from _read_calls(root, [id_ for id_, job in pairs if not job.task])
+    calls = yield from read_calls(root, [id_ for id_, job in pairs if not job.task])
     return [job.task or _name_in(calls.get(id_)) for id_, job in pairs]
 
 
-def _read_calls(root: bytes, ids: list[bytes]) -> Pipelined[dict[bytes, bytes | None]]:
+def read_calls(root: bytes, ids: list[bytes]) -> Pipelined[dict[bytes, bytes | None]]:
     sizes = yield [("HSTRLEN", b"%s:job:%s" % (root, each), "data") for each in ids]
     small = [
         i for i, size in zip(ids, sizes, strict=True) if 0 < or_else(size, 0) < _MAX_DATA_BYTES

@@ -100,7 +100,9 @@ class SharedSet:
             sample[score] = []
             for job in jobs:
                 at, _ = self._dated((score, job.last_failed_at or 0, queue))
-                failure = Failure(at or None, job.task, job.brief_error, self.state)
+                failure = Failure(
+                    at or None, job.task, job.brief_error, self.state, bytes(job.args)
+                )
                 sample[score].append(_Sampled(failure, seconds(job.failed_at)))
         self.samples[queue] = sample
 
