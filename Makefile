@@ -1,6 +1,6 @@
 BIN := .venv/bin
 # The tests mostly wait for brokers, so more workers than cores is faster.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile
 
 .PHONY: demo test test-debian13 test-newest faults truth diagnoses bench pictures
 

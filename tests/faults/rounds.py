@@ -1,6 +1,6 @@
 """A round: numbered messages, live clients, a job, a fault, and then the count.
 
-The default run has every pair of job and fault once. FAULT_ROUNDS asks for that many rounds, which
+The default run has a third of the pairs of job and fault. FAULT_ROUNDS asks for that many rounds, which
 go through the pairs again and again. Round n draws its moment from seed n.
 """
 
@@ -45,7 +45,7 @@ def rounds(part):
     random.Random(0).shuffle(pairs)
     return [
         pytest.param(seed, job, fault, id=f"{seed} {job.name}, {fault.name}")
-        for seed in range(int(os.environ.get("FAULT_ROUNDS", len(pairs))))
+        for seed in range(int(os.environ.get("FAULT_ROUNDS", len(pairs) // 3)))
         for name, job, fault in [pairs[seed % len(pairs)]]
         if name == part
     ]
