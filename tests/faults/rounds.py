@@ -1,7 +1,7 @@
 """A round: numbered messages, live clients, a job, a fault, and then the count.
 
-The default run has a third of the pairs of job and fault. FAULT_ROUNDS asks for that many rounds, which
-go through the pairs again and again. Round n draws its moment from seed n.
+The default run has a third of the pairs of job and fault. FAULT_ROUNDS asks for that many rounds,
+which go through all the pairs again and again. Round n draws its moment from seed n.
 """
 
 import os
