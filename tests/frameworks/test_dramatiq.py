@@ -26,8 +26,7 @@ class TestDramatiq(Contract):
         queue = stage.queue(scheduled=3, retrying=2)
         wait_for(lambda: all(each["consumer"] for each in deck.browse(queue, state="retrying")))
         for action in ("retry", "discard"):
-            ((why, count),) = deck.do(action, queue, state="scheduled")["skipped_because"].items()
-            assert ("A worker holds it" in why, count) == (True, 3)
+            assert "Workers hold" in deck.refused(action, queue, state="scheduled")["detail"]
         driver.release_tasks()
         first = deck.do("retry", queue, state="scheduled", match=names[1])
         second = deck.do("retry", queue, state="retrying")
@@ -98,6 +97,11 @@ def test_a_queue_is_found_in_any_namespace_though_workers_hold_all_it_has(client
     assert deck.queue("mail")["states"]["scheduled"] == 600
     ids = [each["id"] for each in deck.browse(queue, state="scheduled", limit=70)]
     assert len(ids) == len(set(ids)) == 600
+    broker.enqueue(message("not-yet-taken"), delay=3_600_000)
+    wait_for(lambda: deck.queue("mail")["states"]["scheduled"] == 601)
+    assert "retrying" in deck.services.monitor.fleet().queue(queue["id"]).tasks.out_of_reach
+    assert "Workers hold" in deck.refused("retry", queue, state="retrying")["detail"]
+    assert counts(deck.do("discard", queue, state="scheduled", match="not-yet")) == {"done": 1}
     assert deck.queue("shop:jobs:own")["framework"] is None
     assert deck.refused("publish", queue, body="x")["code"] == "framework-owned"
 

@@ -15,13 +15,19 @@ from dashboard.brokers.frameworks.dramatiq.hashes import DelayedTasks, read_bodi
 from dashboard.brokers.frameworks.dramatiq.watching import DelayWatch, FailureWatch, together
 from dashboard.brokers.frameworks.dramatiq.workers import Heartbeats, QueueWorkers
 from dashboard.brokers.frameworks.holders import Few, Holder, Lists, Member, SortedSet
-from dashboard.brokers.frameworks.replies import or_else
+from dashboard.brokers.frameworks.replies import or_else, required
 from dashboard.brokers.redis.pipelining import Command, Pipelined
+from dashboard.model.errors import Refused
+from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
 from dashboard.model.tasks import Tasks, TaskState
 
 _HELD = "A worker holds it until it is due, and gives it back only when it is stopped."
+_SOME_HELD = (
+    "Workers hold some or all of these tasks in memory, where they cannot be changed. "
+    "Wait until they are due, or stop the workers, which gives them back."
+)
 _RETRY = Script(
     Path(__file__).with_name("retry.lua"),
     reasons={
@@ -124,11 +130,12 @@ class DramatiqQueue(FrameworkQueue):
         workers = self._workers.workers(states["active"] or 0)
         # Every worker is a scheduler, and would have taken the delayed tasks.
         has_scheduler = any(each.state != "gone" for each in workers or ())
+        are_held = delayed and (not self._unheld or self._workers.would_take_delayed)
         return Tasks(
             states=states,
             workers=workers,
             failures=together(self._failed.failures, self._delays.failures),
-            out_of_reach=frozenset(_DELAYED if delayed and not self._unheld else ()),
+            out_of_reach=frozenset(_DELAYED if are_held else ()),
             next_due_at=self._delays.next_due_at if delayed else None,
             has_scheduler=has_scheduler if delayed else None,
             notes=(envelope.NO_ERROR,) if self._failed.lacks_errors else (),
@@ -174,8 +181,17 @@ class DramatiqQueue(FrameworkQueue):
 
     def notes(self, action: str, state: TaskState | None) -> Sequence[str]:
         if state in _DELAYED:
-            return ["Workers hold delayed tasks in memory. Any that one holds is skipped."]
+            return ["Workers hold delayed tasks in memory. Any that one takes first is skipped."]
         return [envelope.ONE_ATTEMPT] if action == "retry" else []
+
+    def inspect(self, action: str, state: TaskState, tasks: list[Task]) -> Pipelined[list[Risk]]:
+        """Refuses held tasks, so that a preview promises only what its job can do."""
+        if tasks and state in _DELAYED:
+            (unheld,) = yield [("LLEN", self.key(b".DQ"))]
+            held = yield from self._workers.read_holders(b".DQ", [each.value for each in tasks])
+            if held or not required(unheld):
+                raise Refused("not-possible", _SOME_HELD)
+        return []
 
     def retry(self, state: TaskState, tasks: list[Task]) -> Pipelined[Outcomes]:
         """A task keeps its id in Redis, so a dead letter's body is sent on byte for byte."""

@@ -131,6 +131,15 @@ class QueueWorkers:
         is_certain = beats is not None and all(each.is_quiet for each in beats.values())
         return tuple(workers) if workers or is_certain else None
 
+    @property
+    def would_take_delayed(self) -> bool:
+        """Whether a live one has room for more delayed tasks, and so takes any within a second."""
+        beats = self._shared.beats or {}
+        return any(
+            name in beats and not beats[name].is_quiet and held.delayed < _FULL
+            for name, held in self.known.items()
+        )
+
     def read_active(self) -> Pipelined[list[Member]]:
         keys = [self.ack_key(each) for each in self._shared.beats or ()]
         replies = yield [("SMEMBERS", key) for key in keys]
