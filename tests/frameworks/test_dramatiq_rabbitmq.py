@@ -1,5 +1,6 @@
 """Dramatiq on RabbitMQ, with its real worker."""
 
+import re
 from collections import Counter
 from contextlib import closing
 
@@ -118,6 +119,11 @@ def test_a_task_that_is_acknowledged_to_be_retried_later_did_not_work(program):
     assert (news["finished"], news["taken"], news["unknown"]) == (0, 0, 3)
     assert program.runs(names) == [1, 1, 1]
 
+    program.add("b", 40, "timeout", retry_in=3600)
+    found = deck.finding("failed-tasks", "mail", ["info"])
+    assert found["remedy"] is None
+    assert "tasks may be waiting for a retry" in found["summary"]
+
 
 def test_a_restore_puts_tasks_back_in_their_state_and_its_parts_stay_plain_queues(program, vhost):
     deck = program.deck
@@ -128,7 +134,11 @@ def test_a_restore_puts_tasks_back_in_their_state_and_its_parts_stay_plain_queue
     for state, count in (("failed", 4), ("scheduled", 2)):
         job = deck.do("discard", queue, state=state, match="-1")
         program.queue(**{state: count - job["done"]})
-        assert counts(deck.do("restore", job=job["id"])) == {"done": job["done"]}
+        restore = deck.do("restore", job=job["id"])
+        assert counts(restore) == {"done": job["done"]}
+        if state == "failed":
+            assert re.fullmatch(r"Restore \d failed tasks? of mail", restore["summary"])
+            assert restore["follow_up"] is None
         program.queue(**{state: count}, waiting=0)
         assert deck.job(job)["kept"] == 0
 

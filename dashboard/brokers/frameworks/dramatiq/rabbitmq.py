@@ -15,10 +15,12 @@ from dashboard.actions.retry import Retry
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.frameworks.dramatiq import envelope
 from dashboard.brokers.frameworks.dramatiq.queue import DramatiqQueue
+from dashboard.brokers.frameworks.dramatiq.retry_signs import RetrySigns, Sample
 from dashboard.brokers.frameworks.rabbitmq_base import Host, RabbitAdapter, with_tasks
 from dashboard.brokers.rabbitmq.change import restore
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.task_moves import discard_tasks, retry_tasks, state_of
+from dashboard.brokers.rabbitmq.evidence.counters import Counts
 from dashboard.brokers.rabbitmq.evidence.onward import OnwardObserver
 from dashboard.brokers.rabbitmq.session import amqp_name
 from dashboard.brokers.rabbitmq.watch.failure_times import FailureTimes
@@ -28,19 +30,22 @@ from dashboard.model.errors import Refused
 from dashboard.model.message import Message, MessageState
 from dashboard.model.queue import Framework, Queue
 from dashboard.model.tasks import Tasks, TaskState
+from dashboard.model.wording import counted
 
 _DELAYED, _DEAD = ".DQ", ".XQ"
 _PART = Framework(name=DramatiqQueue.framework)
 _RECALLS_PER_POLL = 20
 _RESTORE_SECONDS = 6  # for a quorum queue's length to show what we have put back
 _HELD = (
-    "RabbitMQ shows only the delayed tasks that no worker holds. Retries are among the scheduled."
+    "RabbitMQ shows only the delayed tasks that no worker holds. Retries are among the scheduled, "
+    "and their errors show only in the workers' logs."
 )
 
 
 class _Family(Struct, frozen=True):
     holders: dict[TaskState, Queue]
     failure_times: FailureTimes
+    retry_signs: RetrySigns
 
 
 class _Sending:
@@ -77,8 +82,10 @@ class DramatiqOnRabbit(RabbitAdapter):
             family = _Family(
                 {"waiting": queue, "scheduled": delayed, "failed": dead},
                 known.failure_times if known else FailureTimes(),
+                known.retry_signs if known else RetrySigns(),
             )
             self._note_failures(family.failure_times, dead)
+            self._note_delays(family.retry_signs, queue, delayed)
             claimed[name] = _whole(family)
             for part in (delayed, dead):
                 claimed[part.name] = replace(part, framework=_PART, part_of=queue.id)
@@ -94,6 +101,16 @@ class DramatiqOnRabbit(RabbitAdapter):
             self._recalls_left -= 1
             times.recall(host.management, dead, now)
         times.note(length, now, is_ours=now < self._restoring_until.get(dead.name, 0))
+
+    def _note_delays(self, signs: RetrySigns, queue: Queue, delayed: Queue) -> None:
+        rows, length = self.host.statistics.rows, delayed.figures.length
+        own, later = (
+            Counts.of(rows.get((each.scope, each.name), {}).get("message_stats") or {})
+            for each in (queue, delayed)
+        )
+        if length is not None:
+            now = self.host.clock.now()
+            signs.note(Sample(now, length, later.published, later.acked, own.acked))
 
     def describe(self, queue: Queue, message: Message) -> Message:
         family = self._families.get(queue.name)
@@ -142,6 +159,8 @@ class DramatiqOnRabbit(RabbitAdapter):
         state = cast(TaskState, state_of(order))
         address = order.address if state == "waiting" else Address.of(family.holders[state])
         operation = restore.prepare(replace(order, address=address), context)
+        tasks = counted(operation.count, f"{state} task")
+        operation = replace(operation, summary=f"Restore {tasks} of {order.address.name}")
 
         def run(control: Control) -> Iterator[Step]:
             self._restoring_until[address.name] = float("inf")
@@ -181,7 +200,7 @@ def _whole(family: _Family) -> Queue:
         },
         readable=frozenset(state for state, each in family.holders.items() if each.read_by),
         actions={action: states for action, states in actions.items() if states},
-        failures=family.failure_times.failures,
+        failures=family.retry_signs.added_to(family.failure_times.failures, scheduled or 0),
         out_of_reach=frozenset(["scheduled"] if scheduled and not delayed.figures.ready else ()),
         notes=(*([_HELD] if scheduled else ()), *([envelope.NO_ERROR] if failed else ())),
     )
