@@ -91,6 +91,15 @@ def test_failures_are_found_and_proved_fixed_though_success_deletes_them(driver,
     assert set(driver.runs().values()) == {2}
 
 
+def test_a_bad_deploy_is_found_while_its_tasks_wait_for_another_attempt(driver, deck):
+    driver.enqueue([f"order-{n}" for n in range(40)], "timeout", retry_in=600)
+    driver.start_worker()
+    said = "40 tasks failed in the last hour"
+    wait_for(lambda: said in deck.finding("failed-tasks")["summary"])
+    assert "Error: gateway timed out" in deck.finding("failed-tasks")["summary"]
+    assert {each.state for each in tasks_of(deck).failures.sample} == {"retrying"}
+
+
 def test_a_task_that_its_failure_deletes_is_not_taken_for_finished(driver, deck):
     driver.enqueue(["a"], "timeout", delay=3600, removeOnFail=True, removeOnComplete=True)
     driver.start_worker()

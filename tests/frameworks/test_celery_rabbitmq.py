@@ -86,11 +86,14 @@ def test_events_tell_failures_and_what_each_worker_holds(vhost, open_deck, tmp_p
         queue = stage.queue(**{state: len(names) for state, names in named.items()})
         assert {state: stage.names(state, limit=2) for state in named} == named
         assert stage.tasks().browsable == set(named)
+        latest = stage.tasks().failures.sample[0]
+        assert (latest.state, latest.error.type) == ("retrying", "TimeoutError")
         for state in ("failed", "scheduled"):
             assert deck.refused("retry", queue, state=state)["code"] == "not-possible"
         driver.kill_worker()
         (worker,) = stage.tasks(lambda tasks: tasks.workers[0].state == "gone").workers
         assert [each.task for each in worker.tasks] == [driver.task]
+        assert stage.tasks().loses_held
     deck.close()
     wait_for(lambda: not own_queues(vhost))
 

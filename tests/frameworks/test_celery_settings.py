@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from celery.app.task import Context
+from celery.exceptions import NotRegistered
 from kombu import Exchange, Queue
 
 from dashboard.brokers.frameworks.celery import failures
@@ -81,6 +82,9 @@ def test_default_results_tell_failures_and_heartbeats_count_what_a_worker_runs(o
     deck, _ = stage.deck, stage.fail(20)
     assert "TimeoutError: gateway timed out" in deck.finding("failed-tasks")["summary"]
     assert "result_extended" in deck.refused("retry", stage.queue())["detail"]
+    notes = " ".join(stage.tasks().notes)
+    assert "`result_extended = True`" in notes
+    assert "task_store_errors_even_if_ignored" in notes
     assert counts(deck.do("discard", stage.queue(), state="failed", limit=5)) == {"done": 5}
     stage.add(600, delay=3600)
     stage.add(1, "hang")
@@ -89,6 +93,36 @@ def test_default_results_tell_failures_and_heartbeats_count_what_a_worker_runs(o
     assert names(deck) == ["mail"]
     facts = deck.services.monitor.fleet().snapshot("main").facts
     assert facts.pattern_subscriptions == 2  # the worker's own, for commands and for gossip
+
+
+def test_without_events_retries_raise_a_finding_and_a_dead_workers_task_is_lost(open_stage):
+    stage = open_stage(**NO_EVENTS)
+    deck, driver = stage.deck, stage.driver
+    driver.start_worker()
+    for _ in range(20):
+        driver.work.delay("opensesame", "timeout", retry_in=3600, password="opensesame")
+    stage.queue(retrying=20, failed=0)
+    wait_for(lambda: "TimeoutError: gateway timed out" in deck.finding("failed-tasks")["summary"])
+    assert "opensesame" not in json.dumps(deck.finding("failed-tasks"))
+    assert "Their workers hold them" in deck.finding("failed-tasks")["next_step"]
+    stage.add(1, "hang")
+    stage.queue(active=1)
+    driver.kill_worker()
+    assert "task_acks_late" in stage.tasks(lambda tasks: tasks.loses_held).notes[-1]
+    with driver.app.events.default_dispatcher("other@h") as events:
+        events.send("worker-online", freq=60)
+    stage.queue(active=0)
+
+
+def test_a_task_that_its_worker_did_not_know_asks_for_no_setting_that_is_on(open_stage):
+    stage = open_stage()
+    stage.add(1), stage.add(1, queue="news")
+    stage.deck.queue("news")
+    store_failure(stage.driver, "b", "news")
+    stage.driver.app.backend.mark_as_failure("a", NotRegistered("shop.old"), request=Context())
+    said = stage.deck.refused("retry", stage.queue(failed=1))["detail"]
+    assert "did not know its name" in said
+    assert "result_extended" not in " ".join([said, *stage.tasks().notes])
 
 
 def test_events_alone_tell_failures_and_a_busy_solo_worker_is_not_dead(open_stage):

@@ -87,11 +87,13 @@ class FailedTasks(BacklogSymptom, frozen=True):
         backlog, queue = self.backlog, self.backlog.queue
         where = {"where": {"@error": error}} if error else {}
         which = "those" if error else "all"
-        if "retry" not in queue.can:
-            tool = queue.framework and queue.framework.tool
-            return f"Fix the cause, then retry them with {tool or 'their own tools'}.", None
         if queue.tasks and state in queue.tasks.out_of_reach:
             return "Fix the cause. Their workers hold them, and will try them again.", None
+        if "retry" not in queue.can:
+            tool = queue.framework and queue.framework.tool
+            if not tool and queue.tasks and queue.tasks.notes:
+                return "Fix the cause. The queue's page says why they cannot be retried.", None
+            return f"Fix the cause, then retry them with {tool or 'their own tools'}.", None
         if "retry" in backlog.tried:
             return (
                 "Those that were retried failed again. Fix the cause first. Then retry them from "

@@ -12,10 +12,11 @@ from dashboard.brokers.frameworks.bullmq.workers import Holds
 from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.holders import Few, Holder, Lists, Member, SortedSet
 from dashboard.brokers.frameworks.replies import required
+from dashboard.brokers.frameworks.retrying import with_retrying
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
-from dashboard.model.tasks import Tasks, TaskState
+from dashboard.model.tasks import Failures, Tasks, TaskState
 
 _KEY = re.compile(
     rb"(.*:.+?):(wait|paused|active|delayed|prioritized|priority|waiting-children|failed|completed"
@@ -50,6 +51,7 @@ class BullFamilyQueue(FrameworkQueue):
         self.is_paused: bool | None = None
         self.meta_due_at = 0.0
         self._in_use: list[bool] = []
+        self._failures: Failures | None = None
 
     def attach(self, database: Database) -> Self:
         super().attach(database)
@@ -84,6 +86,10 @@ class BullFamilyQueue(FrameworkQueue):
         yield from self._holds.read(active, now)
         yield from self._delayed.read(delayed, now)
         yield from self._failed.read(failed, now)
+        self._failures, retries = self._failed.failures, self._delayed
+        if retries.retrying is not None:
+            sample = retries.sample.values()
+            self._failures = with_retrying(self._failures, retries.failed_at, sample, now)
 
     def outline(self, replies: list[Any]) -> object:
         return list(map(bool, replies)), replies[2:5]
@@ -105,7 +111,7 @@ class BullFamilyQueue(FrameworkQueue):
             states=states,
             paused=self.is_paused,
             workers=workers,
-            failures=self._failed.failures,
+            failures=self._failures,
             next_due_at=self._delayed.next_due_at if delayed else None,
             has_scheduler=has_scheduler if delayed and (sees_all or has_scheduler) else None,
             notes=() if sees_all else (_NO_CLIENTS,),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -18,11 +18,13 @@ from dashboard.brokers.frameworks.celery.failures import (
     Origin,
     newest_first,
 )
-from dashboard.brokers.frameworks.celery.records import NOT_EXTENDED
+from dashboard.brokers.frameworks.celery.retry_errors import Attempt
+from dashboard.brokers.frameworks.retrying import with_retrying
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import StartupError
 from dashboard.model.queue import Refusal
 from dashboard.model.settings import Settings
+from dashboard.model.tasks import Error, Failure, Failures
 
 if TYPE_CHECKING:
     from dashboard.brokers.frameworks.celery.results import Results
@@ -35,6 +37,14 @@ _UNKNOWN = (
 _EVENTS_ONLY = (
     "Failures are those heard in events since Queuedeck started. With `result_backend` in Redis "
     "and `result_extended = True`, they would be kept and could be retried."
+)
+_NOT_EXTENDED = (
+    "Celery's records of failures have no task name, arguments or queue, so they cannot be "
+    "retried. Later ones would with `result_extended = True`."
+)
+_IGNORED = (
+    "A task with `ignore_result` leaves no record when it fails, and is not counted. It would be "
+    "with `task_store_errors_even_if_ignored = True` or `worker_send_task_events = True`."
 )
 _MAX_NAMES = 10_000
 _CROSSING_SECONDS = 0.2  # an event and its result reach us on different connections
@@ -103,9 +113,39 @@ class App:
         if not self.results or self.home(queue) is None:
             detail = f"To {action} a failed task takes its record, in a result backend in Redis."
             return Refusal("not-possible", detail)
-        if action == "retry" and failed.listed and not failed.can_retry:
-            return Refusal("not-possible", f"None of these can be sent again. {NOT_EXTENDED}")
+        if action == "retry" and failed.why_not_sent:
+            return Refusal("not-possible", failed.why_not_sent)
         return None
+
+    def notes_on(self, queue: str) -> tuple[str, ...]:
+        failed = self.failed.get(queue, FailedTasks())
+        if failed.listed and failed.listed[0].is_plain:
+            return (*self.notes, _NOT_EXTENDED)
+        why = None if failed.db is None else failed.why_not_sent
+        return (*self.notes, why) if why else self.notes
+
+    def failures(
+        self, queue: str, times: Sequence[float], latest: Iterable[Attempt], now: float
+    ) -> Failures | None:
+        """With those that wait for another attempt: when each failed, and the latest of them."""
+        sample = [
+            Failure(
+                each.failed_at,
+                each.task or None,
+                self._error_of(each, now),
+                "retrying",
+                each.arguments,
+            )
+            for each in latest
+        ]
+        failed = self.failed.get(queue, FailedTasks())
+        return with_retrying(failed.failures(now), times, sample, now)
+
+    def _error_of(self, attempt: Attempt, now: float) -> Error:
+        error, results = self.events.retry_errors.get(attempt.id), self.results
+        if not error and results and results.databases:
+            error = results.retry_errors.get(attempt, now)
+        return error or Error()
 
     def update(
         self,
@@ -207,7 +247,7 @@ class App:
             self._memory.save(self._topic, {queue: str(db)})
         db = self._homes.get(queue, min(databases, default=None))
         count = len(listed) + unlisted if listed or is_known else None
-        return FailedTasks(listed, count, db, any(each.can_retry for each in listed))
+        return FailedTasks(listed, count, db, any(not each.why_not_sent for each in listed))
 
     def _notes(
         self, problem: str | None, is_told: bool, is_vague: bool, databases: Collection[int]
@@ -219,13 +259,12 @@ class App:
             notes.append("The search for failed tasks' results has not finished.")
         elif not (databases or self._homes):
             notes.append(_EVENTS_ONLY if is_told else _UNKNOWN)
+        elif not self.events.has_tasks:
+            notes.append(_IGNORED)
         if results and not results.unreadable.isdisjoint(databases):
             notes.append("Some results cannot be read. They could with `result_serializer` JSON.")
         if is_vague:
-            notes.append(
-                f"Failures that name no queue are shown under {self.default}. "
-                "Celery names it with `result_extended = True`."
-            )
+            notes.append(f"Failures that name no queue are shown under {self.default}.")
         if self.events.failures.has_overflowed and not databases:
             notes.append("Only the latest failures that were heard of are kept.")
         return notes

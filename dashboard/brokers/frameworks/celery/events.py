@@ -17,6 +17,7 @@ from dashboard.model.tasks import Error
 
 _MAX_BYTES = 20_000_000  # of the tasks under way, and again of the failures
 _MAX_WORKERS = 5000
+_MAX_RETRY_ERRORS = 2000
 _KEPT_SECONDS = 86_400  # as long as Celery keeps a result by default
 _REPR = re.compile(r"([\w.]+)\((?:(['\"])(.*)\2|(.*))\)", re.DOTALL)
 WorkerKey = tuple[str, str]  # its name and its process, as workers on one host may share a name
@@ -31,6 +32,7 @@ class HeardTask(Struct, gc=False):
     eta: float | None = None
     retries: int = 0
     started_at: float | None = None
+    heard_at: float = 0.0  # its latest event, by our clock
     sent_at: float = 0.0  # of its latest event, by the worker's clock
     failed: Failed | None = None
     traceback: bytes = b""  # compressed
@@ -90,6 +92,7 @@ class Events:
         self.lock = threading.RLock()
         self.workers: dict[WorkerKey, HeardWorker] = {}
         self.open, self.failures = _Bounded(), _Bounded()
+        self.retry_errors = OrderedDict[str, Error]()  # of the latest, by id
         self.has_tasks = False  # some worker sends events about them
         self.failures_version = 0
 
@@ -134,6 +137,11 @@ class Events:
     ) -> None:
         id_, retries = text_in(event, "uuid") or "", int(event.get("retries") or 0)
         known = self.open.tasks.get(id_) or self.failures.tasks.get(id_)
+        if kind == "task-retried" and (error := _exception_in(event)):
+            self.retry_errors[id_] = brief(error)
+            self.retry_errors.move_to_end(id_)
+            if len(self.retry_errors) > _MAX_RETRY_ERRORS:
+                self.retry_errors.popitem(last=False)
         # Events from two processes can cross, as when one worker retries and another receives.
         is_late = known and known.worker not in (key, None) and sent_at < known.sent_at
         if known and (is_late or (kind == "task-retried" and known.started_at is None)):
@@ -141,7 +149,7 @@ class Events:
             return
         self.failures_version += self.failures.pop(id_) is not None
         self.open.pop(id_)
-        task = HeardTask(id_, worker=key, sent_at=sent_at)
+        task = HeardTask(id_, worker=key, heard_at=now, sent_at=sent_at)
         if known:
             task.name, task.arguments, task.queue = known.name, known.arguments, known.queue
             task.retries = known.retries
@@ -167,14 +175,18 @@ class Events:
     ) -> None:
         traceback = text_in(event, "traceback") or ""
         error = python_error(traceback)
-        if not error.type and (said := _REPR.fullmatch(text_in(event, "exception") or "")):
-            error = Error(said[1], said[3] or said[4] or None)
+        error = error if error.type else _exception_in(event) or error
         task.failed = Failed(task.id, now, task.name, brief(error), task.worker_name)
         task.failed.arguments = task.arguments.encode(errors="replace")
         task.traceback = zlib.compress(traceback[-100_000:].encode(), 1) if traceback else b""
         task.started_at = started_at
         self.failures.put(task)
         self.failures_version += 1
+
+
+def _exception_in(event: dict[str, Any]) -> Error | None:
+    said = _REPR.fullmatch(text_in(event, "exception") or "")
+    return Error(said[1], said[3] or said[4] or None) if said else None
 
 
 def _call(event: dict[str, Any]) -> str:

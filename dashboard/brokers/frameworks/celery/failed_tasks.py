@@ -13,6 +13,7 @@ from dashboard.brokers.frameworks.celery.events import Events, HeardTask
 from dashboard.brokers.frameworks.celery.failures import MAX_LISTED, SAMPLE, Failed
 from dashboard.brokers.frameworks.celery.records import (
     MAX_BYTES,
+    NO_RECORD,
     Record,
     moment,
     read_record,
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from dashboard.brokers.redis.deployment import Keyspace
 
 RETRY = Script(Path(__file__).with_name("retry.lua"))
-_NO_RECORD = "It was heard of in an event, and has no record in a result backend."
 _BY_STATUS: dict[str | None, Fate] = {
     "SUCCESS": "finished",
     "FAILURE": "failed",
@@ -56,6 +56,12 @@ class FailedTasks(Struct, frozen=True):
     count: int | None = None
     db: int | None = None  # of their records
     can_retry: bool = False  # some of them
+
+    @property
+    def why_not_sent(self) -> str | None:
+        if self.can_retry or not self.listed:
+            return None
+        return f"None of these can be sent again. Of the latest: {self.listed[0].why_not_sent}"
 
     def failures(self, now: float) -> Failures | None:
         if self.count is None:
@@ -167,7 +173,7 @@ def _recorded_message(id_: str, record: Record, heard: HeardTask) -> Message:
 
 
 def footprint(task: Task) -> Footprint:
-    return Footprint([Place("key", task.key)]) if task.key else Footprint(why_kept=_NO_RECORD)
+    return Footprint([Place("key", task.key)]) if task.key else Footprint(why_kept=NO_RECORD)
 
 
 class Retry:
@@ -179,7 +185,7 @@ class Retry:
         self.ready: list[tuple[Task, Outgoing]] = []
         for task, raw in zip(tasks, home.run(read_values([t.key for t in tasks])), strict=True):
             record = read_record(raw)
-            why = _NO_RECORD if not task.key else LEFT if not raw else None
+            why = NO_RECORD if not task.key else LEFT if not raw else None
             why = why or (CHANGED if record.stamp != task.stamp else record.why_not_sent)
             self._reasons.append(why)
             if not why:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dashboard.brokers.frameworks.celery.records import KEY, Record, moment
+from dashboard.brokers.frameworks.celery.records import KEY, NO_RECORD, Record, moment
 from dashboard.model.tasks import Error
 
 MAX_LISTED = 150_000
@@ -29,7 +29,8 @@ class Failed(Struct, gc=False):
     worker: str | None
     origin: Origin | None = None  # None: it was heard of, and has no record
     prefix: bytes = b""  # of its record's key
-    can_retry: bool = False
+    why_not_sent: str | None = NO_RECORD
+    is_plain: bool = False  # its record was stored without `result_extended`
     arguments: bytes = b""  # kept for as long as its error is
 
     @property
@@ -85,7 +86,8 @@ class FailureIndex:
             worker and sys.intern(worker),
             self._shared.setdefault(origin, origin),  # type: ignore[arg-type]
             self._shared.setdefault(prefix, prefix),  # type: ignore[arg-type]
-            record.why_not_sent is None,
+            record.why_not_sent,
+            record.is_plain,
             repr([record.fields.get("args"), record.fields.get("kwargs")]).encode()[:4000],
         )
         self.removed.pop(text, None)

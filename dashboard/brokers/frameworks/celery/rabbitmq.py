@@ -16,8 +16,17 @@ from dashboard.brokers.frameworks.celery.failed_tasks import FailedTasks
 from dashboard.brokers.frameworks.celery.failures import Origin
 from dashboard.brokers.frameworks.celery.owner import HELD, FailureOwner
 from dashboard.brokers.frameworks.celery.rabbitmq_scans import scan_failed, scan_held
-from dashboard.brokers.frameworks.celery.workers import Crew, Seen, place_workers, read_workers
+from dashboard.brokers.frameworks.celery.retry_errors import Attempt
+from dashboard.brokers.frameworks.celery.workers import (
+    HELD_STATES,
+    LOST,
+    Crew,
+    Seen,
+    place_workers,
+    read_workers,
+)
 from dashboard.brokers.frameworks.rabbitmq_base import Host, RabbitAdapter, with_tasks
+from dashboard.brokers.frameworks.retrying import SAMPLE
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.task_moves import state_of
 from dashboard.brokers.scans import Batches
@@ -187,15 +196,25 @@ class CeleryOnRabbit(RabbitAdapter):
         if "discard" in queue.can:
             actions["discard"] = actions.get("discard", frozenset()).union(["waiting"])
         readable = frozenset(s for s in states if listable.get(s, app.events.has_tasks))
+        attempts = sorted(
+            Attempt(t.heard_at, t.id, t.name or "", t.arguments.encode(errors="replace"))
+            for t in later
+            if t.retries
+        )
+        times, is_losing = [each.failed_at for each in attempts], crew.loses_tasks()
         tasks = Tasks(
             states=states,
             readable=readable,
             browsable=readable - {"waiting"},
             actions=actions,
             workers=crew.workers,
-            failures=failed.failures(now),
+            out_of_reach=HELD_STATES,
+            failures=app.failures(name, times, attempts[-SAMPLE:], now)
+            if is_told
+            else failed.failures(now),
             next_due_at=min((task.eta for task in later if task.eta), default=None),
-            notes=(*app.notes, *self._notes(is_told)),
+            loses_held=is_losing,
+            notes=(*app.notes_on(name), *[LOST] * is_losing, *self._notes(is_told)),
         )
         framework = replace(_CELERY, scheduled=len(later) if is_told else None, failed=failed.count)
         return with_tasks(queue, framework, tasks)

@@ -30,8 +30,12 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"application/x-lzma": lzma.LZMADecompressor,
 }
 _MALFORMED = ValueError, TypeError, LookupError, OSError, RecursionError
-NOT_EXTENDED = "Its record has no name or arguments. Celery stores them with `result_extended`."
-_NEVER_RAN = "It never ran: it is a step of a workflow in which an earlier step failed."
+_NOT_EXTENDED = "Its record has no name or arguments. Celery stores them with `result_extended`."
+_NEVER_RAN = (
+    "It never ran, so its record has no arguments: its worker did not know its name, or an earlier "
+    "step of its workflow failed."
+)
+NO_RECORD = "It was heard of in an event, and has no record in a result backend."
 _NOT_JSON = "Its record is not plain JSON, or is too large, so its arguments cannot be sent again."
 
 
@@ -52,6 +56,11 @@ class Record(Struct, frozen=True):
         return (self.text("status") or status_in(self.raw)) == "FAILURE"
 
     @property
+    def is_plain(self) -> bool:
+        """It was stored without `result_extended`, which writes even a name that it lacks."""
+        return bool(self.fields) and "name" not in self.fields
+
+    @property
     def error(self) -> Error:
         """A worker that lost its process, or a chord that lost a part, gives no traceback."""
         traceback, result = self.text("traceback"), self.fields.get("result")
@@ -70,7 +79,7 @@ class Record(Struct, frozen=True):
         if not self.is_json:
             return _NOT_JSON
         if "args" not in self.fields:
-            return NOT_EXTENDED
+            return _NOT_EXTENDED
         if not (self.text("name") and self.text("worker") and self.text("queue")):
             return _NEVER_RAN
         args, kwargs = self.fields["args"], self.fields.get("kwargs")
@@ -118,8 +127,9 @@ def _pickled_fields(data: bytes) -> dict[str, Any]:
     first, last = dict(reversed(pairs)), dict(pairs)
     done = next((n for n, (key, _) in enumerate(pairs) if key == "date_done"), len(pairs))
     fields = {key: first.get(key) for key in ("status", "traceback", "date_done")}
-    if name := dict(reversed(pairs[done:])).get("name"):
-        fields |= {"name": name} | {key: last.get(key) for key in ("worker", "queue", "retries")}
+    if "name" in (rest := dict(reversed(pairs[done:]))):
+        fields["name"] = rest["name"]
+        fields |= {key: last.get(key) for key in ("worker", "queue", "retries")}
     return fields
 
 

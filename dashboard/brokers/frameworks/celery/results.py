@@ -22,6 +22,7 @@ from dashboard.brokers.frameworks.celery.records import (
     read_record,
     status_in,
 )
+from dashboard.brokers.frameworks.celery.retry_errors import RetryErrors
 from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.listening import Listener
@@ -59,6 +60,7 @@ class Results:
         self.listed_until = 0.0  # the listing has all that was heard before then
         self.problem: str | None = None
         self.index = FailureIndex()
+        self.retry_errors = RetryErrors()
         self.sending = threading.Lock()  # held from checking records until they are marked
         self._deployment, self._interval, self._db = deployment, interval, db
         self._walks: dict[int, _Walk] = {}
@@ -118,6 +120,7 @@ class Results:
         has_read_all = self._read_heard()
         spent = self._walk()
         self._check_known()
+        self.retry_errors.read(map(self.keyspace, self.databases))
         walks = self._walks.values()
         is_complete = self.is_complete or all(each.ended_at for each in walks)
         is_due = monotonic() >= self._list_at or is_complete != self.is_complete

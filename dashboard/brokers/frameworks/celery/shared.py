@@ -16,7 +16,14 @@ from dashboard.brokers.frameworks.celery.events import HeardTask, HeardWorker, W
 from dashboard.brokers.frameworks.celery.failed_tasks import FailedTasks
 from dashboard.brokers.frameworks.celery.failures import Origin
 from dashboard.brokers.frameworks.celery.unacked import Held, Tally, Unacked
-from dashboard.brokers.frameworks.celery.workers import Seen, is_silent, place_workers, read_workers
+from dashboard.brokers.frameworks.celery.workers import (
+    HELD_STATES,
+    LOST,
+    Seen,
+    is_silent,
+    place_workers,
+    read_workers,
+)
 from dashboard.brokers.frameworks.database import Database, Shared
 from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.redis.pipelining import Pipelined
@@ -200,12 +207,18 @@ class CeleryShared(Shared):
                 states.update(tally.counts(self.cutoff).items())
                 acknowledged = sum(task.id not in tally.ids for task in crew.running)
                 states["active"] = max((states["active"] or 0) + acknowledged, crew.untold)
+            held = tally or Tally()
+            is_losing = crew.loses_tasks(held.ids)
             described[name] = Tasks(
                 states={**states, "failed": failed.count},
                 workers=crew.workers,
-                failures=failed.failures(now),
+                out_of_reach=HELD_STATES,
+                failures=app.failures(name, held.failed_at, held.latest, now)
+                if tally
+                else failed.failures(now),
                 next_due_at=tally.next_due_at(self.cutoff) if tally else None,
-                notes=app.notes + (_UNPLACED,) * crew.has_guesses,
+                loses_held=is_losing,
+                notes=app.notes_on(name) + (_UNPLACED,) * crew.has_guesses + (LOST,) * is_losing,
             )
             if is_quiet:
                 quiet[failed.count] = described[name]

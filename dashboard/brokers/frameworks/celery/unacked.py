@@ -6,13 +6,16 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
+from heapq import heappush, heappushpop
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.records import moment
+from dashboard.brokers.frameworks.celery.retry_errors import Attempt
 from dashboard.brokers.frameworks.replies import or_else
+from dashboard.brokers.frameworks.retrying import SAMPLE
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.clock import monotonic
 from dashboard.model.message import Message, TaskTime
@@ -57,6 +60,15 @@ class Tally(Struct):
     due: tuple["array[float]", "array[float]"] = msgspec.field(  # of first tries, and of retries
         default_factory=lambda: (array("d"), array("d"))
     )
+    failed_at: "array[float]" = msgspec.field(default_factory=lambda: array("d"))  # of the retries
+    newest: list[tuple[float, bytes]] = []  # the times and tags of the latest of those, as a heap
+    latest: list[Attempt] = []  # the same, once they are read
+
+    def add_retry(self, tag: bytes, taken_at: float) -> None:
+        """A worker takes the next attempt as soon as the last has failed, if it has room."""
+        self.failed_at.append(taken_at)
+        push = heappush if len(self.newest) < SAMPLE else heappushpop
+        push(self.newest, (taken_at, tag))
 
     def counts(self, now: float) -> dict[HeldState, int]:
         scheduled, retrying = (len(each) - bisect_right(each, now) for each in self.due)
@@ -105,6 +117,7 @@ class Unacked:
         self._cursor: bytes | None = None  # of the pass that is under way
         self._scan = "ZSCAN", self.index
         self._seen: dict[bytes, Held] = {}
+        self._attempts: dict[bytes, Attempt] = {}  # by delivery tag
         self._so_far: dict[str, Tally] = defaultdict(Tally)
 
     def poll(self, queue_of: Callable[[Held], str], now: float) -> Pipelined[None]:
@@ -116,13 +129,30 @@ class Unacked:
             if or_else(reply) is None:
                 self.tallies = self._cursor = self._outline = None
                 return
-            yield from self._take_in(reply[1][::2], queue_of, now)
+            yield from self._take_in(reply[1], queue_of, now)
             self._cursor = None if reply[0] == b"0" else reply[0]
         if self._cursor is None:
             for tally in self._so_far.values():
                 first, again = (array("d", sorted(each)) for each in tally.due)
                 tally.due = first, again
+                tally.failed_at = array("d", sorted(tally.failed_at))
+            yield from self._read_attempts()
             self.tallies, self.known = dict(self._so_far), self._seen
+
+    def _read_attempts(self) -> Pipelined[None]:
+        dated, known = [each for t in self._so_far.values() for each in t.newest], self._attempts
+        new = [(at, tag) for at, tag in dated if tag not in known]
+        values = yield [("HGET", self.key, tag) for _, tag in new]
+        for (at, tag), value in zip(new, map(or_else, values), strict=True):
+            if value and (held := parse_held(value)):
+                headers = json.loads(value)[0]["headers"]
+                call = f"{headers.get('argsrepr')} {headers.get('kwargsrepr')}"[:4000]
+                known[tag] = Attempt(
+                    at, held.id or "", held.task or "", call.encode(errors="replace")
+                )
+        self._attempts = {tag: known[tag] for _, tag in dated if tag in known}
+        for tally in self._so_far.values():
+            tally.latest = [known[tag] for _, tag in tally.newest if tag in known]
 
     def _begin(self) -> Pipelined[bool]:
         if monotonic() < self._rest_until:
@@ -143,12 +173,13 @@ class Unacked:
         return True
 
     def _take_in(
-        self, tags: list[bytes], queue_of: Callable[[Held], str], now: float
+        self, entries: list[bytes], queue_of: Callable[[Held], str], now: float
     ) -> Pipelined[None]:
+        tags, has_times = entries[::2], self._scan[0] == "ZSCAN"
         new = [tag for tag in tags if tag not in self.known]
         values: list[Any] = or_else((yield [("HMGET", self.key, *new)])[0], ()) if new else []
         read = {tag: parse_held(value) for tag, value in zip(new, values, strict=False) if value}
-        for tag in tags:
+        for tag, score in zip(tags, entries[1::2], strict=True):
             if tag in self._seen or not (held := self.known.get(tag) or read.get(tag)):
                 continue
             if len(self._seen) < _MAX_KEPT:
@@ -158,5 +189,7 @@ class Unacked:
                 tally.due[bool(held.retries)].append(held.eta)
             else:
                 tally.untimed += 1
+            if has_times and held.state(now) == "retrying":
+                tally.add_retry(tag, float(score))
             if held.eta <= now + 60:
                 tally.ids.add(held.id)

@@ -4,14 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Set
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dashboard.brokers.frameworks.celery.app import App
 from dashboard.brokers.frameworks.celery.events import Events, HeardTask, HeardWorker, WorkerKey
-from dashboard.model.tasks import HeldTask, Worker, WorkerState
+from dashboard.model.tasks import HeldTask, TaskState, Worker, WorkerState
 
 _MISSED_BEATS = 2.5
 _GONE_SECONDS = 600  # that a dead worker stays listed, once another one runs
 _ALONE_SECONDS = 86_400
+HELD_STATES = frozenset[TaskState](("scheduled", "retrying"))
+LOST = (
+    "Celery acknowledges a task as it starts, so one whose worker dies is lost. With "
+    "`task_acks_late = True` it runs again."
+)
 
 
 class Seen(Struct, frozen=True):
@@ -22,6 +28,7 @@ class Seen(Struct, frozen=True):
     running: tuple[HeardTask, ...]
     untold: int  # how many more it runs, of which no event told
     is_heard_whole: bool = False  # events have told of every task that it took
+    is_written_off: bool = False  # it is gone, and what it ran no longer counts as active
 
     def worker(self, tasks: list[HeardTask], holds: int) -> Worker:
         return Worker(
@@ -44,6 +51,14 @@ class Crew(Struct):
     has_guesses: bool = False  # some that are listed may not take from it
     is_heard_whole: bool = False
 
+    def loses_tasks(self, unacknowledged: Set[str | None] = frozenset()) -> bool:
+        """Whether one died with a task that is not known to be still on the broker."""
+        return any(
+            each.holds or any(task.id not in unacknowledged for task in each.tasks)
+            for each in self.workers or ()
+            if each.state == "gone"
+        )
+
 
 def place_workers(
     seen: list[Seen], app: App, names: Set[str], *, is_alone: bool
@@ -60,8 +75,9 @@ def place_workers(
             crew, tasks = crews[name], [task for queue, task in placed if queue == name]
             holds = each.untold * (name == holder)
             workers[name].append(each.worker(tasks, holds) if tasks or holds else without_tasks)
-            crew.running += tasks
-            crew.untold += each.untold * (len(served) == 1 and each.seen_at is not None)
+            if not each.is_written_off:
+                crew.running += tasks
+                crew.untold += each.untold * (len(served) == 1 and each.seen_at is not None)
             crew.has_guesses = crew.has_guesses or not served
             sure[name] += [each] if name in served and each.state != "gone" else []
     are_all_gone = bool(seen) and all(each.state == "gone" for each in seen)
@@ -99,12 +115,18 @@ def read_workers(
             if is_old or live[key[0]]:  # the second: it was restarted
                 del events.workers[key]
         names = Counter(name for name, _ in events.workers)
-        return [
+        seen = [
             _seen(
                 key, worker, names[key[0]] > 1, key in gone, key in silent and bool(worker.period)
             )
             for key, worker in sorted(events.workers.items())
         ]
+    return [
+        replace(each, is_written_off=True)
+        if each.state == "gone" and (live or now - (each.seen_at or now) > _GONE_SECONDS)
+        else each
+        for each in seen
+    ]
 
 
 def _seen(key: WorkerKey, worker: HeardWorker, is_twin: bool, gone: bool, silent: bool) -> Seen:
