@@ -89,6 +89,7 @@ def test_failures_are_found_and_proved_fixed_though_success_deletes_them(driver,
     news = deck.followed_up(deck.do("retry", deck.queue("mail")))
     assert (news["state"], news["finished"]) == ("worked", 500)
     assert set(driver.runs().values()) == {2}
+    assert tasks_of(deck).notes == ()
 
 
 def test_a_bad_deploy_is_found_while_its_tasks_wait_for_another_attempt(driver, deck):
@@ -105,6 +106,8 @@ def test_a_task_that_its_failure_deletes_is_not_taken_for_finished(driver, deck)
     driver.start_worker()
     news = deck.followed_up(deck.do("retry", deck.queue("mail", consumers=1), state="scheduled"))
     assert (news["finished"], news["failed"]) == (0, 1)
+    driver.enqueue([f"order-{n}" for n in range(300)], "timeout", removeOnFail=True)
+    wait_for(lambda: "at least 301 tasks" in " ".join(tasks_of(deck).notes))
 
 
 def test_a_worker_that_blocks_is_hung_and_once_killed_is_dead(driver, deck):

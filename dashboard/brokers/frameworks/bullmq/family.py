@@ -79,6 +79,10 @@ class BullFamilyQueue(FrameworkQueue):
         """Reads whether it is paused, and its version. Returns whether either has changed."""
         raise NotImplementedError
 
+    def read_uncounted(self, now: float) -> Pipelined[bool]:
+        """Reads what no count shows. Returns whether it has changed."""
+        return self.read_meta()
+
     def read_details(self, replies: list[Any], now: float) -> Pipelined[None]:
         active, delayed, failed = replies[2:5]
         if (in_use := list(map(bool, replies))) != self._in_use:

@@ -4,19 +4,24 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
+from msgspec.structs import replace
+
+from dashboard.brokers.frameworks.bullmq.deleted import DeletedWatch
 from dashboard.brokers.frameworks.bullmq.family import BullFamilyQueue
 from dashboard.brokers.frameworks.bullmq.fates import Fates
 from dashboard.brokers.frameworks.bullmq.footprints import read_footprints
 from dashboard.brokers.frameworks.bullmq.jobs import read_fields
 from dashboard.brokers.frameworks.changes import Follower, Footprint, Outcomes, Script, Task
+from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.replies import or_else, required
-from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
 from dashboard.model.names import to_text
-from dashboard.model.tasks import TaskState
+from dashboard.model.tasks import Tasks, TaskState
+from dashboard.model.wording import counted
 
 _HERE = Path(__file__).parent
 _VERSION_CHANGED = "The queue's version of BullMQ has changed since the preview."
@@ -56,6 +61,24 @@ class BullMqQueue(BullFamilyQueue):
         super().__init__(prefix, name, layout)
         self.unrecognised = f"Its version has not been read yet. {_KNOWN}"
         self._looks_recent = False
+
+    def attach(self, database: Database) -> Self:
+        super().attach(database)
+        self._deleted = DeletedWatch(self.root, self.shared)
+        return self
+
+    def tasks(self, replies: list[Any]) -> Tasks:
+        tasks = super().tasks(replies)
+        if not (count := len(self._deleted.failed_at)):
+            return tasks
+        note = (
+            "Failed tasks are being deleted, as by `removeOnFail`: at least "
+            f"{counted(count, 'task')} in the last hour. Those cannot be listed or retried."
+        )
+        return replace(tasks, notes=(*tasks.notes, note))
+
+    def read_uncounted(self, now: float) -> Pipelined[bool]:
+        return any((yield from gather([self.read_meta(), self._deleted.read(now)])))
 
     def prove(self) -> Pipelined[bool]:
         """Bull writes that hash too while it is paused, but with nothing else in it."""

@@ -51,6 +51,6 @@ class BullShared(Shared):
         due = [each for each in queues if now >= each.meta_due_at]
         for each in due:
             each.meta_due_at = now + period * (1 if each.meta_due_at else random.random())
-        has_changed = any((yield from gather(each.read_meta() for each in due)))
+        has_changed = any((yield from gather(each.read_uncounted(now) for each in due)))
         self.version += has_changed or self._clients_version != clients.version
         self._clients_version = clients.version
