@@ -167,7 +167,8 @@ class Sidekiq(Scripted, SidekiqDriver):
     places = {"queue:mail": "waiting", "schedule|retry": "delayed", "dead": "failed"}
 
     def commands(self, at_once):
-        return [["sidekiq", "-r", str(WORKERS / "scripted.rb"), "-q", "mail", "-c", str(at_once)]]
+        options = "-q", "urgent", "-q", self.queue, "-c", str(at_once)
+        return [["sidekiq", "-r", str(WORKERS / "scripted.rb"), *options]]
 
     def add(self, names, script, delay=None):
         # A task cannot choose between its retries and the dead set, so its first failure decides.

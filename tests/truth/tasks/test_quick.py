@@ -8,13 +8,16 @@ from tests.truth.tasks.scenario import Scenario
 
 def _retry(framework, workers, around):
     fixed = {"action": "retry", "state": "failed", "count": 6, "at_once": 1, "trial": False}
+    fixed |= {"count": 2} if workers == "purged-held" else {}
     return Scenario(0, framework, workers=workers, around=around, forgets=True, **fixed)
 
 
 SCENARIOS = {
     "a purge is no success to RQ with no results": _retry("RQ", "purged-unread", "quiet"),
     "nor to Dramatiq on a busy server": _retry("Dramatiq", "purged", "busy-server"),
-    "nor to Sidekiq beside other successes": _retry("Sidekiq", "purged", "traffic"),
+    "nor with no worker": _retry("Dramatiq", "purged-unread", "quiet"),
+    "nor of tasks that a worker has just taken": _retry("Dramatiq", "purged-held", "quiet"),
+    "nor to Sidekiq beside a busy queue": _retry("Sidekiq", "purged", "urgent-queue"),
     "tasks of a deleted list do not wait": _retry("BullMQ", "list-deleted", "quiet"),
 }
 

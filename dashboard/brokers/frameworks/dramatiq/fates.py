@@ -55,9 +55,11 @@ class Fates:
                 self._settled[id_] = "taken"
             else:
                 self._left[id_] = tasks[id_]
-        held = yield from self._workers.read_holders(b"", [*queued, *self._left])
+        held = yield from self._workers.read_holders(b"", queued)
+        left = [each for each in ids if each in self._left]
+        latest = (yield from self._workers.read_latest()) if left else []
         # A purge takes a held task's body, and then its failure would leave no dead letter.
-        for id_ in held.keys() & self._left.keys():
+        for id_ in (yield from self._workers.read_holders(b"", left, latest)):
             self._settled[id_] = "taken"
             del self._left[id_]
         if self._left and monotonic() >= self._search_at:

@@ -1,5 +1,7 @@
 """Who holds a queue's tasks. Producers leave heartbeats too, so only holding shows a worker."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.database import Database, Shared
@@ -14,6 +16,7 @@ from dashboard.model.tasks import HeldTask, Worker
 READS_PER_POLL = 2000  # of delayed tasks and unknown processes, for all the queues together
 _MAX_PROCESSES = 2000
 _FOUND_AT_ONCE = 100  # processes to ask about, and so about the most in a second for one queue
+_LATEST = 50
 _MAX_HELD = 200  # to name, of one worker
 _TIMEOUT_SECONDS = 60  # after which Dramatiq itself takes a worker for dead
 _FULL = 1000  # a worker with this many delayed tasks may have stopped asking for more
@@ -147,9 +150,17 @@ class QueueWorkers:
             Member(k, id_) for k, ids in zip(keys, replies, strict=True) for id_ in required(ids)
         ]
 
-    def read_holders(self, part: bytes, ids: list[bytes]) -> Pipelined[dict[bytes, bytes]]:
-        """The worker that holds each of these tasks, where a known one does."""
-        names = list(self.known) if ids else []
+    def read_latest(self) -> Pipelined[list[bytes]]:
+        """The processes that were heard from last, which may not be known for workers yet."""
+        key = self._shared.prefix + b":__heartbeats__"
+        (names,) = yield [("ZREVRANGE", key, 0, _LATEST - 1)]
+        return list(or_else(names, ()))
+
+    def read_holders(
+        self, part: bytes, ids: list[bytes], others: Iterable[bytes] = ()
+    ) -> Pipelined[dict[bytes, bytes]]:
+        """The worker that holds each of these tasks, where a known one or one of `others` does."""
+        names = list({*self.known, *others}) if ids else []
         replies = yield [("SMISMEMBER", self.ack_key(name, part), *ids) for name in names]
         return {
             id_: name

@@ -18,6 +18,7 @@ from dashboard.brokers.frameworks.sidekiq.jobs import Job, parse, seconds
 from dashboard.brokers.frameworks.sidekiq.processes import Process
 from dashboard.brokers.frameworks.sidekiq.shared import SidekiqShared
 from dashboard.brokers.redis.pipelining import Command, Pipelined
+from dashboard.model.names import to_bytes
 from dashboard.model.tasks import TaskState
 
 _BEAT_TAKES = 0.5  # seconds from when a process lists its tasks until its heartbeat is written
@@ -48,7 +49,7 @@ class Fates:
         self._active_jobs: dict[str, _Followed] = {}  # by the id that Active Job's retries keep
         self._left: dict[str, _Followed] = {}  # those that await a search
         self._died: dict[str, Process] = {}
-        self._was_served = False
+        self._was_served = self._was_cleared = False
         self._totals_before, self._finished = (0, 0), 0
         self._search: tuple[Pipelined[None], list[Command]] | None = None
         self._search_at = self._glanced_at = 0.0
@@ -62,7 +63,12 @@ class Fates:
     def __call__(self, sent: list[Sent]) -> Pipelined[list[Fate]]:
         tasks = [self._tasks.get(each.task.id) or self._follow(each) for each in sent]
         keys = (self._shared.sets[state].key for state in ("failed", "retrying"))
-        head, *sizes = yield [("LINDEX", self._key, -1), *(("ZCARD", key) for key in keys)]
+        head, is_listed, *sizes = yield [
+            ("LINDEX", self._key, -1),
+            ("SISMEMBER", self._shared.prefix + b"queues", to_bytes(self._queue)),
+            *(("ZCARD", key) for key in keys),
+        ]
+        self._was_cleared |= is_listed == 0  # a retry lists it, and `Queue#clear` undoes that
         now, processes = self._shared.database.now(), self._shared.processes or {}
         self._died = {p.name: p for p in [*self._died.values(), *processes.values()] if p.is_gone}
         self._was_served |= any(self._queue in each.queues for each in self._shared.live)
@@ -152,7 +158,7 @@ class Fates:
             if task.left_at != then:
                 continue
             may_be_lost = any(not each.missed(1.2, task.sent_at) for each in died)
-            may_have_run = self._was_served and self._finished < ran
+            may_have_run = self._was_served and not self._was_cleared and self._finished < ran
             is_unproven = may_be_lost or not may_have_run or (task.may_fail_unseen and failed)
             task.ending = task.ending or ("taken" if is_unproven else "vanished")
             self._finished += task.ending == "vanished"
