@@ -137,7 +137,7 @@ class Operator:
         if scenario.around == "backlog":
             self._add_others(15, "0.1:ok")
         if scenario.around == "urgent-queue":  # which Sidekiq's workers serve first
-            self.driver.enqueue([f"urgent-{n}" for n in range(1200)], "0.002:ok", queue="urgent")
+            self.driver.enqueue([f"urgent-{n}" for n in range(400)], "0.01:ok", queue="urgent")
         if scenario.around == "busy-server":
             self.threads.start(self._use_other_lists)
         if scripts := _OTHERS.get(scenario.around):

@@ -1,4 +1,4 @@
-"""A few scenarios, each of which once drew a false statement. `make truth` plays many more."""
+"""A few purges that could pass for success. `make truth` plays many more."""
 
 import pytest
 
@@ -18,7 +18,6 @@ SCENARIOS = {
     "nor with no worker": _retry("Dramatiq", "purged-unread", "quiet"),
     "nor of tasks that a worker has just taken": _retry("Dramatiq", "purged-held", "quiet"),
     "nor to Sidekiq beside a busy queue": _retry("Sidekiq", "purged", "urgent-queue"),
-    "tasks of a deleted list do not wait": _retry("BullMQ", "list-deleted", "quiet"),
 }
 
 
