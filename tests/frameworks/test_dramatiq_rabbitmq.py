@@ -40,16 +40,18 @@ class Program:
 
         return wait_for(with_counts)
 
-    def await_statistics(self, deliveries):
-        """Counted late, earlier failures could not be told from those of a retry."""
+    def await_statistics(self, deliveries, acks):
+        """Earlier failures cannot be told from a retry's while they are late, or still recent."""
 
         def counted():
             sampled = "msg_rates_age=10&msg_rates_incr=5"  # as a job reads its baseline
             row = self.vhost.api("GET", f"queues/{self.vhost.path}/mail?{sampled}")
-            stats = row.get("message_stats", {})
-            return (stats.get("publish"), stats.get("deliver"), row.get("messages"))
+            for name, total in {"publish": deliveries, "deliver": deliveries, "ack": acks}.items():
+                samples = row.get("message_stats", {}).get(f"{name}_details", {}).get("samples", ())
+                assert {each["sample"] for each in samples} == {total}, name
+            return row.get("messages") == 0
 
-        wait_for(lambda: counted() == (deliveries, deliveries, 0))
+        wait_for(counted, 60)
 
     def runs(self, names):
         runs = Counter((self.folder / "runs").read_text().split())
@@ -85,7 +87,7 @@ def test_one_group_of_failures_is_retried_and_exactly_those_run_once(program):
     groups = deck.ok("POST", f"/queues/{queue['id']}/groups", asked)["groups"]
     assert [each["count"] for each in groups] == [12, 3]
 
-    program.await_statistics(deliveries=30)
+    program.await_statistics(deliveries=30, acks=15)
     job = deck.do("retry", queue, where=groups[0]["where"])
     assert (job["state"], job["done"]) == ("stopped", 5), job
     news = deck.followed_up(job)
@@ -94,7 +96,7 @@ def test_one_group_of_failures_is_retried_and_exactly_those_run_once(program):
     assert sorted(before) == [1] * 10 + [2] * 5
 
     (program.folder / "fixed").touch()
-    program.await_statistics(deliveries=35)
+    program.await_statistics(deliveries=35, acks=15)
     job = deck.do("retry", program.queue(failed=15), where=groups[0]["where"], trial=False)
     news = deck.followed_up(job)
     assert (counts(job), news["state"], news["finished"]) == ({"done": 12}, "worked", 12), news
