@@ -13,7 +13,7 @@ RUN apt-get update \
 WORKDIR /source
 COPY . .
 RUN UV_PROJECT_ENVIRONMENT=/opt/queuedeck /opt/uv/bin/uv sync \
-    --frozen --no-dev --no-editable --extra apprise --compile-bytecode --python /usr/bin/python3
+    --frozen --no-dev --no-editable --extra apprise --extra demo --compile-bytecode --python /usr/bin/python3
 
 FROM python AS runtime
 COPY --from=build /opt/queuedeck /opt/queuedeck

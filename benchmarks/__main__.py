@@ -6,7 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import features, lists, messages, past, polling, rabbitmq, trials, viewers
+from benchmarks import (
+    dashboards,
+    features,
+    lists,
+    messages,
+    past,
+    polling,
+    rabbitmq,
+    tasks,
+    trials,
+    viewers,
+)
 
 BENCHMARKS = {
     "poll": polling.poll,
@@ -22,6 +33,10 @@ BENCHMARKS = {
     "memory": viewers.memory,
     "demo": viewers.demo,
     "lists": lists.lists,
+    "retry": tasks.retry,
+    "failures": tasks.failures,
+    "dashboards": dashboards.dashboards,
+    "results": dashboards.results,
     "past": past.past,
     "history": past.history,
     "features": features.features,

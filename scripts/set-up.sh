@@ -58,5 +58,6 @@ if [ ! -x "$uv" ]; then
   .tools/bin/pip install --quiet uv
 fi
 [ -d .venv ] || echo "Installing the Python packages in uv.lock into .venv"
-if [ "$1" = demo ]; then "$uv" sync --quiet --frozen --inexact --no-dev; else "$uv" sync --quiet --frozen; fi
+if [ "$1" = demo ]; then "$uv" sync --quiet --frozen --inexact --no-dev --extra demo; else "$uv" sync --quiet --frozen; fi
 [ "$1" = demo ] || scripts/install-bullmq.sh
+[ "$1" != bench ] || scripts/install-peers.sh

@@ -12,7 +12,7 @@ def files_with(pattern):
 
 
 def test_only_its_adapter_and_its_decoder_name_a_framework():
-    homes = ("dashboard/brokers/frameworks/", "dashboard/messages/decoders/")
+    homes = ("dashboard/brokers/frameworks/", "dashboard/messages/decoders/", "dashboard/demo/")
     naming = files_with(r"(?i)celery|kombu|\brq\b|sidekiq|bullmq|dramatiq|laravel|asynq")
     assert naming
     assert {each for each in naming if not each.startswith(homes)} == set()

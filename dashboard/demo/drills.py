@@ -27,18 +27,19 @@ class Drill(threading.Thread):
         self.state: Literal["running", "solved", "abandoned"] = "running"
         self.started_at = clock.now()
         self.seconds = 0.0
-        self.lost = 0
+        self.handled = self.lost = 0
         self.giving_up = threading.Event()
         self._pipelines, self._clock, self._has_cleared = pipelines, clock, has_cleared
 
     def run(self) -> None:
         is_solved = False
         with suppress(*BROKER_ERRORS):
-            self._pipelines.unhandled.clear()
+            self._pipelines.start_counting()
             with closing(self._steps()) as steps:
                 is_solved = not any(self.giving_up.wait(_STEP_SECONDS) for _ in steps)
             self.seconds = self._clock.now() - self.started_at
             self.lost = self._count_lost()
+            self.handled = self._pipelines.counted - self.lost
             self._pipelines.clear_up()
         self.state = "solved" if is_solved else "abandoned"
 
@@ -62,7 +63,7 @@ class Drills:
     def __init__(self, pipelines: Pipelines, clock: Clock) -> None:
         self.latest: Drill | None = None
         self._pipelines, self._clock = pipelines, clock
-        self._names = [n for n in INCIDENTS if pipelines.amqp or not INCIDENTS[n].needs_rabbitmq]
+        self._names = [name for name, each in INCIDENTS.items() if each.can_run(pipelines)]
         self._unplayed: list[str] = []
         self._lock = threading.Lock()
 
@@ -76,6 +77,10 @@ class Drills:
             incident = INCIDENTS[name or self._unplayed.pop()]
             self.latest = Drill(incident, self._pipelines, self._clock, has_cleared)
             self.latest.start()
+
+    def roll_back(self) -> None:
+        if self._pipelines.workers and self.latest and self.latest.is_alive():
+            self._pipelines.workers.roll_back()
 
     def give_up(self) -> None:
         if self.latest:

@@ -12,6 +12,7 @@ from dashboard.model.finding import Code
 
 _OUTAGE_SECONDS = 10
 _MAX_FLOOD = 20_000
+_MAX_FAILED_CHECKOUTS = 300
 
 
 class Incident(Struct, frozen=True):
@@ -19,7 +20,7 @@ class Incident(Struct, frozen=True):
     finding: Code
     lesson: str
     steps: Callable[[Pipelines], Generator[None]]
-    needs_rabbitmq: bool = False
+    can_run: Callable[[Pipelines], object] = lambda _: True
     lasts_until_cleared: bool = False  # after its steps, the drill waits for its finding to clear
 
 
@@ -99,6 +100,22 @@ def _outage(pipelines: Pipelines) -> Generator[None]:
     yield from _until(rescued)
 
 
+def _bad_deploy(pipelines: Pipelines) -> Generator[None]:
+    workers = pipelines.workers
+    assert workers
+    workers.deploy_broken_release()
+    try:
+        for _ in range(60):
+            pipelines.check_out()
+        while workers.is_broken:
+            if pipelines.counted < _MAX_FAILED_CHECKOUTS:
+                pipelines.check_out()
+            yield
+    finally:
+        workers.roll_back()
+    yield from _until(lambda: not workers.has_unfinished_checkouts())
+
+
 INCIDENTS = {
     "dead-consumer": Incident(
         "A dead consumer",
@@ -130,7 +147,7 @@ INCIDENTS = {
         "dead-letters",
         "The consumer rejected every refund for a moment. They only needed sending back.",
         _storm,
-        needs_rabbitmq=True,
+        can_run=lambda pipelines: pipelines.amqp,
     ),
     "parked-jobs": Incident(
         "Parked jobs",
@@ -143,5 +160,13 @@ INCIDENTS = {
         "broker-unreachable",
         "Redis came back with its data, but ledger-3 did not, and still held payments.",
         _outage,
+    ),
+    "bad-deploy": Incident(
+        "A bad deploy",
+        "failed-tasks",
+        "The new release read each total as text. Rolling back stopped the failures, but only a "
+        "retry captured the payments that had failed.",
+        _bad_deploy,
+        can_run=lambda pipelines: pipelines.workers,
     ),
 }

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -20,11 +21,18 @@ from dashboard.demo.servers import QUICK_STATISTICS, RabbitServer, RedisServer, 
 from dashboard.model.clock import Clock
 from dashboard.model.settings import BrokerSettings, QueueRule, Settings
 
+if TYPE_CHECKING:
+    from dashboard.demo.shop_workers import ShopWorkers
+
 STALE_AFTER = 8
 DRILL_BROKER = "redis-payments"
 NO_RABBITMQ = (
     "RabbitMQ is not installed, so this is the Redis half. For the rest: "
     "`apt install rabbitmq-server` or `brew install rabbitmq`."
+)
+NO_WORKERS = (
+    "RQ is not installed, so the demo has no failing tasks and no bad-deploy drill. "
+    "For those: `pip install rq`, or install Queuedeck with its `demo` extra."
 )
 _RULES = (
     QueueRule(match="order.queue", broker="redis", push="left"),
@@ -38,6 +46,15 @@ _RULES = (
 )
 
 
+def _start_workers(server: RedisServer, clock: Clock, stack: ExitStack) -> "ShopWorkers | None":
+    try:
+        from dashboard.demo.shop_workers import ShopWorkers
+    except ImportError:
+        print(NO_WORKERS, file=sys.stderr, flush=True)
+        return None
+    return ShopWorkers(server, clock, stack)
+
+
 class Lab:
     """Starts everything, and leaves on `stack` what it takes to stop it."""
 
@@ -46,6 +63,7 @@ class Lab:
         shop = stack.enter_context(RedisServer(folder / "shop"))
         payments = stack.enter_context(RedisServer(folder / "payments", "--appendonly", "yes"))
         urls = {"redis": shop.url, DRILL_BROKER: payments.url}
+        self.workers = _start_workers(shop, clock, stack)
         amqp = None
         if rabbitmq_program():
             print("Starting private Redis and RabbitMQ brokers…", file=sys.stderr, flush=True)
@@ -54,10 +72,12 @@ class Lab:
         else:
             print(NO_RABBITMQ, file=sys.stderr, flush=True)
         redis, tasks = stack.enter_context(redis_client(shop)), BackgroundTasks()
-        pipelines = Pipelines(payments, amqp, tasks)
+        pipelines = Pipelines(payments, amqp, self.workers, tasks)
         stack.enter_context(pipelines.redis)
         stack.callback(tasks.stop)
         traffic.start_redis_traffic(redis, tasks, clock)
+        if self.workers:
+            self.workers.start_traffic(tasks)
         if amqp:
             traffic.start_rabbitmq_traffic(amqp, tasks)
         brokers = {name: BrokerSettings(url=url) for name, url in urls.items()}

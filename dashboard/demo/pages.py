@@ -36,6 +36,8 @@ def lab_pages(lab: Lab, services: Services) -> Blueprint:
     def drill() -> Response:
         if request.form.get("give_up"):
             lab.drills.give_up()
+        elif request.form.get("roll_back"):
+            lab.drills.roll_back()
         else:
             lab.drills.start(has_cleared, request.form.get("incident"))
         return Response(status=204, headers=_CHANGED)

@@ -1,14 +1,18 @@
-"""Three healthy pipelines for drills to break. They count the messages that get through."""
+"""Healthy pipelines for drills to break. They count the messages that get through."""
 
 import json
 import threading
 from functools import partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 from dashboard.demo.background import BackgroundTasks
 from dashboard.demo.clients import Amqp, read_group, redis_client
 from dashboard.demo.scenario import label_of
 from dashboard.demo.servers import RedisServer
+
+if TYPE_CHECKING:
+    from dashboard.demo.shop_workers import ShopWorkers
 
 STREAM, GROUP, ARCHIVE = "payments", "ledger", "payments.archive"
 LIST, FAILURES = "notifications", "notifications:failed"
@@ -17,8 +21,16 @@ BAD_AMOUNT, DEAD_CONSUMER = "12,5O", "ledger-3"
 
 
 class Pipelines:
-    def __init__(self, server: RedisServer, amqp: Amqp | None, tasks: BackgroundTasks) -> None:
+    def __init__(
+        self,
+        server: RedisServer,
+        amqp: Amqp | None,
+        workers: "ShopWorkers | None",
+        tasks: BackgroundTasks,
+    ) -> None:
         self.server, self.redis, self.amqp = server, redis_client(server), amqp
+        self.workers = workers
+        self.counted = 0  # how many messages a drill has sent
         self.unhandled: set[str] = set()  # numbers of a drill's messages that are yet to arrive
         self.reading = threading.Lock()  # a drill holds it to pause the stream's consumers
         self.to_reject: set[str] = set()
@@ -30,6 +42,8 @@ class Pipelines:
         for name in ("ledger-1", "ledger-2"):
             tasks.every(0.3, partial(self._consume_payments, name))
         tasks.every(0.25, self._consume_notification)
+        if workers:
+            tasks.every(0.5, lambda: self.unhandled.difference_update(workers.take_captured()))
         if amqp:
             amqp.declare(DEAD_LETTERS)
             amqp.declare(QUEUE, dead_letter_exchange="", dead_letter_routing_key=DEAD_LETTERS)
@@ -51,6 +65,14 @@ class Pipelines:
         if self.amqp:
             self.amqp.publish(QUEUE, json.dumps({"refund": int(number)}))
 
+    def check_out(self) -> None:
+        if self.workers:
+            self.workers.check_out(int(self._number(counted=True)))
+
+    def start_counting(self) -> None:
+        self.counted = 0
+        self.unhandled.clear()
+
     def pending(self, consumer: str | None = None) -> list[str]:
         entries = self.redis.xpending_range(STREAM, GROUP, "-", "+", 1000, consumer)
         return [each["message_id"] for each in entries]
@@ -63,10 +85,13 @@ class Pipelines:
         self.redis.xgroup_delconsumer(STREAM, GROUP, DEAD_CONSUMER)
         if self.amqp:
             self.amqp.call("queue_purge", queue=DEAD_LETTERS)
+        if self.workers:
+            self.workers.clear_up()
 
     def _number(self, counted: bool) -> str:
         number = str(next(self._numbers))
         if counted:
+            self.counted += 1
             self.unhandled.add(number)
         return number
 

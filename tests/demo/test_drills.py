@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections import Counter
 from urllib.parse import urlencode
 
 import pytest
@@ -18,6 +19,18 @@ def use_remedy(demo, finding):
 def send_again_from_the_archive(demo, finding):
     demo.do("requeue", demo.queue("payments.archive"), to=finding["queue"])
     demo.ok("POST", f"/findings/{finding['id']}/dismiss")
+
+
+def roll_back(demo):
+    press(demo, roll_back=1)
+    demo.polls()
+    wait_for(lambda: not demo.queue("checkout")["states"]["waiting"])
+
+
+def roll_back_and_retry(demo, finding):
+    assert "TypeError" in finding["summary"]
+    roll_back(demo)
+    use_remedy(demo, finding)
 
 
 FIXES = {
@@ -37,6 +50,7 @@ FIXES = {
         "redis-payments",
         lambda demo, _: use_remedy(demo, demo.finding("consumer-stuck", "payments")),
     ),
+    "bad-deploy": ("checkout", roll_back_and_retry),
 }
 
 
@@ -47,12 +61,16 @@ def demo(tmp_path_factory):
         program.terminate()
 
 
-def break_something(demo, name):
+def press(demo, **fields):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     response = demo.http.request(
-        "POST", f"{demo.url}/lab/drill", body=urlencode({"incident": name}), headers=form
+        "POST", f"{demo.url}/lab/drill", body=urlencode(fields), headers=form
     )
     assert response.status == 204
+
+
+def break_something(demo, name):
+    press(demo, incident=name)
     assert INCIDENTS[name].title not in verdict(demo)
 
 
@@ -77,12 +95,41 @@ def test_a_drill_counts_what_was_thrown_away(demo):
     wait_for(lambda: verdict(demo).endswith("12 messages lost."))
 
 
+def test_a_bad_deploy_counts_the_tasks_that_ran_and_those_discarded(demo):
+    break_something(demo, "bad-deploy")
+    checkout = demo.queue("checkout")
+    wait_for(lambda: demo.queue("checkout")["states"]["failed"] >= 60)
+    assert demo.do("retry", checkout)["state"] != "done"  # the release is still broken
+    ids = [each["id"] for each in demo.browse(checkout, state="failed")]
+    demo.do("discard", checkout, state="failed", ids=ids[20:27])
+    roll_back(demo)
+    demo.do("retry", checkout)
+    wait_for(lambda: verdict(demo).endswith("7 messages lost."))
+    page = demo.http.request("GET", f"{demo.url}/lab").data.decode()
+    ran, sent = map(int, re.search(r"finished (\d+) of the (\d+)", page).groups())
+    assert ran == sent - 7 >= 53
+
+
+def test_the_shop_has_failed_tasks_that_a_retry_cures(demo):
+    remedy = demo.finding("failed-tasks", "fulfilment")["remedy"]
+    queue = demo.queue("fulfilment")
+    errors = [each["error"] for each in demo.browse(queue, state="failed")]
+    kinds = Counter(each["type"].rpartition(".")[2] for each in errors)
+    assert kinds == {"TimeoutError": 30, "SMTPServerDisconnected": 12, "KeyError": 6}
+    assert all("shop_tasks.py" in each["traceback"] for each in errors)
+    assert {"shop-worker-1", "shop-worker-2"} <= {w["name"] for w in demo.ok("GET", "/workers")}
+    job = demo.run(demo.ok("POST", "/plans", remedy["request"]))
+    wait_for(lambda: demo.ok("GET", f"/jobs/{job['id']}")["follow_up"]["state"] == "worked")
+    assert len(demo.browse(queue, state="failed")) == 18
+
+
 @pytest.mark.parametrize(("number", "rabbitmq"), [(signal.SIGINT, True), (signal.SIGKILL, False)])
 def test_the_demo_leaves_no_process_behind(tmp_path, number, rabbitmq):
     env = {"TMPDIR": str(tmp_path)} | (
         {} if rabbitmq else {"QUEUEDECK_RABBITMQ_SERVER": "not-installed"}
     )
     with Program(tmp_path / "data", "demo", env=env) as program:
+        wait_for(lambda: "shop-worker-2" in [w["name"] for w in program.ok("GET", "/workers")])
         assert ("rabbitmq" in [each["name"] for each in program.listing()["brokers"]]) is rabbitmq
         assert ("apt install rabbitmq-server" in program.log.read_text()) is not rabbitmq
         started, _ = descendants(program.child.process.pid)
@@ -90,6 +137,17 @@ def test_the_demo_leaves_no_process_behind(tmp_path, number, rabbitmq):
         wait_for(lambda: not started & descendants(0)[1])
     assert len(started) > 4
     assert "Traceback" not in program.log.read_text()
+
+
+def test_the_demo_runs_without_its_extra_and_says_what_it_lacks(tmp_path):
+    (tmp_path / "rq.py").write_text("raise ModuleNotFoundError('rq')")
+    env = {"PYTHONPATH": str(tmp_path), "QUEUEDECK_RABBITMQ_SERVER": "not-installed"}
+    with Program(tmp_path / "data", "demo", env=env) as program:
+        program.queue("invoices")
+        press(program, incident="parked-jobs")
+        assert "Something is broken" in verdict(program)
+        assert program.log.read_text().count("RQ is not installed") == 1
+        program.terminate()
 
 
 def test_the_lab_exists_only_under_demo(open_deck):
