@@ -52,6 +52,7 @@ class Failures(Struct, frozen=True, kw_only=True, gc=False):
     first_at: float | None = None  # the earliest of those
     last_at: float | None = None  # the latest of all
     sample: tuple[Failure, ...] = ()  # some of the latest, newest first
+    deleted: int = 0  # of `last_hour`: those that their framework deleted, which are in no state
 
 
 class Tasks(Struct, frozen=True, kw_only=True, gc=False):
@@ -77,7 +78,8 @@ class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def failed_total(self) -> int | None:
         counts = [self.states.get(state) for state in self.failed_states]
-        return None if None in counts else sum(filter(None, counts))
+        deleted = self.failures.deleted if self.failures else 0
+        return None if None in counts else sum(filter(None, counts)) + deleted
 
     def failed_lately(self, now: float) -> int:
         """How many of those that are failed now did so within the last hour."""

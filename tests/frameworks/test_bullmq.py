@@ -108,6 +108,8 @@ def test_a_task_that_its_failure_deletes_is_not_taken_for_finished(driver, deck)
     assert (news["finished"], news["failed"]) == (0, 1)
     driver.enqueue([f"order-{n}" for n in range(300)], "timeout", removeOnFail=True)
     wait_for(lambda: "at least 301 tasks" in " ".join(tasks_of(deck).notes))
+    wait_for(lambda: "301 tasks failed" in deck.finding("failed-tasks")["summary"])
+    assert "cannot be retried" in deck.finding("failed-tasks")["next_step"]
 
 
 def test_a_worker_that_blocks_is_hung_and_once_killed_is_dead(driver, deck):

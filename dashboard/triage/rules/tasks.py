@@ -59,6 +59,8 @@ class FailedTasks(BacklogSymptom, frozen=True):
             evidence.insert(0, f"{len(alike):,} of the{latest} {among:,} failures have that error.")
         if retrying := self._counts().get("retrying"):
             evidence.append(f"{retrying:,} will be tried again automatically.")
+        if failures.deleted:
+            evidence.append(f"{failures.deleted:,} were deleted as they failed.")
         next_step, remedy = self._advice(error, self._state_of(alike))
         return Wording(f"{summary}.", next_step, evidence, remedy if self.proven else None)
 
@@ -87,6 +89,8 @@ class FailedTasks(BacklogSymptom, frozen=True):
         backlog, queue = self.backlog, self.backlog.queue
         where = {"where": {"@error": error}} if error else {}
         which = "those" if error else "all"
+        if self.failures.deleted and not (error and self._counts().get(state)):
+            return "Find the cause in the workers' logs. Deleted tasks cannot be retried.", None
         if queue.tasks and state in queue.tasks.out_of_reach:
             return "Fix the cause. Their workers hold them, and will try them again.", None
         if "retry" not in queue.can:

@@ -1,11 +1,17 @@
 """Failed tasks that `removeOnFail` has deleted. Only the queue's events tell of them."""
 
 from collections import deque
+from heapq import nlargest
+from itertools import islice
 from typing import Any
+
+from msgspec.structs import replace
 
 from dashboard.brokers.frameworks.bullmq.shared import BullShared
 from dashboard.brokers.frameworks.replies import or_else
+from dashboard.brokers.frameworks.retrying import SAMPLE
 from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.model.tasks import Error, Failure, Failures
 
 _HOUR = 3600
 _EVENTS_IN_FLEET = 1000  # for one look at every queue
@@ -20,6 +26,19 @@ class DeletedWatch:
         self.failed_at: deque[float] = deque(maxlen=_MAX_KEPT)  # within the last hour, in order
         self._root, self._shared = root, shared
         self._start = b"-"
+
+    def added_to(self, kept: Failures) -> Failures:
+        """Without their errors: with the arguments gone, a secret in one could not be masked."""
+        times = self.failed_at
+        latest = (Failure(at, None, Error()) for at in islice(reversed(times), SAMPLE))
+        return replace(
+            kept,
+            deleted=len(times),
+            last_hour=(kept.last_hour or 0) + len(times),
+            first_at=min(kept.first_at or times[0], times[0]),
+            last_at=max(kept.last_at or 0, times[-1]),
+            sample=tuple(nlargest(SAMPLE, (*kept.sample, *latest), key=lambda each: each.at or 0)),
+        )
 
     def read(self, now: float) -> Pipelined[bool]:
         """Returns whether anything has changed."""

@@ -20,7 +20,7 @@ from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import Risk
 from dashboard.model.names import to_text
-from dashboard.model.tasks import Tasks, TaskState
+from dashboard.model.tasks import Failures, Tasks, TaskState
 from dashboard.model.wording import counted
 
 _HERE = Path(__file__).parent
@@ -75,7 +75,8 @@ class BullMqQueue(BullFamilyQueue):
             "Failed tasks are being deleted, as by `removeOnFail`: at least "
             f"{counted(count, 'task')} in the last hour. Those cannot be listed or retried."
         )
-        return replace(tasks, notes=(*tasks.notes, note))
+        failures = self._deleted.added_to(tasks.failures or Failures())
+        return replace(tasks, failures=failures, notes=(*tasks.notes, note))
 
     def read_uncounted(self, now: float) -> Pipelined[bool]:
         return any((yield from gather([self.read_meta(), self._deleted.read(now)])))
