@@ -12,8 +12,8 @@ from dashboard.triage.window import Window
 
 _START_WORKER = "Start a worker. The framework then takes back or fails what the dead one held."
 _SEND_AGAIN = (
-    "Start a worker. What the dead one held is lost unless an add-on takes it back: export it "
-    "from the active tasks while they list it, and enqueue it again."
+    "What it held is lost unless an add-on takes it back. Export that from the active tasks while "
+    "they list it, then start a worker, and enqueue it again."
 )
 
 
