@@ -65,7 +65,7 @@ def test_an_open_fold_survives_and_a_pause_holds_the_figures(client, deck, page)
     for number in range(7):
         strand(client, 1, key=f"orders{number}")
     page.goto(deck.serve())
-    page.get_by_text("2 more consumer-stuck").click()
+    page.get_by_text("2 more critical consumer-stuck").click()
     client.rpush("first", "x")
     expect(page.get_by_role("link", name="first")).to_be_visible()
     expect(page.locator(".finding").last).to_be_visible()

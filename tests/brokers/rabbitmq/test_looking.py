@@ -36,7 +36,10 @@ def test_a_search_with_many_matches_does_not_hold_them_for_its_next_page(
     vhost.publish("work", *NUMBERS)
     queue = rabbit_deck.queue("work", ready=2500)
     monkeypatch.setattr(paging, "_LOOK_IDLE_SECONDS", 600)
-    page = rabbit_deck.ok("POST", f"/queues/{queue['id']}/browse", {"match": "n"})
+    path = f"/queues/{queue['id']}/browse"
+    page = rabbit_deck.ok("POST", path, {"match": "n"})
+    while not page["messages"]:  # a slow broker's first answers give only progress
+        page = rabbit_deck.ok("POST", path, {"match": "n", "cursor": page["next"]})
     assert (len(page["messages"]), bool(page["next"])) == (50, True)
     wait_for(lambda: vhost.depth("work") == 2500, 10)
     assert len(rabbit_deck.browse(queue, match="n", cursor=page["next"])) == 2450

@@ -69,7 +69,7 @@ class Results:
         self._listener: Listener | None = None
         self._checks: Iterator[None] | None = None
         self._checked: object = None  # what had been seen when the last round of checks began
-        self._heard_count = 0
+        self._heard_count = self._heard_by_sizes = 0
         self._list_at = self._check_at = self._size_at = 0.0
         self._closing, self._has_read = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="results", daemon=True)
@@ -139,6 +139,7 @@ class Results:
     def _read_sizes(self) -> None:
         deployment, self._size_at = self._deployment, monotonic() + self._interval
         own = self._db or deployment.endpoint.db or 0
+        self._heard_by_sizes = self._heard_count
         if self._db is not None:
             deployment.locate()
         sizes: dict[int, int] = {}
@@ -239,7 +240,8 @@ class Results:
 
     def _check_known(self) -> None:
         """Nothing is published when a record expires, or is deleted or restored."""
-        seen, began = (self._sizes, self._heard_count), monotonic()
+        # A record can come and go between two readings of the sizes, so a check follows the second.
+        seen, began = (self._sizes, self._heard_by_sizes), monotonic()
         if began < self._check_at:
             return
         if not self._checks and seen != self._checked:
