@@ -16,6 +16,7 @@ from dashboard.brokers.rabbitmq.watch.traffic import TrafficWatch
 from dashboard.brokers.rabbitmq.watch.unroutable import UnroutableWatch
 from dashboard.brokers.rabbitmq.watch.usage import Usage
 from dashboard.model.clock import Clock
+from dashboard.model.details import AmqpDetails
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Hazards, Reading
 from dashboard.model.settings import Settings
@@ -138,6 +139,10 @@ class Watcher:
                 oldest_waiting_at=figures.oldest_waiting_at if ready else None,
             )
             queue = replace(described, figures=figures)
+        # The statistics that note this come later, perhaps only once a tool has subscribed.
+        is_unread = type(queue.details) is AmqpDetails and queue.details.was_consumed is False
+        if queue.role == "dead-letter" and ready and is_unread:
+            self._usage.note_dead_letters(queue.id)
         before = self.queues.get(queue.id)
         return before if before == queue else queue
 

@@ -140,9 +140,14 @@ class PendingWatch:
             # In a sample only the oldest entry is sure to be seen again if it is still pending.
             left = any(entry[ID] not in still_pending for entry in (had if whole else had[:1]))
             fell = not whole and pending < had_count
-            # A read just before our last one can seem to have come after it.
-            known = (before.received_at or 0) + _TRIP_MS / 1000 if pending else 0
-            took_more = group_moved and (received_at or 0) > max(self._read_at, known)
+            # A read just before our last one can seem to have come after it, unless its idle time
+            # has fallen, which only a new read explains.
+            known = (before.received_at or 0) + _TRIP_MS / 1000
+            has_idle_fallen = (
+                0 <= inactive < round((self._read_at - (before.received_at or 0)) * 1000)
+            )
+            is_new_read = not pending or has_idle_fallen or (received_at or 0) > known
+            took_more = group_moved and is_new_read and (received_at or 0) > self._read_at
             acked = left or fell or (took_more and pending <= had_count)
             acked_at = now if acked else before.acked_at
         # Without a sample, it has held its entries at least since it last received any.
