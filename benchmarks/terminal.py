@@ -16,9 +16,8 @@ def terminal(folder):
     with redis_at(folder) as (server, client):
         Fleet(client, QUEUES // 2)
         with serving(folder, server.url, QUEUES) as program:
-            # An installer compiles the modules, or else the first run does, unless it may not.
-            compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "pyc")}
-            caches = {"": compiled, ", writing no bytecode": {"PYTHONDONTWRITEBYTECODE": "1"}}
+            uncompiled = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPYCACHEPREFIX": ""}
+            caches = {"": {}, ", writing no bytecode": uncompiled}
             for cache, env in caches.items():
                 for work, run, arguments, lines in (
                     ("`--help`", _in_a_pipe, ["--help"], 20),
