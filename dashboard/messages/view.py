@@ -163,7 +163,7 @@ class View:
 
     def holds(self, path: str, wanted: str) -> bool:
         """Whether a field has this value, which may be given as it was before it was decoded."""
-        if MASK in wanted:
+        if wanted == MASK:  # it would pass for one secret, and select them all
             return False
         values = self.values_at(path)
         if wanted in values:

@@ -36,7 +36,7 @@ class Messages(Progress, frozen=True, kw_only=True):
 class Share(Struct, frozen=True):
     where: dict[str, str]
     count: int
-    selectable: bool  # false if a value is masked, or the count is incomplete
+    selectable: bool  # false if a value is masked whole, or the count is incomplete
     first_at: float | None = None  # when they failed, or else were added or are due
     last_at: float | None = None
 
@@ -74,7 +74,7 @@ class Reader:
             Share(
                 dict(zip(tally.paths, values, strict=True)),
                 count,
-                not progress.incomplete and MASK not in "".join(values),
+                not progress.incomplete and MASK not in values,
                 *tally.spans.get(values, (None, None)),
             )
             for values, count in tally.counts.copy().most_common()

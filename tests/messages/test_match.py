@@ -92,7 +92,7 @@ def test_any_group_is_what_its_search_selects(values):
     for message in messages:
         tally.add(message)
     for (value,), count in tally.counts.items():
-        if MASK not in value:
+        if value != MASK:
             assert sum(finds(format_search({"v": value}), each) for each in messages) == count
 
 

@@ -82,7 +82,17 @@ def test_a_group_that_has_just_gone_is_explained(client, deck, monkeypatch):
 
 
 def test_a_masked_group_says_why_it_has_no_buttons(client, deck):
-    client.rpush("jobs", json.dumps({"url": "redis://app:hunter2@db"}))
-    page = words(deck.http.post(f"/q/{deck.queue('jobs')['id']}/groups", data={"by": "url"}))
+    client.rpush("jobs", json.dumps({"password": "hunter2"}))
+    page = words(deck.http.post(f"/q/{deck.queue('jobs')['id']}/groups", data={"by": "password"}))
     assert "has no buttons, since a search cannot match what is masked" in page
     assert "Discard" not in page
+
+
+def test_a_partly_masked_group_selects_what_it_counted(client, deck):
+    urls = ("redis://app:hunter2@db", "redis://app:other77@db", "redis://app:hunter2@cache")
+    client.rpush("jobs", *(json.dumps({"url": each}) for each in urls))
+    queue = deck.queue("jobs", length=3)
+    assert "Discard" in words(deck.http.post(f"/q/{queue['id']}/groups", data={"by": "url"}))
+    assert not deck.browse(queue, where={"url": urls[0]})  # a guess at the secret proves nothing
+    assert deck.do("discard", queue, where={"url": "redis://app:••••••@db"})["done"] == 2
+    assert [json.loads(each)["url"] for each in client.lrange("jobs", 0, -1)] == [urls[2]]
