@@ -37,13 +37,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _SERVING = ("host", "port", "data-dir", "interval", "stale-after", "read-only", "public-url")
 
 
-def _options(*names: str) -> Callable[[F], F]:
+def _options(*names: str, **own_help: str) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for name in reversed(names):
             variable = f"QUEUEDECK_{name.upper().replace('-', '_')}"
-            command = click.option(f"--{name}", default=None, envvar=variable, **_OPTIONS[name])(
-                command
-            )
+            option = dict(_OPTIONS[name])
+            option["help"] = own_help.get(name, option["help"])
+            command = click.option(f"--{name}", default=None, envvar=variable, **option)(command)
         return command
 
     return decorate
@@ -78,7 +78,7 @@ def serve(urls: tuple[str, ...], config: Path | None, **options: Any) -> int:
 
 
 @commands.command()
-@_options("host", "port", "data-dir", "interval")
+@_options("host", "port", "data-dir", "interval", interval="Time between polls.  [1]")
 def demo(**options: Any) -> int:
     """Start throwaway brokers with live traffic, and serve those."""
     import tempfile

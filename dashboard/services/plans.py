@@ -206,7 +206,7 @@ def _notes(operation: Operation, has_trial: bool, context: Context) -> Iterator[
     if not operation.count:
         yield "Nothing matches, so there is nothing to do."
     elif operation.trash_bytes is not None:
-        yield "The trash keeps the originals for seven days, to be restored."
+        yield "The trash keeps what is removed for seven days, to be restored."
     if has_trial:
         targets = listed(list(map(context.name_of, operation.targets))) or "their queues"
         yield trial_note(operation.consumer_sign, targets)
