@@ -49,6 +49,11 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
         """The worst incident of each queue that has one which is not silenced."""
         return {each.record.queue: each for each in self.incidents[::-1] if each.needs_attention}
 
+    @cached_property
+    def queues_with_incidents(self) -> frozenset[str | None]:
+        """Their ids, whether or not the incident is silenced."""
+        return frozenset(each.record.queue for each in self.incidents)
+
 
 class Series(Struct, frozen=True, kw_only=True):
     """Evenly spaced history of one queue; `None` is a gap."""

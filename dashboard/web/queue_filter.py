@@ -33,7 +33,7 @@ def _state(row: Row) -> Values:
     yield from _problems(row)
     if row.alarm:
         yield from ("incident", row.alarm.severity)
-    elif any(each.record.queue == queue.id for each in snapshot.incidents):
+    elif queue.id in snapshot.queues_with_incidents:
         yield "silenced"
     else:
         yield "ok" if snapshot.judged and not queue.error else "unknown"

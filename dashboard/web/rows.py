@@ -1,6 +1,7 @@
 """A queue together with what its broker's snapshot says of it, and the order of such rows."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 from dashboard.model.finding import LiveFinding
 from dashboard.model.incident import LiveIncident
 from dashboard.model.queue import Queue
+from dashboard.model.settings import Contact
 from dashboard.model.snapshot import Snapshot, Trend
 from dashboard.web.context import fleet, services
 
@@ -34,9 +36,13 @@ class Row(Struct, frozen=True, gc=False):
         return self.snapshot.alarms.get(self.queue.id)
 
     @property
-    def owner(self) -> str | None:
+    def contact(self) -> Contact:
         queue = self.queue
-        return services().settings.contact_for(queue.broker, queue.scope, queue.name).owner
+        return services().settings.contact_for(queue.broker, queue.scope, queue.name)
+
+    @property
+    def owner(self) -> str | None:
+        return self.contact.owner
 
     @property
     def oldest_at(self) -> float | None:
@@ -51,6 +57,8 @@ def row_of(queue_id: str) -> Row:
 
 def in_order(rows: Sequence[R], sorts: dict[str, Callable[[R], Any]], sort: str) -> list[R]:
     """`-name` reverses `name`. A row whose key is None comes last, whichever way they go."""
-    key = sorts.get(sort.lstrip("-"), sorts["worst"])
-    known = sorted((row for row in rows if key(row) is not None), key=key, reverse=sort[:1] == "-")
-    return known + [row for row in rows if key(row) is None]
+    keys = map(sorts.get(sort.lstrip("-"), sorts["worst"]), rows)
+    keyed = list(zip(keys, rows, strict=True))
+    known = [each for each in keyed if each[0] is not None]
+    known.sort(key=itemgetter(0), reverse=sort.startswith("-"))
+    return [row for _, row in known] + [row for key, row in keyed if key is None]

@@ -17,7 +17,7 @@ from dashboard.model.routing import QueuePolicy
 from dashboard.model.snapshot import Snapshot, Trend
 from dashboard.model.storage import Storage
 from dashboard.model.tasks import TaskState
-from dashboard.web.context import fleet, services
+from dashboard.web.context import fleet
 from dashboard.web.rows import Row
 
 # What `can` may list besides actions and read modes.
@@ -117,7 +117,7 @@ def broker_view(snapshot: Snapshot) -> BrokerView:
 def queue_view(row: Row) -> QueueView:
     queue, now = row.queue, row.snapshot.polled_at or fleet().at
     figures, details, tasks = queue.figures, queue.details, queue.tasks
-    contact = services().settings.contact_for(queue.broker, queue.scope, queue.name)
+    contact = row.contact
     return QueueView(
         id=queue.id,
         broker=queue.broker,

@@ -46,5 +46,7 @@ def page(queue_id: str) -> Response:
         "panels/queue.html",
         panel,
         queue=queue,
+        owner=row.owner,
+        runbook=row.contact.runbook,
         may_read=may_read,
     )
