@@ -43,6 +43,10 @@ class QueuePolicy(Struct, frozen=True, kw_only=True, gc=False):
         """A longer expiry does not mark a temporary queue: hosted brokers put one on them all."""
         return 0 < (self.expires_ms or 0) < _WEEK_MS
 
+    def dead_letter_key_for(self, own_key: str | None) -> str | None:
+        """The routing key that a message is dead-lettered with. An empty key is a key too."""
+        return own_key if self.dead_letter_key is None else self.dead_letter_key
+
     @property
     def keeps_dead_letters(self) -> bool:
         """Whether a message that it gives up has, as far as can be told, somewhere to go."""

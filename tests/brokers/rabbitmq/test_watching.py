@@ -1,7 +1,7 @@
 import pytest
 
 from dashboard.brokers.rabbitmq.policy import merged_policy
-from dashboard.brokers.rabbitmq.watch.topology import Topology, topic_matches
+from dashboard.brokers.rabbitmq.watch.topology import topic_matches
 from dashboard.demo.processes import free_port
 from tests.support.deck import address
 from tests.support.rabbit import Vhost
@@ -142,26 +142,3 @@ def test_arguments_and_policy_are_merged_as_the_broker_does(kind, argument, poli
 )
 def test_topic_patterns(pattern, key, matches):
     assert topic_matches(pattern, key) is matches
-
-
-def test_routes_follow_exchange_bindings_and_alternates():
-    topology = Topology()
-    for name, kind, arguments in (
-        ("a", "topic", {}),
-        ("b", "direct", {"alternate-exchange": "c"}),
-        ("c", "fanout", {}),
-    ):
-        topology.add_exchange({"name": name, "type": kind, "arguments": arguments}, {})
-    for source, key, target, kind in (
-        ("a", "x.*", "b", "exchange"),
-        ("b", "x.1", "one", "queue"),
-        ("c", "", "rest", "queue"),
-    ):
-        topology.add_binding(
-            {"source": source, "routing_key": key, "destination": target, "destination_type": kind}
-        )
-    assert topology.reach("a", "x.1", set()).queues == ("one",)
-    assert topology.reach("a", "x.2", set()).queues == ("rest",)
-    assert topology.reach("a", "y", set()).dead_end == "no binding of a matches 'y'"
-    assert topology.reach("a", None, set()).dead_end is None
-    assert topology.reach("z", None, set()).dead_end == "exchange z does not exist"

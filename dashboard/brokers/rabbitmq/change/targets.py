@@ -154,7 +154,7 @@ class Targets:
             ready, consumers = 0, 1
         keeps_keys = not policy.exclusive and may_use_private_exchange(session, name)
         if (exchange := policy.dead_letter_exchange) is not None:
-            key = policy.dead_letter_key or (None if keeps_keys else name)
+            key = policy.dead_letter_key_for(None if keeps_keys else name)
             dead_end = self._topology.reach(display_name(exchange), key, self._names).dead_end
             if dead_end and not keeps_keys and policy.dead_letter_key is None:
                 detail = f"With the routing key {name}, its dead letters would be lost: {dead_end}."

@@ -44,7 +44,7 @@ class VirtualHost:
         if policy.dead_letter_exchange is None:
             return DeadLettering((), False, "dropped, as there is no dead-letter exchange")
         exchange = display_name(policy.dead_letter_exchange)
-        reach = self.reach(exchange, policy.dead_letter_key or key)
+        reach = self.reach(exchange, policy.dead_letter_key_for(key))
         if reach.dead_end:
             return DeadLettering((), False, f"dropped, as {reach.dead_end}")
         if reach.certain and reach.queues:

@@ -73,7 +73,7 @@ class Paths:
     def _comes_to_rest(
         self, policy: QueuePolicy, key: str | None, passed: dict[str, QueuePolicy]
     ) -> bool:
-        path, key = self.host.dead_lettering(policy, key), policy.dead_letter_key or key
+        path, key = self.host.dead_lettering(policy, key), policy.dead_letter_key_for(key)
         if not path.is_safe or len(passed) > _MAX_HOPS:
             return False
         return any(self._is_kept_in(name, key, passed) for name in path.queues)
@@ -83,8 +83,8 @@ class Paths:
             # RabbitMQ drops a dead letter that comes full circle without having been rejected.
             return (first.ttl_ms, first.delivery_limit) == (None, None) and not first.is_limited
         policy = self.policy_of(name)
-        if not policy or policy.exclusive or policy.expires_ms or policy.is_limited:
+        if not policy or policy.unknown or policy.is_limited:
             return False
-        if policy.unknown:
+        if policy.exclusive or policy.auto_delete or policy.expires_ms:
             return False
         return policy.ttl_ms is None or self._comes_to_rest(policy, key, passed | {name: policy})

@@ -54,7 +54,8 @@ class Progress:
     def note_dispatched(self, own_ttl_ms: int | None) -> None:
         self.dispatched += 1
         if own_ttl_ms is not None:
-            self._shortest_ttl_ms = min(own_ttl_ms, self._shortest_ttl_ms or own_ttl_ms)
+            before = self._shortest_ttl_ms
+            self._shortest_ttl_ms = own_ttl_ms if before is None else min(own_ttl_ms, before)
 
     def note_ready(self, sent: int, ready: int, consumers: int) -> None:
         deliveries, ttl_ms = self._counters.since.first_deliveries, self._policy.ttl_ms

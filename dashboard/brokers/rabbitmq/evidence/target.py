@@ -56,7 +56,7 @@ class TargetEvidence:
         if self._listener:
             self._listener.expect(self._target.name, properties, body)
         self._progress.note_dispatched(wire.ttl_ms(properties))
-        leaves_with = self._policy.dead_letter_key or self._paths.key_in(self._target, key)
+        leaves_with = self._policy.dead_letter_key_for(self._paths.key_in(self._target, key))
         if leaves_with in self._dead_letter_keys:
             return
         self._dead_letter_keys.add(leaves_with if len(self._dead_letter_keys) < _MAX_KEYS else None)

@@ -87,26 +87,27 @@ class Topology:
     def _reach_through(self, exchange: str, key: str | None) -> Reach:
         if not self._types:  # not read yet, or not ours to read
             return Reach((), False)
-        if exchange not in self._types:
-            return Reach((), True, f"exchange {exchange} does not exist")
-        found: dict[str, None] = {}
-        visited: set[str] = set()
-        self._walk(exchange, key, found, visited)
+        found, visited = self._walk(exchange, key)
         types = {self._types.get(each, "fanout") for each in visited}
         plain = types <= _BY_KEY
         hidden = not self._unknown_alternates.isdisjoint(visited)
         if found or hidden or (not plain and any(self._bindings.get(each) for each in visited)):
             certain = types == {"fanout"} or (plain and key is not None)
             alternates = (self._alternate_for(each, key) for each in sorted(visited))
-            return Reach(tuple(found), certain, alternates=tuple(filter(None, alternates)))
-        unmatched = key is not None and self._bindings.get(exchange)
-        why = f"no binding of {exchange} matches {display_name(key or '')!r}" if unmatched else None
-        return Reach((), True, why or f"no queue is bound to {exchange}")
+            return Reach(found, certain, alternates=tuple(filter(None, alternates)))
+        ends = (each for each in visited if not self._next_links(each, key))
+        return Reach((), True, self._why_dropped(next(ends, exchange), key))
+
+    def _why_dropped(self, exchange: str, key: str | None) -> str:
+        if exchange not in self._types:
+            return f"exchange {exchange} does not exist"
+        if self._bindings.get(exchange) and not self._matching(exchange, key):
+            return f"no binding of {exchange} matches {display_name(key or '')!r}"
+        return f"no queue is bound to {exchange}"
 
     def bindings_from(self, exchange: str, key: str | None) -> list[Binding]:
         """Those that may take a message from this exchange into a queue."""
-        visited: set[str] = set()
-        self._walk(exchange, key, {}, visited)
+        _, visited = self._walk(exchange, key)
         by_key = (each for each in sorted(visited) if self._types.get(each) in _BY_KEY)
         found = ((each, b.key) for each in by_key for b in self._matching(each, key) if b.is_queue)
         return list(dict.fromkeys(found))
@@ -135,19 +136,22 @@ class Topology:
         """Each destination, and whether it is a queue."""
         return ((each.destination, each.is_queue) for each in self._bindings.get(exchange, ()))
 
-    def _walk(
-        self, exchange: str, key: str | None, found: dict[str, None], visited: set[str]
-    ) -> None:
-        if exchange in visited:
-            return
-        visited.add(exchange)
-        for _, destination, is_queue in self._matching(exchange, key):
-            if is_queue:
-                found[destination] = None
-            else:
-                self._walk(destination, key, found, visited)
-        if alternate := self._alternate_for(exchange, key):
-            self._walk(alternate, key, found, visited)
+    def _walk(self, start: str, key: str | None) -> tuple[tuple[str, ...], list[str]]:
+        """The queues that a message may reach, and the exchanges that it may be sent to."""
+        queues: dict[str, None] = {}
+        visited, seen = [start], {start}
+        for exchange in visited:
+            for _, destination, is_queue in self._next_links(exchange, key):
+                if is_queue:
+                    queues[destination] = None
+                elif destination not in seen:
+                    seen.add(destination)
+                    visited.append(destination)
+        return tuple(queues), visited
+
+    def _next_links(self, exchange: str, key: str | None) -> list[_Link]:
+        links, alternate = self._matching(exchange, key), self._alternate_for(exchange, key)
+        return [*links, _Link("", alternate, is_queue=False)] if alternate else links
 
     def _matching(self, exchange: str, key: str | None) -> list[_Link]:
         kind = self._types.get(exchange, "")
@@ -156,8 +160,9 @@ class Topology:
     def _alternate_for(self, exchange: str, key: str | None) -> str | None:
         """The alternate exchange, if a message with this key may go there."""
         alternate = self._alternates.get(exchange)
-        by_key = self._types.get(exchange) in _BY_KEY and key is not None
-        return alternate if alternate and not (by_key and self._matching(exchange, key)) else None
+        kind = self._types.get(exchange)
+        is_known = kind == "fanout" or (kind in _BY_KEY and key is not None)
+        return alternate if alternate and not (is_known and self._matching(exchange, key)) else None
 
     def routes(
         self, queues: dict[str, Queue], ways_back: dict[str, dict[str, bool]]
