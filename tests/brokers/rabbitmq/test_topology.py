@@ -88,5 +88,7 @@ def test_an_empty_dead_letter_key_replaces_the_messages_own(host):
 def test_dead_letters_are_not_safe_in_a_queue_that_may_lose_them(host, settings, can_destroy):
     host.inspect = lambda _: SimpleNamespace(policy=QueuePolicy(type="classic", **settings))
     inspection = SimpleNamespace(policy=QueuePolicy(type="classic", dead_letter_exchange="c"))
-    target = SimpleNamespace(name="work", consumers=1, keeps_keys=True, inspection=inspection)
+    target = SimpleNamespace(
+        name="work", ready=0, consumers=1, keeps_keys=True, inspection=inspection
+    )
     assert Paths(host).can_destroy(target, "k") is can_destroy
