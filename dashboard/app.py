@@ -162,6 +162,7 @@ def _tuned(site: Any) -> Any:
     # wait that long to get it back from a busy job or poll.
     sys.setswitchinterval(0.0005)
     # Polls make many short-lived lists and next to no cycles.
+    gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     return site

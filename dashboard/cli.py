@@ -126,13 +126,21 @@ def check_config(file: Path | None, config: Path | None, **options: Any) -> int:
     if not (file := file or config):
         raise StartupError("Give a file, as in: queuedeck check-config queuedeck.toml")
     settings = _load((), file, options)
-    from dashboard.check_config import faults_in, summary
+    from dashboard.app import faults_in
+    from dashboard.model.wording import counted
 
     if faults := faults_in(settings):
         for fault in faults:
             _complain(fault)
         return 1
-    click.echo(safe(f"{file} is fine: {summary(settings)}."))
+    parts = {
+        "broker": settings.brokers,
+        "queue rule": settings.queues,
+        "user": settings.users,
+        "token": settings.tokens,
+    }
+    summary = ", ".join(counted(len(part), noun) for noun, part in parts.items())
+    click.echo(safe(f"{file} is fine: {summary}."))
     return 0
 
 

@@ -13,7 +13,6 @@ from urllib.parse import SplitResult, quote
 
 import msgspec
 
-from dashboard.messages.decoders.charset import charset_named
 from dashboard.model.errors import StartupError
 from dashboard.model.reloads import NEED_RESTART
 from dashboard.model.settings import ProtobufSettings, QueueRule, Section, Settings
@@ -76,10 +75,8 @@ def _checked_rule(rule: QueueRule, file: Path, described: dict[str, Collection[s
         raise StartupError(
             f"{where}: runbook must be an http:// or https:// link, with no spaces and no login."
         )
-    if rule.encoding is not None and not charset_named(rule.encoding):
-        names = (each.replace("_", "-") for pair in aliases.items() for each in pair)
-        hint = _suggestion(rule.encoding.lower(), filter(charset_named, names))
-        raise StartupError(f"{where}: {rule.encoding} is not a text encoding. {hint}")
+    if rule.encoding is not None:
+        _require_encoding(rule.encoding, where)
     if not rule.protobuf:
         return rule
     from dashboard.messages.decoders.objects.protobuf_types import (
@@ -97,6 +94,16 @@ def _checked_rule(rule: QueueRule, file: Path, described: dict[str, Collection[s
         hint = _suggestion(name, [each for each in known if each.endswith(f".{name}")] or known)
         raise StartupError(f"{where}: {path} describes no message {name}. {hint}")
     return msgspec.structs.replace(rule, protobuf=ProtobufSettings(descriptors=path, message=name))
+
+
+def _require_encoding(name: str, where: str) -> None:
+    # Imported here, or gunicorn's master would hold every decoder.
+    from dashboard.messages.decoders.charset import charset_named
+
+    if not charset_named(name):
+        names = (each.replace("_", "-") for pair in aliases.items() for each in pair)
+        hint = _suggestion(name.lower(), filter(charset_named, names))
+        raise StartupError(f"{where}: {name} is not a text encoding. {hint}")
 
 
 def for_reload(running: Settings, loaded: Settings) -> tuple[Settings, tuple[str, ...]]:

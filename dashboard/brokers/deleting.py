@@ -5,6 +5,7 @@ total. One that finds none counts the queue itself, so that it has something to 
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -36,8 +37,14 @@ def with_deletion(queue: Queue) -> Queue:
             "make it again. Empty it, or discard its tasks state by state."
         )
         cannot = {**cannot, "delete": Refusal("not-possible", detail)}
-    can = queue.can.union(action for action, may in allows.items() if may)
+    can = _shared_union(queue.can, *(action for action, may in allows.items() if may))
     return replace(queue, can=can, cannot=cannot)
+
+
+@cache
+def _shared_union(actions: frozenset[str], *more: str) -> frozenset[str]:
+    """There are few different sets, and one for each queue would take a kilobyte."""
+    return actions.union(more)
 
 
 class Tally:

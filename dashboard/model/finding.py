@@ -151,6 +151,10 @@ class LiveFinding(Struct, frozen=True, dict=True):
 
     @cached_property
     def worded(self) -> Finding:
+        return self.in_words()
+
+    def in_words(self) -> Finding:
+        """For a listing of thousands, whose sentences would take megabytes to keep."""
         words = self.symptom.wording()
         return Finding(
             id=self.id,

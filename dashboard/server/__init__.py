@@ -1,6 +1,5 @@
 """Running under gunicorn: one worker, which alone holds the pollers and the data folder."""
 
-import ctypes
 import fcntl
 import logging
 import os
@@ -26,7 +25,6 @@ from dashboard.server.worker import MAX_AWAITED, Worker, but_hangup
 Build = Callable[[Settings], AbstractContextManager[Any]]
 _LOAD_FAILED = 4  # the exit status that makes gunicorn give up
 _LOCK_PATIENCE = 3  # a worker outlives a killed master by a moment
-_M_ARENA_MAX = -8
 # Those that long work may have (see web/workload.py), those that slow clients may, and the rest.
 THREADS = 96 + MAX_AWAITED + 16
 _STACK_BYTES = 2 << 20  # the default of 8 MB each would count against a limit on address space
@@ -117,9 +115,11 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         _Arbiter(self).run()
 
     def load(self) -> Any:
-        _share_one_heap()
-        _allow_open_files()
+        from dashboard.server.heap import keep_heap_small
+
         threading.stack_size(_STACK_BYTES)
+        keep_heap_small()
+        _allow_open_files()
         try:
             # The worker of a master that was killed may still be finishing its jobs.
             self._running.enter_context(_lock(Path(self._settings.data_dir), "worker.lock", 60))
@@ -129,12 +129,6 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             sys.exit(_LOAD_FAILED)
         print(f"Queuedeck is at {self._settings.address}/", flush=True)
         return app
-
-
-def _share_one_heap() -> None:
-    """glibc keeps a heap for each thread, at its peak size. Python's threads take turns anyway."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
 
 
 def _allow_open_files() -> None:

@@ -1,5 +1,7 @@
 """The endpoints. Each calls what its page calls."""
 
+from functools import partial
+from operator import call
 from typing import Annotated, Any
 
 import msgspec
@@ -55,12 +57,13 @@ def queues(query: Listing) -> Response:
     def encode() -> CachedBody:
         rows, end = list_queues(query.q, query.sort), query.cursor + query.limit
         brokers = list(map(views.broker_view, fleet().snapshots))
-        page = list(map(views.queue_view, rows[query.cursor : end]))
+        # The encoder makes each view when it comes to it, so that only one exists at a time.
+        page: list[Any] = [partial(views.queue_view, row) for row in rows[query.cursor : end]]
         following = str(end) if end < len(rows) else None
         listed = views.Queues(
             brokers, page, following, services().upkeep.storage, services().reloaded
         )
-        return CachedBody(msgspec.json.encode(listed), "application/json", level=1)
+        return CachedBody(msgspec.json.encode(listed, enc_hook=call), "application/json", level=1)
 
     return cached(query, encode).response()
 

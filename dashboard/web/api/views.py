@@ -153,7 +153,7 @@ def queue_view(row: Row) -> QueueView:
         notes=tasks.notes if tasks else (),
         part_of=queue.part_of,
         can=_can(queue.can, queue.kind, queue.read_by, bool(queue.groups), bool(queue.seeks_by)),
-        findings=[each.worded for each in row.findings],
+        findings=[each.in_words() for each in row.findings],
     )
 
 

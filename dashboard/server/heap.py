@@ -1,0 +1,24 @@
+"""Keeping glibc's heap no larger than what is in use. With another C library, this does nothing."""
+
+import ctypes
+import threading
+import time
+
+_M_ARENA_MAX = -8
+_TRIM_SECONDS = 10
+
+
+def keep_heap_small() -> None:
+    """Call it before any other thread starts."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
+        # By default each thread has a heap of its own. Python's threads take turns anyway.
+        libc.mallopt(_M_ARENA_MAX, 1)
+        threading.Thread(target=_trim, args=[libc], name="heap", daemon=True).start()
+
+
+def _trim(libc: ctypes.CDLL) -> None:
+    """What a large answer or a job has freed is otherwise never given back to the system."""
+    while True:
+        time.sleep(_TRIM_SECONDS)
+        libc.malloc_trim(0)
