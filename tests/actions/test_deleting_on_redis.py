@@ -305,10 +305,12 @@ def test_missing_rights_refuse_the_plan(open_deck, redis_server, client, denied,
 
 def test_a_full_server_still_deletes(deck, client):
     streams.strand(client, 50)
+    client.xgroup_createconsumer("orders", "billing", "idle")
     queue = deck.queue("orders", length=50)
     client.config_set("maxmemory", 1)
     with pytest.raises(redis.OutOfMemoryError):
         client.xadd("orders", {"n": 1})
+    assert deck.do("remove-consumers", queue, group="billing", consumer="idle")["done"] == 1
     assert deck.do("delete", queue, group="billing")["state"] == "done"
     assert deck.do("delete", queue)["state"] == "done"
     assert client.keys() == []

@@ -94,10 +94,12 @@ def far_cluster(servers, cluster, delay):
         node.client.config_set(bus, node.port + 10_000)
         node.client.config_set(announced, proxy.port)
 
-    def ports(node):
-        return {each[2][1] for each in node.client.execute_command("CLUSTER", "SLOTS")}
+    def names_proxies(node):
+        """Redis 6.2 tells the others of its new port, but goes on giving the old one for itself."""
+        ports = {each[2][1] for each in node.client.execute_command("CLUSTER", "SLOTS")}
+        return ports - {node.port} <= near.keys()
 
-    wait_for(lambda: all(ports(node) == near.keys() for node in cluster.nodes))
+    wait_for(lambda: all(map(names_proxies, cluster.nodes)))
     with redis.RedisCluster(
         "127.0.0.1",
         cluster.nodes[0].port,

@@ -9,6 +9,8 @@ local held = redis.call('XPENDING', stream, name, '-', '+', most)
 if #held == most then return nil end
 for _, info in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
   if info[2] == name then
+    -- A full Redis 6.2 refuses XGROUP as a script's first write. No entry has the id 0-0.
+    redis.pcall('XACK', stream, name, '0-0')
     redis.call('XGROUP', 'DESTROY', stream, name)
     return {info, held}
   end
