@@ -142,6 +142,7 @@ class Contract:
         news = deck.followed_up(job)
         assert (counts(job), news["state"], news["finished"]) == ({"done": 12}, "worked", 12)
         assert stage.runs(timed_out + invalid) == [2] * 12 + [1] * 3
+        assert deck.job(job)["kept"] == 0
         stage.queue(failed=3)
         assert stage.names("failed") == invalid
 

@@ -85,6 +85,27 @@ class TestDramatiq(Contract):
         assert (news["state"], news["failed"], news["finished"]) == ("bounced", 5, 0)
         stage.queue(failed=5)
 
+    @pytest.mark.parametrize("singly", [False, True], ids=["purge", "deletion"])
+    def test_a_removal_that_other_queues_hide_is_no_success_and_can_be_undone(self, stage, singly):
+        deck, client, names = stage.deck, stage.driver.client, stage.fail(2)
+        stage.driver.kill_worker()
+        job = deck.do("retry", stage.queue())
+        ids = client.lrange("dramatiq:mail", 0, -1)[: 1 if singly else None]
+        with client.pipeline() as together:
+            if singly:
+                together.lrem("dramatiq:mail", 1, *ids).hdel("dramatiq:mail.msgs", *ids)
+            else:
+                together.delete("dramatiq:mail", "dramatiq:mail.msgs")
+            together.sadd("fetched", 1).sadd("fetched", 2).spop("fetched", 2).execute()
+
+        def settled():
+            news = deck.job(job)["follow_up"]
+            return news["finished"] + news["taken"] == len(ids) and news
+
+        assert (wait_for(settled)["finished"], deck.job(job)["kept"]) == (0, 2)
+        assert counts(deck.do("restore", job=job["id"])) == {"done": 2}
+        assert stage.names("failed") == names
+
 
 def test_a_queue_is_found_in_any_namespace_though_workers_hold_all_it_has(client, deck):
     broker = RedisBroker(client=client, middleware=[], namespace="shop:jobs")

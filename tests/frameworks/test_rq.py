@@ -166,6 +166,22 @@ def test_a_task_that_keeps_no_result_is_still_followed(driver, deck):
     assert deck.job(job)["follow_up"]["unknown"] == 1
 
 
+def test_other_tasks_successes_prove_nothing_of_one_that_keeps_no_result(driver, deck):
+    (ours,) = driver.fail(driver.enqueue(["a"], result_ttl=0))
+    job = deck.do("retry", driver.listed(deck, failed=1))
+    worker = rq.SimpleWorker(["mail"], connection=driver.client)
+    worker.register_birth()
+    with driver.client.pipeline() as together:
+        ours.delete(pipeline=together)
+        worker.increment_successful_job_count(together)
+        worker.increment_successful_job_count(together)
+        together.execute()
+    news = wait_for(lambda: (news := deck.job(job)["follow_up"])["waiting"] == 0 and news)
+    assert (news["finished"], deck.job(job)["kept"]) == (0, 1)
+    assert counts(deck.do("restore", job=job["id"])) == {"done": 1}
+    assert rq.Queue("mail", connection=driver.client).failed_job_registry.get_job_ids() == [ours.id]
+
+
 def test_a_suspension_names_every_queue_that_it_stops(driver, open_deck, redis_server):
     driver.enqueue(["a"])
     rq.Queue("unwatched", connection=driver.client).enqueue("math.sin", 1)

@@ -92,6 +92,21 @@ def test_a_task_that_no_heartbeat_lists_yet_is_not_taken_for_finished(stage):
     assert stage.deck.followed_up(job)["state"] == "bounced"
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("removal", ["DEL", "UNLINK", "LREM"])
+def test_a_removal_that_other_queues_hide_is_no_success(tmp_path, redis_server, deck, removal):
+    with closing(SidekiqDriver(tmp_path, redis_server.url)) as driver:
+        stage, client = Stage(driver, deck), driver.client
+        names = stage.add(1, delay=3600)
+        job = deck.do("retry", stage.queue(scheduled=1), state="scheduled")
+        which = (1, client.lindex("queue:mail", 0)) if removal == "LREM" else ()
+        client.pipeline().execute_command(removal, "queue:mail", *which).rpop("other").execute()
+        stage.add(1)
+        driver.start_worker()
+        news = deck.followed_up(job)
+        assert (news["state"], stage.runs(names), deck.job(job)["kept"]) == ("unconfirmed", [0], 1)
+
+
 def test_a_failure_that_leaves_no_record_is_not_called_success(stage):
     stage.clear()
     stage.add(1, "timeout", delay=3600, retry=False)

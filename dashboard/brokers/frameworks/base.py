@@ -1,6 +1,7 @@
 """What an adapter says of its framework. An instance is one of that framework's queues on Redis."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from dashboard.brokers.redis.deployment import Keyspace
 
 Counts = dict[TaskState, int | None]
+_POPS = tuple(
+    blocking + pop
+    for pop in (b"lpop", b"rpop", b"lmpop", b"lmove", b"lmovem", b"rpoplpush")
+    for blocking in (b"", b"b")
+)
+_DELETIONS = b"del", b"unlink", b"rename", b"renamenx", b"flushdb", b"flushall", b"evicted"
 
 
 class FrameworkQueue:
@@ -29,8 +36,6 @@ class FrameworkQueue:
     tool: ClassVar[str | None] = None  # what to use where a generic change would corrupt its state
 
     # A "part" is what tells one key of a queue from another; see `key`.
-    # Where it is narrower than any pop: the commands of which a worker runs one to take a task.
-    taken_by: ClassVar[tuple[bytes, ...]] = ()
     list_parts: ClassVar[tuple[bytes, ...]] = (b"",)  # of waiting tasks, highest priority first
     counters: ClassVar[tuple[tuple[TaskState, str, bytes], ...]] = ()  # state, command, part
     hidden_parts: ClassVar[tuple[bytes, ...]] = ()  # neither counted nor shown as queues
@@ -52,8 +57,13 @@ class FrameworkQueue:
     actions: ClassVar[Mapping[str, tuple[TaskState, ...]]] = {}
     pauses_all: ClassVar[bool] = False  # a pause stops every queue that has the same `shared`
     trash_hooks: ClassVar[tuple[Path, ...]] = ()  # Lua that replaces the `hooks` of places.lua
-    evidence_lag: ClassVar[float] = 0  # seconds by which workers may tell late how a task ended
     retry_batch: ClassVar[int] = 250  # the most tasks to give `retry` at once
+
+    # Following retried tasks.
+    evidence_lag: ClassVar[float] = 0  # seconds by which workers may tell late how a task ended
+    taken_by: ClassVar[tuple[bytes, ...]] = _POPS  # a worker runs one of these to take a task
+    records_success: ClassVar[bool] = True  # if not, its follower says that a task has `vanished`
+    guesses_waiting: ClassVar[bool] = False  # its follower says `waiting` without finding the task
 
     database: Database  # these two are set by `attach`, before anything but `proofs` is read
     shared: Shared
@@ -210,6 +220,14 @@ class FrameworkQueue:
     def follow(self, state: TaskState) -> Pipelined[Follower]:
         """Called before a retry begins. The follower is then asked about those not yet settled."""
         raise NotImplementedError
+
+    def may_vanish(self, task: Task) -> bool:
+        """Whether it can end with no record, so that a retry keeps a copy until it is proven."""
+        return not self.records_success
+
+    def count_deletions(self, calls: Counter[bytes]) -> int:
+        """How many of these calls on the whole server can have deleted its waiting list."""
+        return sum(calls[each] for each in _DELETIONS)
 
     def footprints(self, state: TaskState, tasks: list[Task]) -> Pipelined[list[Footprint]]:
         raise NotImplementedError

@@ -64,6 +64,7 @@ class DramatiqQueue(FrameworkQueue):
     vanishes_when_empty = True
     shared_type = Heartbeats
     taken_by = (b"sadd",)
+    records_success = False
     actions: ClassVar = {
         "retry": ("failed", *_DELAYED),
         "discard": ("waiting", "failed", *_DELAYED),

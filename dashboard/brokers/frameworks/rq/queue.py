@@ -13,7 +13,7 @@ from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.holders import Holder, Lists, Member, SortedSet
 from dashboard.brokers.frameworks.replies import or_else, required
 from dashboard.brokers.frameworks.rq import jobs
-from dashboard.brokers.frameworks.rq.fates import Fates
+from dashboard.brokers.frameworks.rq.fates import Fates, keeps_no_result
 from dashboard.brokers.frameworks.rq.shared import RqShared
 from dashboard.brokers.frameworks.rq.watching import FRESH_LOCK_MS, Details
 from dashboard.brokers.redis.pipelining import Command, Pipelined
@@ -217,6 +217,9 @@ class RqQueue(FrameworkQueue):
         fates = Fates(self.root, self.name)
         yield from fates.start()
         return fates.read
+
+    def may_vanish(self, task: Task) -> bool:
+        return keeps_no_result(task)
 
     def footprints(self, state: TaskState, tasks: list[Task]) -> Pipelined[list[Footprint]]:
         ids = [each.value for each in tasks]

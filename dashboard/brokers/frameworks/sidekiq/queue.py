@@ -1,6 +1,7 @@
 """One of Sidekiq's queues."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,8 @@ class SidekiqQueue(FrameworkQueue):
         "discard": ("waiting", "failed", "retrying", "scheduled"),
     }
     evidence_lag = LONGEST_PAUSE + 5
+    records_success = False
+    guesses_waiting = True
     shared_type = SidekiqShared
     shared: SidekiqShared
 
@@ -196,6 +199,11 @@ class SidekiqQueue(FrameworkQueue):
         fates = Fates(self.shared, to_text(self.name), self.lists[0])
         yield from fates.start()
         return fates
+
+    def count_deletions(self, calls: Counter[bytes]) -> int:
+        """Each heartbeat runs four INCRBY and an UNLINK. `Queue#clear` runs UNLINK and SREM."""
+        heartbeats = 0 if calls[b"srem"] else min(calls[b"unlink"], calls[b"incrby"] // 4)
+        return super().count_deletions(calls) - heartbeats
 
     def footprints(self, state: TaskState, tasks: list[Task]) -> Pipelined[list[Footprint]]:
         yield from ()

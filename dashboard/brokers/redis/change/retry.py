@@ -1,7 +1,7 @@
 """Making a job framework's tasks wait again."""
 
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from dashboard.actions.retry import Retry
 from dashboard.brokers.base import ConsumerSign, Control, Operation, Step
 from dashboard.brokers.frameworks.changes import Task
 from dashboard.brokers.redis.change.context import Context
+from dashboard.brokers.redis.change.task_trash import TaskCopier
 from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, owner_allowing
 from dashboard.brokers.redis.evidence.tasks import TaskObserver
 from dashboard.brokers.redis.node import refusal
@@ -20,24 +21,30 @@ def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
     state, source = order.request.state, order.source
     owner = owner_allowing(order, context, "retry", state)
     selected = SelectedTasks(order, context, owner, state)
+    copier = TaskCopier(owner, state, selected)
     observer = TaskObserver(
         owner, state, source.id, lambda: context.watcher.queues.get(source.id), context.overlap
     )
 
     def retry(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
+        batch, copies = _keep_copies(control, copier, batch, owner.may_vanish)
         at = owner.database.now()
         outcomes = context.keyspace.run(owner.retry(state, batch), writing=True)
         reasons = outcomes.why_skipped
         done = [task for task, why in zip(batch, reasons, strict=False) if why is None]
         observer.note_sent(done, at)
+        if copies:
+            control.keep_until_proven([copies.pop(id(t)) for t in done if id(t) in copies])
+            control.forget_kept(list(copies.values()))
         yield Step(done=len(done), skipped=Counter(filter(None, reasons)))
         if outcomes.error:
             raise refusal(outcomes.error)
-        observer.look_for_purge()
+        observer.look_for_purge(len(done))
         return len(reasons)
 
     verb, ending = ("Retry", "") if state == "failed" else ("Run", " now")
     operation = selected.operation(verb, retry, owner.retry_batch, ending)
+    needs_copies = any(map(owner.may_vanish, selected.first))
     is_paused = source.tasks and source.tasks.paused
     notes = (
         [f"{source.name} is paused, so they will wait until it is resumed."] if is_paused else []
@@ -46,10 +53,25 @@ def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
         operation,
         notes=[*operation.notes, *notes],
         targets=[order.address],
+        copy_bytes=copier.estimate_bytes(copier.sample_sizes()) if needs_copies else None,
         observer=observer,
         consumer_sign="none" if is_paused else _consumer_sign(source),
     )
     return guarded(operation, owner, context.guard, context)
+
+
+def _keep_copies(
+    control: Control, copier: TaskCopier, batch: list[Task], may_vanish: Callable[[Task], bool]
+) -> tuple[list[Task], dict[int, int]]:
+    """The first few tasks, and the trash's key for each that needed a copy, by its `id()`."""
+    if not any(map(may_vanish, batch)):
+        return batch, {}
+    copied, _, count = copier.copy(batch)
+    needed = {id(each.task): each.message for each in copied if may_vanish(each.task)}
+    messages = list(needed.values())
+    if not control.wants_copies(sum(each.size + len(each.record) for each in messages)):
+        return batch, {}
+    return batch[:count], dict(zip(needed, control.keep(messages), strict=True))
 
 
 def _consumer_sign(queue: Queue) -> ConsumerSign:

@@ -51,6 +51,7 @@ class _Record(Struct, frozen=True, array_like=True):
 
 
 class _Copied(Struct, frozen=True):
+    task: Task
     message: Message  # with its `_Record`
     arguments: list[Any]  # for the script that removes it
 
@@ -59,8 +60,9 @@ def discard_tasks(order: SelectionOrder[Discard], context: Context) -> Operation
     state = cast(TaskState, order.selection.state)
     owner = owner_allowing(order, context, "discard", state)
     selected = SelectedTasks(order, context, owner, state)
-    discard = _Discard(owner, state, selected, permanent=order.request.permanent)
-    sizes = [len(msgspec.msgpack.encode(each.message)) for each in discard.copy(selected.first)[0]]
+    copier = TaskCopier(owner, state, selected)
+    discard = _Discard(owner, state, copier, permanent=order.request.permanent)
+    sizes = copier.sample_sizes()
     removed = context.overlap.follow(order.source.id)
 
     def handle(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
@@ -69,35 +71,23 @@ def discard_tasks(order: SelectionOrder[Discard], context: Context) -> Operation
         return discard.handle(control, batch)
 
     operation = selected.operation("Discard", handle, batch_size(max(sizes, default=0), _BATCH))
-    operation = replace(operation, trash_bytes=sum(sizes) * selected.count // max(1, len(sizes)))
+    operation = replace(operation, trash_bytes=copier.estimate_bytes(sizes))
     return guarded(operation, owner, discard.guard, context)
 
 
-class _Discard:
-    def __init__(
-        self, owner: FrameworkQueue, state: TaskState, selected: SelectedTasks, *, permanent: bool
-    ) -> None:
+class TaskCopier:
+    """Reads all that tasks consist of, in the form that the trash keeps."""
+
+    def __init__(self, owner: FrameworkQueue, state: TaskState, selected: SelectedTasks) -> None:
         self._owner, self._state, self._selected = owner, state, selected
         self._keyspace, self._key = owner.home(state), owner.lists[0]
-        self._room = _BATCH
-        self.guard = FailoverGuard(self._keyspace)
-        self._copies = None if permanent else TrashCopies(self.guard)
 
-    def handle(self, control: Control, batch: list[Task]) -> Generator[Step, None, int]:
-        copied, skipped, count = self.copy(batch)
-        yield Step(skipped=skipped)
-        while copied:
-            some = copied[: self._room]
-            remove = partial(self._remove, some)
-            if self._copies:
-                messages = [each.message for each in some]
-                result = self._copies.keep_and_remove(control, self._key, messages, remove)
-            else:
-                result = remove(None)
-            yield from result.steps()
-            self._room = next_room(self._room, len(some), len(result.outcomes), _BATCH)
-            copied = copied[len(result.outcomes) :]
-        return count
+    def sample_sizes(self) -> list[int]:
+        copied, _, _ = self.copy(self._selected.first)
+        return [len(msgspec.msgpack.encode(each.message)) for each in copied]
+
+    def estimate_bytes(self, sample_sizes: list[int]) -> int:
+        return sum(sample_sizes) * self._selected.count // max(1, len(sample_sizes))
 
     def copy(self, tasks: list[Task]) -> tuple[list[_Copied], Counter[str], int]:
         """Of the first few: those that are as previewed, why others are skipped, and how many."""
@@ -114,9 +104,8 @@ class _Discard:
             skipped.update(next(result.steps()).skipped)
             read += zip(result.done(left), copies, strict=True)
             left, size = left[len(outcomes) :], size + sum(len(copy) for copy, _ in copies)
-        count = (
-            list(map(id, tasks)).index(id(left[0][0])) if left else len(tasks)
-        )  # two may be equal
+        # By identity, since two tasks may be equal.
+        count = list(map(id, tasks)).index(id(left[0][0])) if left else len(tasks)
         skipped.update(each.why_kept for each in footprints[:count] if each.why_kept)
         # Read after the copies, so that a stamp that still holds vouches for its copy.
         messages = self._selected.messages([task for (task, _), _ in read])
@@ -128,8 +117,35 @@ class _Discard:
             record = msgspec.msgpack.encode(_Record(copy, lives, at))
             digest = sha1(copy, usedforsecurity=False).hexdigest()
             kept = replace(message, state=self._state, record=record)
-            copied.append(_Copied(kept, [digest, *places]))
+            copied.append(_Copied(task, kept, [digest, *places]))
         return copied, +skipped, count
+
+
+class _Discard:
+    def __init__(
+        self, owner: FrameworkQueue, state: TaskState, copier: TaskCopier, *, permanent: bool
+    ) -> None:
+        self._owner, self._copier = owner, copier
+        self._keyspace, self._key = owner.home(state), owner.lists[0]
+        self._room = _BATCH
+        self.guard = FailoverGuard(self._keyspace)
+        self._copies = None if permanent else TrashCopies(self.guard)
+
+    def handle(self, control: Control, batch: list[Task]) -> Generator[Step, None, int]:
+        copied, skipped, count = self._copier.copy(batch)
+        yield Step(skipped=skipped)
+        while copied:
+            some = copied[: self._room]
+            remove = partial(self._remove, some)
+            if self._copies:
+                messages = [each.message for each in some]
+                result = self._copies.keep_and_remove(control, self._key, messages, remove)
+            else:
+                result = remove(None)
+            yield from result.steps()
+            self._room = next_room(self._room, len(some), len(result.outcomes), _BATCH)
+            copied = copied[len(result.outcomes) :]
+        return count
 
     def _remove(self, copied: list[_Copied], receipt: Receipt | None) -> Result:
         arguments = fitting(each.arguments for each in copied)

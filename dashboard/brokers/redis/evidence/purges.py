@@ -1,15 +1,14 @@
-"""Whether tasks left their waiting lists by some other way than to a worker."""
+"""Whether tasks can have left their waiting lists by some other way than to a worker."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.replies import or_else
-from dashboard.brokers.redis.evidence.server_counts import ServerCounts, Totals
-from dashboard.brokers.redis.pipelining import Pipelined
-from dashboard.model.clock import monotonic
+from dashboard.brokers.redis.evidence.server_counts import ServerCounts
+from dashboard.brokers.redis.pipelining import Command, Pipelined
 
-_PACE_SECONDS = 0.3  # of watching, before a queue's pace means anything
-_TOO_FAST = 20  # times that pace
+_MAX_ARRIVALS = 10_000  # between two readings; a task behind more than these is not found again
 
 
 class Removal(NamedTuple):
@@ -17,57 +16,69 @@ class Removal(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    at: float
+    before: Counter[bytes] | None  # the server's calls, on either side of the rest
     length: int
-    before: Totals | None  # the server's, on either side of the length
-    after: Totals | None
+    newest: bytes | None
+    after: Counter[bytes] | None
 
 
 class Purges:
-    """Each task that a worker takes from a list costs a pop, and Redis counts those.
+    """Redis counts commands for the whole server, so they can rule a removal out, or prove one.
 
-    It counts them for the whole server, so where other queues are busy enough to hide a purge,
-    a list that empties far faster than it was being read is doubted too.
+    One is proven if the lists fell by more than workers took. Where success leaves no record, it
+    is also assumed whenever a command ran that could have made it.
     """
 
     def __init__(self, owner: FrameworkQueue) -> None:
-        self._keyspace, self._lists = owner.database.keyspace, owner.lists
-        self._server = ServerCounts(self._keyspace, owner.taken_by)
+        self._owner, self._keyspace = owner, owner.database.keyspace
+        self._server = ServerCounts(self._keyspace)
         self._last: _Reading | None = None
-        self._seconds, self._taken, self._other_pops = 0.0, 0, 0  # while tasks waited
 
-    def check(self) -> Removal | None:
-        """Since the last call."""
+    def check(self, added: int = 0) -> Removal | None:
+        """Since the last call, after which we `added` this many."""
         last, now = self._last, self._read()
         self._last = now
-        if not last or not last.length:
+        if not last or not last.length + added:
             return None
-        fall, seconds = max(0, last.length - now.length), now.at - last.at
-        was_of_most = fall > now.length
-        pops, has_deleted = None, True
-        if last.before and now.after and now.after.pops >= last.before.pops:
-            pops = now.after.pops - last.before.pops
-            has_deleted = now.after.deletions != last.before.deletions
-        if (pops is not None and pops < fall) or (
-            was_of_most and has_deleted and self._may_be_hidden(fall, pops, seconds)
-        ):
-            return Removal(was_of_most)
-        self._seconds, self._taken = self._seconds + seconds, self._taken + fall
-        self._other_pops += (pops or fall) - fall
-        return None
+        fall = last.length - now.length
+        calls = _rise(last.before, now.after)
+        if calls is not None and sum(calls[each] for each in self._owner.taken_by) < fall:
+            return Removal(fall > now.length)
+        if self._owner.records_success or (added and now.length == last.length + added):
+            return None
+        if (calls is None or self._owner.count_deletions(calls)) and not self._holds(last.newest):
+            return Removal(fall + added > now.length)
+        if calls is None:
+            return Removal(False) if fall + added > 0 else None
+        return Removal(False) if calls[b"lrem"] or calls[b"ltrim"] else None
 
-    def _may_be_hidden(self, fall: int, pops: int | None, seconds: float) -> bool:
-        if self._seconds < _PACE_SECONDS:
+    def _holds(self, newest: bytes | None) -> bool:
+        """A list that still has an earlier task has not been deleted meanwhile."""
+        if newest is None:
             return False
-        share = seconds / self._seconds
-        could_be_others = pops is None or pops - fall < 3 * share * self._other_pops
-        return could_be_others and fall > _TOO_FAST * share * self._taken
+        rank, key = 1 if self._owner.push == "left" else -1, self._owner.lists[0]
+        (index,) = self._keyspace.ask(
+            [("LPOS", key, newest, "RANK", rank, "MAXLEN", _MAX_ARRIVALS)]
+        )
+        return or_else(index) is not None
 
     def _read(self) -> _Reading:
-        before = self._server.totals()
-        length = self._keyspace.run(self._read_length())
-        return _Reading(monotonic(), length, before, self._server.totals())
+        before = self._server.calls()
+        length, newest = self._keyspace.run(self._read_lists())
+        return _Reading(before, length, newest, self._server.calls())
 
-    def _read_length(self) -> Pipelined[int]:
-        replies = yield [("LLEN", key) for key in self._lists]
-        return sum(or_else(each, 0) for each in replies)
+    def _read_lists(self) -> Pipelined[tuple[int, bytes | None]]:
+        owner = self._owner
+        lengths: list[Command] = [("LLEN", key) for key in owner.lists]
+        if owner.records_success:
+            return sum(or_else(each, 0) for each in (yield lengths)), None
+        newest, *replies = yield [
+            ("LINDEX", owner.lists[0], 0 if owner.push == "left" else -1),
+            *lengths,
+        ]
+        return sum(or_else(each, 0) for each in replies), or_else(newest)
+
+
+def _rise(before: Counter[bytes] | None, after: Counter[bytes] | None) -> Counter[bytes] | None:
+    """None if Redis does not say, or has begun to count anew."""
+    return None if before is None or after is None or before - after else after - before

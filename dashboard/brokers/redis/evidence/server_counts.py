@@ -1,13 +1,15 @@
 """What Redis's own counts, which are for the whole server, suggest about a list's consumers."""
 
 import re
+from collections import Counter
 from itertools import chain
 from typing import NamedTuple
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.node import failed
 
-_POPS = (b"b?(?:[lr]pop|lmpop|lmovem?|rpoplpush)",)
+_POPS = re.compile(rb"(?m)^cmdstat_b?(?:[lr]pop|lmpop|lmovem?|rpoplpush):calls=(\d+)")
+_CALLS = re.compile(rb"(?m)^(?:cmdstat_(\w+):calls=|(evicted)_keys:)(\d+)")
 _DELETIONS = re.compile(
     rb"^(?:cmdstat_(?:del|unlink|rename|flushdb|flushall):calls=|(?:evicted|expired)_keys:)(\d+)",
     re.MULTILINE,
@@ -20,10 +22,8 @@ class Totals(NamedTuple):
 
 
 class ServerCounts:
-    def __init__(self, keyspace: Keyspace, pops: tuple[bytes, ...] = ()) -> None:
-        """`pops`: the only commands to count as such."""
+    def __init__(self, keyspace: Keyspace) -> None:
         self._keyspace = keyspace
-        self._pops = re.compile(rb"(?m)^cmdstat_(?:%s):calls=(\d+)" % b"|".join(pops or _POPS))
         self._before: Totals | None = None
         self._blocked_before = 0
 
@@ -55,7 +55,16 @@ class ServerCounts:
         # A hosted service may answer with a heading alone, which does not mean that nothing ran.
         if b"cmdstat_" not in (text := self._info("commandstats", "stats")):
             return None
-        return Totals(*(sum(map(int, each.findall(text))) for each in (self._pops, _DELETIONS)))
+        return Totals(*(sum(map(int, each.findall(text))) for each in (_POPS, _DELETIONS)))
+
+    def calls(self) -> Counter[bytes] | None:
+        """How often each command has run. Keys that were evicted count as `evicted`."""
+        if b"cmdstat_" not in (text := self._info("commandstats", "stats")):
+            return None
+        calls = Counter[bytes]()
+        for command, evicted, count in _CALLS.findall(text):
+            calls[command or evicted] += int(count)
+        return calls
 
     def _blocked(self) -> int:
         return sum(map(int, re.findall(rb"\nblocked_clients:(\d+)", self._info("clients"))))

@@ -1,7 +1,7 @@
 """What becomes of retried tasks, by the state that their own framework gives each of them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.changes import Fate, Follower, Sent, Task
@@ -13,7 +13,7 @@ from dashboard.model.tasks import TaskState
 
 _AT_ONCE = 500
 _FINAL = ("finished", "failed", "taken")
-_PURGED = "The queue may have been purged while they waited."
+_PURGED = "They may have been deleted while they waited, which would look the same as success."
 _NO_RECORD = "Their framework has no record of how they ended."
 
 
@@ -46,13 +46,14 @@ class TaskObserver:
         self._follower = self._owner.database.keyspace.run(self._owner.follow(self._state))
         self._taken_before = self._taken()
         self._removed = self._overlap.follow(self._queue_id)
+        self._purges.check()
 
     def note_sent(self, tasks: list[Task], at: float) -> None:
         self._open += [(Sent(task, at), "waiting") for task in tasks]
 
-    def look_for_purge(self) -> None:
-        """Also after each batch, as only tasks that were seen to wait can be missed."""
-        if removal := self._purges.check():
+    def look_for_purge(self, added: int = 0) -> None:
+        """Also after each batch that was `added`, since workers may take those at once."""
+        if removal := self._purges.check(added):
             for each, fate in self._open:
                 if fate == "waiting" and not self._purged.get(each.task.id):
                     self._purged[each.task.id] = removal.was_of_most
@@ -99,10 +100,20 @@ class TaskObserver:
         said = self._owner.database.keyspace.run(self._follower(asked)) if asked else []
         self._note_discards()
         answers = {id(each): fate for each, fate in zip(asked, said, strict=True)}
+        if not self._owner.guesses_waiting:
+            self._clear_doubts(
+                s.task.id for s, fate in zip(asked, said, strict=True) if fate == "waiting"
+            )
         self.look_for_purge()
         fates = [self._corrected(s.task.id, answers.get(id(s), "unknown")) for s in sent]
         self._open[start : start + len(sent)] = zip(sent, fates, strict=True)
         return fates
+
+    def _clear_doubts(self, waiting: Iterable[str]) -> None:
+        """A task that is found waiting was not among the few that may have been removed."""
+        for id_ in waiting:
+            if self._purged.get(id_) is False:
+                del self._purged[id_]
 
     def _note_discards(self) -> None:
         own: set[str] | None = None
