@@ -1,7 +1,7 @@
 """Reading a queue's messages in batches. Every such read, whoever wants it, runs through here."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dashboard.brokers.turns import DECODING, FOREGROUND, Slots
 from dashboard.model.errors import Refused
-from dashboard.model.message import Matcher, Message
+from dashboard.model.message import Matcher, Message, Payloads
 
 BATCH_BYTES = 1_000_000  # about the most in a batch, unless one message alone is larger
 MAX_SCANS = 24
@@ -26,7 +26,7 @@ class Batch(Struct):
     message: Callable[[int], Message]  # by index
     cursor: Callable[[int], str]  # to go on after this index
     matcher: Matcher | None = None  # still to be applied
-    payloads: Callable[[Sequence[Any]], Iterable[bytes]] | None = None  # of some of the items
+    payloads: Callable[[Sequence[Any]], Payloads] | None = None  # given the items
     filtered_out: int = 0  # read as well, and already known not to match
     unreadable: int = 0  # passed over so far, since it cannot be told whether they match
     total: int | None = None  # how many a whole scan would read
@@ -35,15 +35,11 @@ class Batch(Struct):
     notes: tuple[str, ...] = ()  # replace those of earlier batches
     incomplete: str | None = None  # why some messages were passed over, or will not be reached
 
-    def candidates(self, start: int = 0, end: int | None = None) -> Iterator[int]:
+    def candidates(self) -> Sequence[int]:
         """The indexes that may match. Most of the others are ruled out together, undecoded."""
-        end = len(self.items) if end is None else end
-        if self.matcher is None or self.payloads is None or end - start <= 8:
-            yield from range(start, end)
-        elif self.matcher.might_match(self.payloads(self.items[start:end])):
-            step = (end - start) // 8 + 1
-            for part in range(start, end, step):
-                yield from self.candidates(part, min(end, part + step))
+        if self.matcher is None or self.payloads is None:
+            return range(len(self.items))
+        return self.matcher.candidates(self.payloads(self.items))
 
     def judged(self) -> Iterator[tuple[int, Message | None]]:
         """Each candidate's index, with its message if that matches. Needs the `DECODING` turn."""

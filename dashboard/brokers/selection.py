@@ -16,7 +16,7 @@ from dashboard.actions.requeue import RequeueOrder, Rewrite
 from dashboard.brokers.base import Broker, Control
 from dashboard.brokers.scans import BATCH_BYTES, Scans
 from dashboard.model.errors import Refused
-from dashboard.model.message import Matcher, Message
+from dashboard.model.message import Matcher, Message, Payloads
 
 T = TypeVar("T")
 _IN_MEMORY_BYTES = 64_000
@@ -118,8 +118,8 @@ class _Resettable(msgspec.Struct):
     rewrite: Rewrite
     among: Matcher | None
 
-    def might_match(self, payloads: Iterable[bytes]) -> bool:
-        return self.among is None or self.among.might_match(payloads)
+    def candidates(self, messages: Payloads) -> Sequence[int]:
+        return self.among.candidates(messages) if self.among else range(len(messages))
 
     def matches(self, message: Message) -> bool | None:
         is_selected = self.among is None or self.among.matches(message)

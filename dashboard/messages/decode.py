@@ -26,7 +26,7 @@ from dashboard.messages.decoders.base import (
 from dashboard.messages.decoders.json import JSON, STRING, is_deeper_than
 from dashboard.messages.decoders.signatures import MAY_BE_NESTED, MAY_HOLD_NESTED, RECOGNISABLE
 from dashboard.messages.decoders.text import TEXT, UNREAD_TEXT
-from dashboard.messages.labels import LABELS, hints_for
+from dashboard.messages.labels import LABEL_FIELDS, hints_for
 from dashboard.messages.paths import with_values
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
@@ -38,7 +38,6 @@ _TOO_MANY_VALUES = f"Only the first {MAX_NESTED:,} nested values were decoded."
 _NO_FORMATS = Formats()
 _STREAM_FIELDS = Decoder("fields", roots=dict.values)
 _PLAIN = ((TEXT,), (JSON,))
-_LABEL_FIELDS = frozenset(name.encode() for name in LABELS)
 _ENVELOPES = [(each.envelope_key, each.open_envelope) for each in DECODERS if each.open_envelope]
 
 
@@ -47,7 +46,7 @@ def decode_message(message: Message, formats: Formats = _NO_FORMATS) -> Decoded:
         return decode(message.body, hints_for(message, formats))
     said = {}
     for raw_name, raw in message.fields:
-        if raw_name in _LABEL_FIELDS:
+        if raw_name in LABEL_FIELDS:
             said[to_text(raw_name)] = to_text(raw)
     hints = hints_for(replace(message, headers=said) if said else message, formats)
     fields: dict[str, Any] = {}
@@ -209,7 +208,7 @@ def may_be_nested(text: str) -> bool:
     if not MAY_BE_NESTED.match(text):
         return False
     is_plain = text[0] in '{["' or text[1] == ":"
-    return is_plain or base64.holds_recognisable(text[:64].encode(errors="replace"))
+    return is_plain or base64.holds_readable(text[:64].encode(errors="replace"))
 
 
 def _as_nested(value: Any) -> Any:

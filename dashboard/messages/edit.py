@@ -13,7 +13,13 @@ from dashboard.messages.decode import decode
 from dashboard.messages.decoders import base64
 from dashboard.messages.decoders.base import MAX_DEPTH, Formats, Hints, Part
 from dashboard.messages.decoders.json import JSON, is_deeper_than, parse_json
-from dashboard.messages.encode import ONE_CHANGE_AT_A_TIME, encode, is_plain, refusal
+from dashboard.messages.encode import (
+    ONE_CHANGE_AT_A_TIME,
+    encode,
+    is_plain,
+    refusal,
+    without_masked_base64,
+)
 from dashboard.messages.labels import hints_for
 from dashboard.messages.mask import MASK
 from dashboard.messages.pairing import are_in_place, paired
@@ -34,6 +40,7 @@ def edit(message: Message, typed: str, rules: ViewRules) -> Message:
         detail = "Only whole JSON, MessagePack, text and stream fields can be edited."
         raise BadRequest("not-editable", detail)
     view = View(message, rules)
+    view.decoded = without_masked_base64(view.decoded, view.value)
     whole = Part(message.body, view.decoded, hints_for(message, rules.formats))
     if isinstance(view.decoded.value, str):
         if "\r\n" in view.value and "\r" not in typed:  # a browser's text box drops them

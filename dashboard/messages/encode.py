@@ -6,11 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from dashboard.messages.decode import within
+from dashboard.messages.decoders import base64
 from dashboard.messages.decoders.base import BINARY, Budget, Decoded, Decoder, Hints, Part, Path
 from dashboard.messages.decoders.json import JSON
 from dashboard.messages.decoders.text import TEXT
+from dashboard.messages.mask import MASK
 from dashboard.messages.pairing import is_same, paired
-from dashboard.messages.paths import by_first_key
+from dashboard.messages.paths import by_first_key, value_at, with_values
 from dashboard.model.errors import BadRequest
 
 ONE_CHANGE_AT_A_TIME = (
@@ -28,6 +30,20 @@ def encode(value: Any, part: Part, name: str = "A value that was changed") -> by
         raise refusal(name, part)
     value = _with_parts_encoded(value, decoded.value, decoded.parts, bool(decoded.payload))
     return _wrapped(value, decoded.layers, part.raw, replace(part.hints, budget=Budget()))
+
+
+def without_masked_base64(decoded: Decoded, masked: Any) -> Decoded:
+    """With base64 under a mask left as a string, since nobody was shown that it is base64."""
+    parts, values = {}, {}
+    for path, part in decoded.parts.items():
+        shown = value_at(masked, path)
+        is_guessed = isinstance(part.source, str) and part.decoded.layers[0] is base64.UNDECLARED
+        if is_guessed and shown == MASK:
+            values[path] = part.source
+        else:
+            parts[path] = replace(part, decoded=without_masked_base64(part.decoded, shown))
+            values[path] = parts[path].decoded.value
+    return replace(decoded, value=with_values(decoded.value, values), parts=parts)
 
 
 def refusal(name: str, part: Part) -> BadRequest:

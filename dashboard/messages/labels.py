@@ -16,6 +16,7 @@ LABELS = frozenset(
     for spelled in (str.lower, str.title)
     for separator in ("-", "_", "")
 ) | {"contentType", "contentEncoding", "rbs2-content-type", "rbs2-content-encoding"}
+LABEL_FIELDS = frozenset(name.encode() for name in LABELS)
 
 # Encodings that have a signature are known by it, whatever is declared.
 _DECODER_NAMES = {
@@ -36,6 +37,11 @@ def hints_for(message: Message, formats: Formats) -> Hints:
     if message.headers:
         said += _said(message.headers)
     return Hints(message, formats, *_read(said, formats.encoding))
+
+
+def names_an_encoding(label: bytes) -> bool:
+    """One that could not be known from the bytes alone."""
+    return bool(_read(label.decode(errors="replace")[:_LONGEST], None)[0])
 
 
 def _said(labels: Mapping[str, Any]) -> str:

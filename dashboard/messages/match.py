@@ -1,6 +1,6 @@
 """Search by text or by exact field. A masked value matches nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Self, get_args
 
@@ -8,12 +8,11 @@ from msgspec import json
 from msgspec.structs import astuple
 
 from dashboard.messages.decoders.base import Formats
-from dashboard.messages.hidden_text import BINARY
 from dashboard.messages.labels import hints_for
 from dashboard.messages.prefilter import Prefilter
 from dashboard.messages.terms import Terms, each_of
 from dashboard.messages.view import View, ViewRules, as_text
-from dashboard.model.message import Message, TaskTime
+from dashboard.model.message import Message, Payloads, TaskTime
 from dashboard.model.requests import Match, Where
 
 # Their values may be spelled nowhere in what a broker holds.
@@ -26,8 +25,11 @@ class Search:
         self._texts = [each.casefold() for each in each_of(text) if each]
         self._where = [(path, each) for path, values in where.items() for each in each_of(values)]
         self._rules = rules
-        values = [value for path, value in self._where if path not in _DERIVED]
-        self._prefilter = Prefilter(self._texts, values)
+        spelled = [(path, value) for path, value in self._where if path not in _DERIVED]
+        self._prefilter = Prefilter(
+            self._texts + [value for path, value in spelled if path.startswith("@")],
+            [value for path, value in spelled if not path.startswith("@")],
+        )
         formats = rules.formats
         self._must_decode = bool(formats.encoding or formats.protobuf) or not self._prefilter.words
 
@@ -40,11 +42,11 @@ class Search:
         }
         return cls(match, fields, rules)
 
-    def might_match(self, payloads: Iterable[bytes]) -> bool:
-        return self._must_decode or self._prefilter.lets_through(payloads)
+    def candidates(self, messages: Payloads) -> Sequence[int]:
+        return range(len(messages)) if self._must_decode else self._prefilter.candidates(messages)
 
     def matches(self, message: Message) -> bool | None:
-        if not self.might_match(searched_bytes(message)):
+        if not self.candidates([_parts_of(message)]):
             return False
         view = View(message, self._rules)
         has_texts = all(
@@ -55,11 +57,15 @@ class Search:
         return False if view.is_read_whole else None
 
 
-def searched_bytes(message: Message) -> tuple[bytes, ...]:
-    """All that a search looks in, neither decoded nor masked."""
+def searched_parts(messages: Sequence[Message]) -> Payloads:
+    """Of each, all that a search looks in, neither decoded nor masked."""
+    return list(map(_parts_of, messages))
+
+
+def _parts_of(message: Message) -> tuple[bytes, ...]:
     labels = (message.headers, message.properties, message.routing_key, message.origin)
     texts = (message.task, message.task_id, *(astuple(message.error) if message.error else ()))
     said = "\n".join(filter(None, texts)).encode(errors="replace")
     if hints_for(message, _NO_FORMATS).named:  # its bytes may look like text, and not be
-        said += BINARY
+        said += b"\0"
     return message.body, *chain(*message.fields), json.encode(labels), said

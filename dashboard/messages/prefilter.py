@@ -4,75 +4,118 @@ It may let through a message that does not match, but never rules out one that d
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
+from typing import cast
 
-import stringzilla  # translates twice, and finds eight times, as fast as `bytes`
+import stringzilla
 
 from dashboard.messages.decoders import DECODERS
-from dashboard.messages.decoders.text import has_controls
-from dashboard.messages.hidden_text import BINARY, hidden_in, joined
+from dashboard.messages.labels import LABEL_FIELDS, names_an_encoding
+from dashboard.messages.layers import SEPARATOR, Layers, Owners
+from dashboard.model.message import Payloads
 
-_WORD = re.compile(r"[^\W_]+")
-_HEX = re.compile(r"[0-9a-f]{2}(?: [0-9a-f]{2})*+")
+# Characters past U+FFFF are left out, since an escape writes each in two halves.
+_WORD = re.compile(r"[^\W_\U00010000-\U0010ffff]+")
 _DECODERS_WORDS = {word for each in DECODERS for word in _WORD.findall(each.own_words)}
-_MOST_WORDS, _MOST_LAYERS = 3, 8
-# Lower case, with zero for each control character: those are a sign of binary data.
-_FOLDED = bytes(byte if byte >= 0x20 or byte in b"\t\n\r" else 0 for byte in range(256)).lower()
-_ESCAPES = re.compile(rb"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
+_MOST_WORDS = 3
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
-_ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|[dD][fF])|01[347fF]|1[eE]9|212|[fF][bB]0)")
-_MAY_HIDE_TEXT = [each.may_hide_text for each in DECODERS if each.may_hide_text]
+_ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|df)|01[347f]|1e9|212|fb0)")
+_ESCAPED_ASCII_STARTS = (b"\\u00", b"\\u01", b"\\u1e9", b"\\u212", b"\\ufb0")
+_OTHER_BACKSLASH = re.compile(rb"\\(?!u[0-9a-fA-F]{4})")
+_LABEL_STARTS = {SEPARATOR + name[:5].lower() for name in LABEL_FIELDS}
+
+
+class _Word:
+    def __init__(self, word: str, *, is_whole: bool) -> None:
+        """`is_whole`: it is all of a field's value, so it cannot be part of a longer word."""
+        self.folded = folded = stringzilla.utf8_uncased_fold(word.encode())
+        alone = rb"%b(?![a-z\d])(?:(?<![a-z\d]%b)|(?<=\\[nrt]%b))" % (folded, folded, folded)
+        self._alone = re.compile(alone) if is_whole and len(folded) < 100 else None
+
+    def places_in(self, text: bytes) -> Iterator[int]:
+        """At least one in each payload that has it."""
+        place = stringzilla.find(text, self.folded)
+        while place >= 0:
+            if self._alone:
+                if not (found := self._alone.search(text, place)):
+                    return
+                place = found.start()
+            yield place
+            place = stringzilla.find(text, self.folded, stringzilla.find(text, SEPARATOR, place))
 
 
 class Prefilter:
     """Layout and quoting may differ between the raw bytes and what is shown; a word cannot."""
 
     def __init__(self, texts: Sequence[str], values: Sequence[str]) -> None:
+        """`texts` may be anywhere in a message. Each of `values` is the whole of a field."""
+        wholes = {value.casefold() for value in values}
         words = set(_WORD.findall(" ".join((*texts, *values)).casefold())) - _DECODERS_WORDS
         ranked = sorted(words, key=lambda word: (word.isalpha(), -len(word)))  # ids are rarest
-        self.words = [word.encode() for word in ranked[:_MOST_WORDS]]
-        self._is_ascii = all(word.isascii() for word in self.words)
-        # Binary data is shown as hex, whose digits are not in the raw bytes.
-        spelled = (bytes.fromhex(value) for value in values if _HEX.fullmatch(value))
-        self._binary = next((raw for raw in spelled if has_controls(raw)), None)
+        self.words = [_Word(word, is_whole=word in wholes) for word in ranked[:_MOST_WORDS]]
+        self._is_ascii = all(word.folded.isascii() for word in self.words)
 
-    def lets_through(self, payloads: Iterable[bytes]) -> bool:
-        """False if one of the words is in no layer of any of them."""
-        words = self.words
-        for _ in range(_MOST_LAYERS):
-            raw = joined(payloads)
-            if b"\\" in raw:  # one byte is found many times faster than two
-                raw = raw.replace(b"\\u0022", b'"')  # as .NET writes a quote
-            words = self._missing(words, raw)
-            if not words or any(may_hide_text(raw) for may_hide_text in _MAY_HIDE_TEXT):
-                return True
-            if not (payloads := list(hidden_in(raw))):
-                return False
-        return True
+    def candidates(self, messages: Payloads) -> list[int]:
+        """The indexes of those that have the rarest word in some layer, or that cannot be read."""
+        are_bodies = not messages or isinstance(messages[0], bytes)
+        parts = cast(Sequence[Sequence[bytes]], messages)
+        payloads = cast(Sequence[bytes], messages if are_bodies else [*chain.from_iterable(parts)])
+        owners: Owners = iter if are_bodies else lambda indexes: _owners_among(parts, indexes)
+        layers = Layers(payloads, owners)
+        texts = [(layer, text) for layer in layers.texts for text in self._spellings(layer.raw)]
+        found = layers.unread
+        if not are_bodies and any(_may_have_label(text) for _, text in texts):
+            found.update(owners(_encoding_labels(payloads)))
+        if word := self._rarest([text for _, text in texts]):
+            for layer, text in texts:
+                if places := list(word.places_in(text)):
+                    found.update(layer.owners_at(text, places))
+        return sorted(found)
 
-    def _missing(self, words: list[bytes], raw: bytes) -> list[bytes]:
-        """The first of the words that is certainly not there, if any."""
-        if self._binary and self._binary in raw:
-            return []
-        if b"\\" in raw:
-            if not self._is_ascii:
-                raw = _ESCAPES.sub(_unescaped, raw)
-            elif _ESCAPED_ASCII.search(raw):
-                return []
-        folded = _folded(raw)
-        missing = (word for word in words if not stringzilla.contains(folded, word))
-        return [] if BINARY in folded else list(islice(missing, 1))
+    def _rarest(self, texts: list[bytes]) -> _Word | None:
+        """None if one of them is nowhere."""
+        counts = []
+        for word in self.words:
+            counts.append(sum([stringzilla.count(text, word.folded) for text in texts]))
+            if not counts[-1]:
+                return None
+        return self.words[counts.index(min(counts))]
+
+    def _spellings(self, raw: bytes) -> Iterator[bytes]:
+        """Case-folded: as it is, and without its escapes if those may spell a word."""
+        yield (folded := stringzilla.utf8_uncased_fold(raw))
+        if ord("\\") in raw and stringzilla.contains(raw, b"\\u"):
+            is_near_ascii = any(stringzilla.contains(folded, e) for e in _ESCAPED_ASCII_STARTS)
+            if not self._is_ascii or (is_near_ascii and _ESCAPED_ASCII.search(folded)):
+                yield stringzilla.utf8_uncased_fold(_unescaped(raw))
 
 
-def _folded(raw: bytes) -> bytes:
+def _unescaped(raw: bytes) -> bytes:
+    """With each \\u escape undone, however many strings deep it is."""
+    if not raw.isascii():
+        raw = raw.decode().encode("raw_unicode_escape")
+    while stringzilla.contains(raw, b"\\\\"):
+        raw = raw.replace(b"\\\\", b"\\")
     try:
-        text = raw if raw.isascii() else raw.decode().casefold().encode()
-    except UnicodeDecodeError:
-        return BINARY
-    return bytes(stringzilla.translate(text, _FOLDED))
+        text = raw.decode("raw_unicode_escape")
+    except UnicodeDecodeError:  # as in C:\users
+        text = _OTHER_BACKSLASH.sub(b" ", raw).decode("raw_unicode_escape")
+    return text.encode(errors="replace")
 
 
-def _unescaped(found: re.Match[bytes]) -> bytes:
-    units = bytes.fromhex(found[0].translate(None, b"\\u").decode())
-    return units.decode("utf-16-be", errors="replace").encode()
+def _owners_among(parts: Sequence[Sequence[bytes]], indexes: Iterable[int]) -> list[int]:
+    ends = list(accumulate(map(len, parts)))
+    return [bisect(ends, index) for index in indexes]
+
+
+def _may_have_label(folded: bytes) -> bool:
+    return any(stringzilla.contains(folded, start) for start in _LABEL_STARTS)
+
+
+def _encoding_labels(payloads: Sequence[bytes]) -> Iterator[int]:
+    """Stream fields that name an encoding, in which what looks like text may be something else."""
+    for index, name in enumerate(payloads[:-1]):
+        if name in LABEL_FIELDS and names_an_encoding(payloads[index + 1]):
+            yield index

@@ -142,6 +142,9 @@ class View:
         if error := self.error:
             yield ": ".join(filter(None, (error.type, error.message)))
             yield error.traceback or ""
+        # Base64 of a word or an id is shown as it is, but can be found by what it stands for.
+        strings = _strings([self.value, self.headers, self.properties])
+        yield from map(self._masks.apply, filter(None, map(base64.text_in, strings)))
 
     def _undecoded_texts(self) -> Iterator[str]:
         """The text in binary parts, and base64 as it stands, which may serve as an id."""

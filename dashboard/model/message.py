@@ -1,6 +1,6 @@
 """Messages: raw as a broker holds them, and shown as a person may see them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -9,6 +9,8 @@ from dashboard.model.tasks import Error
 
 MessageState = Literal["waiting", "pending", "active", "scheduled", "retrying", "failed"]
 TaskTime = Literal["created", "enqueued", "due", "started", "failed"]
+# For each of some messages, its body; or for each, all its parts, such as its fields and values.
+Payloads = Sequence[bytes] | Sequence[Sequence[bytes]]
 PAGE_BYTES = 32_000_000  # a page ends once it holds this much
 
 
@@ -84,8 +86,8 @@ class Matcher(Protocol):
     def matches(self, message: Message) -> bool | None:
         """None: it does not match as far as it can be read, but not all of it can be."""
 
-    def might_match(self, payloads: Iterable[bytes]) -> bool:
-        """A cheap test: false only if no message made of these bodies or fields can match."""
+    def candidates(self, messages: Payloads) -> Sequence[int]:
+        """A cheap test of many: the rising indexes of those that may match."""
 
 
 class Selection(Struct, frozen=True, kw_only=True):

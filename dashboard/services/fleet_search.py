@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
-from itertools import chain
 
 import msgspec
 
@@ -21,7 +20,7 @@ from dashboard.brokers.searching import (
     Wanted,
     search_batches,
 )
-from dashboard.messages.match import Search, searched_bytes
+from dashboard.messages.match import Search, searched_parts
 from dashboard.messages.view import show
 from dashboard.model import requests
 from dashboard.model.errors import Problem
@@ -221,11 +220,8 @@ def _time_of(found: Found) -> float | None:
 
 
 def _as_batches(pages: Iterable[tuple[list[Message], int]], matcher: Matcher) -> Iterator[Batch]:
-    def payloads(messages: Sequence[Message]) -> Iterator[bytes]:
-        return chain.from_iterable(map(searched_bytes, messages))
-
     return (
-        Batch(page, page.__getitem__, str, matcher, payloads, unreadable=damaged)
+        Batch(page, page.__getitem__, str, matcher, searched_parts, unreadable=damaged)
         for page, damaged in pages
     )
 

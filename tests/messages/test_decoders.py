@@ -38,7 +38,7 @@ XZ = base.Decoder(
 @pytest.fixture(scope="module")
 def extended():
     """The modules that read the list, imported afresh with two more decoders in it."""
-    names = ("decode", "secret_search", "mask", "view", "hidden_text", "prefilter", "match", "edit")
+    names = ("decode", "secret_search", "mask", "view", "layers", "prefilter", "match", "edit")
     with (
         patch("dashboard.messages.decoders.DECODERS", (REVERSED, XZ, *DECODERS)),
         patch.dict(sys.modules),

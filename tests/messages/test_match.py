@@ -107,7 +107,7 @@ def test_a_message_with_more_values_than_there_are_groups_is_counted_in_each():
 def test_any_text_value_is_found_however_it_was_escaped(rest, wanted, escaped):
     body = json.dumps(rest | {"key": wanted}, ensure_ascii=escaped).encode()
     for search in (Search(wanted.upper(), {}, RULES), Search(None, {"key": wanted}, RULES)):
-        assert search.might_match([b"before", body, b"after"])
+        assert 1 in search.candidates([b"before", body, b"after"])
         assert search.matches(Message(body=body))
 
 

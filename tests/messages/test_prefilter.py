@@ -4,16 +4,18 @@ import base64
 import gzip
 import json
 import pickle
+import random
+import tracemalloc
 import uuid
 
+import cramjam
 import msgpack
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from dashboard.messages.mask import Masks
+from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
-from dashboard.messages.view import View, ViewRules
+from dashboard.messages.terms import parse_search
+from dashboard.messages.view import ViewRules, show
 from dashboard.model.message import Message
 
 RULES = ViewRules(Masks())
@@ -31,6 +33,13 @@ def text(raw):
     return raw.decode(errors="replace")
 
 
+def repacked(raw):
+    try:
+        return msgpack.packb(json.loads(raw))
+    except ValueError:
+        return raw
+
+
 WRAPPINGS = {
     "base64": base64.b64encode,
     "lines": base64.encodebytes,
@@ -45,36 +54,99 @@ WRAPPINGS = {
     "php": lambda raw: b'a:1:{s:1:"v";s:%d:"%b";}' % (len(raw), raw),
     "php string": lambda raw: b's:%d:"%b";' % (len(raw), raw),
     "pickle": lambda raw: pickle.dumps({"v": text(raw)}, 0),
-    "msgpack": lambda raw: msgpack.packb({"v": raw}),
+    "msgpack": lambda raw: msgpack.packb({"v": raw, "id": b"\0\xfe"}),
+    "msgpack text": lambda raw: msgpack.packb({"v": text(raw), 7: 1.5}),
+    "msgpack of json": repacked,
+    "zstd": lambda raw: bytes(cramjam.zstd.compress(raw)),
+    "two members": lambda raw: gzip.compress(raw[:14]) + gzip.compress(raw[14:]),
+    "cut short": lambda raw: raw[:-3],
+    "indented": lambda raw: json.dumps({"v": [text(raw), 3]}, indent="\t").encode(),
 }
 BODIES = (
-    b'{"order": {"id": 4711, "paid": true, "city": "K\\u00f6ln"}}',
+    b'{"order": {"id": 4711, "paid": true, "city": "K\\u00f6ln"}, "retry": 3}',
+    b'{"order": {"id": 47110, "city": "Stra\\u00dfe \\u5317\\u4eac"}, "retry": [\n3]}',
+    '{"order": {"id": "4711", "city": "北京"}, "retry": 13, "at": "C:\\\\users"}'.encode(),
     "order 4711 is true in Köln".encode(),
+    "北京的订单已经发货了 STRASSE".encode(),
+    b"User:4711",
     b"4711",
+    b"3",
+    b'"\x7f" 4711',
     b"\n\x08ORD-0001\x18\x02\x25\x67\x12\x00\x00",
 )
+TERMS = ("4711", "KÖLN", "true", "strasse", "北京", "users", "order.id=4711", "retry=3", "v=3")
+TERMS += ("4711 retry=3", "00 fe")
 
 
-@settings(max_examples=600)
-@given(st.sampled_from(BODIES), st.lists(st.sampled_from(sorted(WRAPPINGS)), max_size=3))
-def test_whatever_is_shown_is_let_through(body, wrappings):
-    for name in wrappings:
+def any_message(chance):
+    body = chance.choice(BODIES)
+    for name in chance.choices(sorted(WRAPPINGS), k=chance.randrange(4)):
         body = WRAPPINGS[name](body)
-    shown = "\n".join(View(Message(body=body), RULES).texts()).casefold()
-    for wanted in ("4711", "köln", "true"):
-        if wanted in shown:
-            assert Search(wanted, {}, RULES).might_match([b'{"other": 1}', body, b"x"]), wanted
+    return body
 
 
-@pytest.mark.parametrize("name", ["base64", "nested", "nested base64", "celery", "event", "php"])
-def test_text_in_other_text_is_ruled_out_undecoded(name):
-    others = [str(uuid.UUID(int=7**40)).encode(), b"pi_3MtwBwLkdIwHu7ix28a3tqPa", b"customerName"]
-    assert not Search("4712", {}, RULES).might_match([*others, WRAPPINGS[name](BODIES[0])])
+def decoding_all(typed):
+    search = Search(*parse_search(typed), RULES)
+    search.candidates = lambda messages: range(len(messages))
+    return search
+
+
+@pytest.mark.parametrize("in_streams", [False, True])
+def test_a_search_of_a_batch_finds_what_decoding_each_message_would(in_streams):
+    chance = random.Random(in_streams)
+    for _ in range(40):
+        bodies = [any_message(chance) for _ in range(chance.randint(1, 20))]
+        messages, payloads = [Message(body=each) for each in bodies], bodies
+        if in_streams:
+            fields = [[(b"n", b"1")] * chance.randrange(3) + [(b"v", each)] for each in bodies]
+            messages = [Message(fields=tuple(each)) for each in fields]
+            payloads = [[part for field in each for part in field] for each in fields]
+        for typed in chance.sample(TERMS, 5):
+            search, slow = Search(*parse_search(typed), RULES), decoding_all(typed)
+            found = [bodies[n] for n in search.candidates(payloads) if search.matches(messages[n])]
+            assert found == [b for b, m in zip(bodies, messages, strict=True) if slow.matches(m)]
+
+
+@pytest.mark.parametrize("name", sorted(WRAPPINGS.keys() - {"pickle", "cut short"}))
+def test_only_the_message_that_has_the_word_is_decoded(name):
+    ids = [str(uuid.UUID(int=7**40)).encode(), b"pi_3MtwBwLkdIwHu7ix28a3tqPa", b"customerName"]
+    orders = [WRAPPINGS[name](BODIES[0].replace(b"4711", n)) for n in (b"4710", b"4712", b"4713")]
+    assert Search("4712", {}, RULES).candidates([*ids, *orders]) == [4]
+
+
+def test_a_fields_value_rules_out_longer_words():
+    bodies = [b'{"retry": 13}', b'{"retry": 3}', b'{"retry": 0, "id": "3f"}']
+    assert Search(None, {"retry": "3"}, RULES).candidates(bodies) == [1]
+
+
+def test_bombs_are_not_all_unpacked_together():
+    bombs = [gzip.compress(b"a" * 900_000)] * 60
+    tracemalloc.start()
+    left = Search("4711", {}, RULES).candidates(bombs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert left[-1] == 99
+    assert peak < 50_000_000
+
+
+@pytest.mark.parametrize("plain", ["order 4711 timed out", "tenant-4711", "订单4711已经发货了"])
+def test_text_in_base64_is_found_within_json_and_headers(plain):
+    report = {"Exception": "x", "BasicProperties": {"Headers": {"note": digits(plain.encode())}}}
+    for message in (Message(body=dumped(report)), Message(headers=report)):
+        assert Search(plain, {}, RULES).matches(message)
+
+
+def test_a_sentence_in_base64_is_shown_but_not_its_secret():
+    message = Message(body=dumped({"note": digits(b"login of ann with password=hunter2")}))
+    assert json.loads(show(message, RULES).text) == {"note": f"login of ann with password={MASK}"}
+    hidden = dumped({"a": digits(b"pwd=hunter2"), "token": digits(b"hunter2-hunter2")})
+    assert not any(Search("hunter2", {}, RULES).matches(m) for m in (message, Message(body=hidden)))
 
 
 def test_an_encoding_that_only_a_label_names_is_let_through():
-    body = base64.b64encode(b"4711")
-    fields = ((b"content-transfer-encoding", b"base64"), (b"body", body * 3))
-    assert Search("4711", {}, RULES).might_match([part for field in fields for part in field])
+    def entry(encoding):
+        return [b"content-transfer-encoding", encoding, b"body", base64.b64encode(b"4711")]
+
+    assert Search("4711", {}, RULES).candidates([entry(b"utf-8"), entry(b"base64")]) == [1]
     wide = Message(body="北京".encode("utf-16-be"), properties={"content_encoding": "utf-16-be"})
     assert Search("北京", {}, RULES).matches(wide)

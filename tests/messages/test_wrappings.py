@@ -59,8 +59,8 @@ def test_a_body_that_breaks_off_says_so_and_text_that_begins_alike_does_not():
 def test_base64_is_found_in_raw_bytes_however_json_escapes_it(written):
     data = b'{"a":"%b order-4711"}' % (b"??>>>???" * 20)
     body = b'{"b": "%b"}' % written(base64.encodebytes(data))
-    assert Search("order-4711", {}, RULES).might_match([body])
-    assert not Search("order-4712", {}, RULES).might_match([body])
+    assert Search("order-4711", {}, RULES).candidates([body])
+    assert not Search("order-4712", {}, RULES).candidates([body])
 
 
 @pytest.mark.parametrize("wrapping", (WRAPPINGS | NAMED).values(), ids=list(WRAPPINGS | NAMED))

@@ -6,11 +6,16 @@ what is inside can be recognised.
 
 import binascii
 import re
+from collections.abc import Sequence
+
+import msgspec
 
 from dashboard.messages.decoders.base import PARSE_BYTES, Decoded, Decoder, Hints, Undecodable
-from dashboard.messages.decoders.signatures import LONG_SIGNATURES, RECOGNISABLE
+from dashboard.messages.decoders.signatures import LONG_SIGNATURES, MAY_BE_NESTED, RECOGNISABLE
 
 MIN_DIGITS = 11  # as in {"id":1}; a shorter run is never decoded unless an envelope declares it
+# Nor is one without this, which hex, UUIDs and most words lack. A search finds base64 by it.
+CAPITAL = re.compile(rb"[A-Z][a-z0-9]")
 
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _DIGIT = rb"[A-Za-z0-9+/_-]"
@@ -21,25 +26,46 @@ _WHOLE = re.compile(rb"(?:(?:%b{4}){15,}+\r?\n)*+%b*+={0,2}+(?:\r?\n)?+" % (_DIG
 _ALL_DIGITS = bytes(byte for byte in range(256) if re.match(_DIGIT, bytes([byte])))
 _NOT_DIGITS = bytes(set(range(256)).difference(_ALL_DIGITS))
 _TO_URL = bytes.maketrans(b"+/", b"-_")
-_HEAD = 32  # digits that show what is inside
-_TEXT_OR_ARRAY = re.compile(rb"[\t\n\r -~]{8}|(?:[ -~]|[\xc2-\xf4][\x80-\xbf]{1,3}){7}|[\x91-\x9f]")
+_HEAD = 40  # digits that show what is inside
+_TEXT = re.compile(rb"[\t\n\r -~]{8}|(?:[ -~]|[\xc2-\xf4][\x80-\xbf]{1,3}){7}")
+_READABLE = re.compile(b"%b|%b" % (RECOGNISABLE.pattern, _TEXT.pattern), re.S)
 # An id such as User:4711 is text too, but has no spaces.
 _PROSE = re.compile(r'[^\W\d]{3}[,.:]? \w|\w [^\W\d]{3}|\A<[\w?]{2}|\A\[?\{"\w|[^\0-\x7f]{6}')
 _PACKED_WORD = re.compile(rb"[\xa4-\xbf][\w-]{4}")
 _MIN_ARRAY_BYTES = 16
+_from_json_strings = msgspec.json.Decoder(list[bytes]).decode
 
 
-def from_run(run: bytes) -> bytes:
-    """What base64 stands for, as it lies in raw bytes, with escapes and line breaks."""
-    if b"\\" in run:
+def from_runs(runs: Sequence[bytes]) -> list[bytes]:
+    """What each stands for, as it lies in raw bytes, with any escapes and line breaks."""
+    try:
+        return _from_json_strings(b'["%b"]' % b'","'.join(runs)) if runs else []
+    except msgspec.DecodeError:  # it takes only the standard form, but is four times as fast
+        return list(map(_from_run, runs))
+
+
+def _from_run(run: bytes) -> bytes:
+    if ord("\\") in run:
         run = re.sub(_ESCAPED_DIGIT, lambda found: b"+" if found[0][-1] in b"bB" else b"/", run)
         run = _ESCAPED_BREAK.sub(b"", run)
     return from_digits(run.translate(None, _NOT_DIGITS))
 
 
-def is_likely(inner: bytes, *, is_whole: bool) -> bool:
-    """Whether what some digits stand for is worth decoding. Text is, only as a body or field."""
-    return bool(RECOGNISABLE.match(inner) or (is_whole and _TEXT_OR_ARRAY.match(inner)))
+def is_likely(inner: bytes) -> bool:
+    """Whether what some digits stand for is worth decoding."""
+    if _READABLE.match(inner):
+        return True
+    is_array = len(inner) >= _MIN_ARRAY_BYTES and 0x91 <= inner[0] <= 0x9F  # in MessagePack
+    return is_array and bool(_PACKED_WORD.search(inner))
+
+
+def text_in(value: str) -> str | None:
+    """What it stands for, if it is base64 of text, even of an id that is not worth showing."""
+    if not (MAY_BE_NESTED.match(value) and value.isascii()):
+        return None
+    inner = _undeclared(value.encode())
+    is_text = inner and CAPITAL.search(value.encode()) and _TEXT.match(inner)
+    return inner.decode(errors="replace") if inner and is_text else None
 
 
 def from_digits(digits: bytes) -> bytes:
@@ -48,11 +74,11 @@ def from_digits(digits: bytes) -> bytes:
     return binascii.a2b_base64(whole[: len(whole) - (len(whole) % 4 == 1)] + b"==")
 
 
-def holds_recognisable(digits: bytes) -> bool:
+def holds_readable(digits: bytes) -> bool:
     head = digits[:_HEAD].rstrip(b"=\r\n")
     if len(head) < MIN_DIGITS or head.translate(None, _ALL_DIGITS):
         return False
-    return bool(RECOGNISABLE.match(from_digits(head)))
+    return bool(_READABLE.match(from_digits(head)))
 
 
 def _is_expected(hints: Hints) -> bool:
@@ -61,15 +87,17 @@ def _is_expected(hints: Hints) -> bool:
     return bool(is_said) and all(each.gives_text for each in hints.outer)
 
 
-def _decode(body: bytes, hints: Hints) -> Decoded | None:
+def _undeclared(body: bytes) -> bytes | None:
     if not MIN_DIGITS <= len(body) <= PARSE_BYTES or not _WHOLE.fullmatch(body):
         return None
     digits = body.translate(None, b"\r\n=")
-    if len(digits) < MIN_DIGITS:
+    return from_digits(digits) if len(digits) >= MIN_DIGITS else None
+
+
+def _decode(body: bytes, hints: Hints) -> Decoded | None:
+    if (inner := _undeclared(body)) is None:
         return None
-    inner = from_digits(digits)
-    has_capitals = digits != digits.lower()  # hex and UUIDs have none, so a search can pass them by
-    is_taken = (has_capitals and is_likely(inner, is_whole=True)) or _is_expected(hints)
+    is_taken = (CAPITAL.search(body) and is_likely(inner)) or _is_expected(hints)
     return Decoded((UNDECLARED,), inner) if is_taken else None
 
 

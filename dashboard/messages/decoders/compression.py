@@ -29,6 +29,7 @@ Unpack = Callable[[bytes, int], bytes]
 
 _TOO_LARGE = f"Undecodable: The message unpacks to more than {PARSE_BYTES // 1_000_000} MB."
 _LEAST_COST = 400  # of beginning to unpack, counted in bytes, so that tiny ones are limited too
+_SEARCHED_BYTES = 1_000_000  # a larger body is searched by itself
 _FIRST_BUFFER = 16_384
 _STEP = 65_536
 _XZ_MEMORY = 70_000_000  # enough for `xz -9`
@@ -64,6 +65,18 @@ def _streamed(decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes
         elif len(piece) < room:
             raise _Damaged(len(unpacked), "breaks off")
     return bytes(unpacked)
+
+
+def _inflated(body: bytes, limit: int) -> bytes:
+    """Nearly every body is one small, sound stream, and the loop would double its time."""
+    stream = _inflater()
+    try:
+        unpacked = stream.decompress(body, limit if limit < _STEP else _STEP)
+        if stream.eof and not stream.unused_data:
+            return unpacked
+    except zlib.error:
+        pass
+    return _streamed(_inflater, body, limit)
 
 
 def _buffered(decompress_into: Callable[[Any, Any], int], body: bytes, limit: int) -> bytes:
@@ -164,6 +177,16 @@ def _declare(
         # Single letters and digits are valid, empty brotli.
         return Decoded((decoder,), unpacked) if unpacked or signatures else None
 
+    def as_searched(body: bytes) -> bytes | None:
+        """What cannot be read comes out as zeros: binary, and as large as the work that it took."""
+        if not body.startswith(signatures):
+            return None
+        try:
+            unpacked = unpack(body, _SEARCHED_BYTES)
+        except _Damaged as error:
+            return bytes(error.spent + 1)
+        return unpacked if len(unpacked) < _SEARCHED_BYTES else bytes(_SEARCHED_BYTES)
+
     decoder = Decoder(
         name,
         decode,
@@ -172,6 +195,7 @@ def _declare(
         only_if_named=not signatures,
         wrap=lambda inner, original, hints: bytes(pack(inner)),
         compression=masks,
+        as_searched=as_searched if signatures else None,
     )
     return decoder
 
@@ -183,7 +207,7 @@ def _is_text(body: bytes) -> bool:
 
 def _from_zlib(name: str, pack: Callable[[bytes], bytes], *signatures: bytes) -> Decoder:
     masks = Compression(signatures, _inflater, zlib.error, occurs_by_chance=name == "zlib")
-    return _declare(name, partial(_streamed, _inflater), pack, *signatures, masks=masks)
+    return _declare(name, _inflated, pack, *signatures, masks=masks)
 
 
 def _bounded(name: str, unpack: Unpack, pack: Callable[[bytes], Any], signature: bytes) -> Decoder:

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +17,7 @@ from dashboard.messages.decoders.base import (
     Hints,
     Undecodable,
 )
+from dashboard.messages.decoders.signatures import RECOGNISABLE
 from dashboard.messages.decoders.text import has_controls
 from dashboard.messages.pairing import is_same, paired
 from dashboard.model.errors import BadRequest
@@ -27,6 +28,9 @@ _CONTAINERS = bytes((*range(0x80, 0xA0), *range(0xDC, 0xE0)))
 _LIKELY = re.compile(rb"[\x81-\x8f][\xa2-\xbf]\w\w|[\x91-\x9f]{4}|[\xdd\xdf]\0")
 _MAX_CONTAINERS = 1_000_000
 _FLOAT_32 = b"\xca"
+_skip = msgpack.Decoder(Raw).decode  # comes first, as it allocates nothing for false lengths
+_parse = msgpack.Decoder().decode
+_to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _members = msgpack.Decoder(dict[Any, Raw]).decode
 _elements = msgpack.Decoder(list[Raw]).decode
 
@@ -35,8 +39,8 @@ def _decode(body: bytes, hints: Hints) -> Decoded | None:
     problem = "is too large to read"
     try:
         if len(body) <= _MAX_CONTAINERS or _is_within_limits(body):
-            msgpack.decode(body, type=Raw)  # allocates nothing for lengths that are false
-            return Decoded((MSGPACK,), _like_json(msgpack.decode(body)))
+            _skip(body)
+            return Decoded((MSGPACK,), _like_json(_parse(body)))
     except RecursionError:
         problem = "is nested too deeply"
     except (msgspec.DecodeError, ValueError, TypeError, OverflowError):
@@ -46,24 +50,46 @@ def _decode(body: bytes, hints: Hints) -> Decoded | None:
     return None
 
 
+def _as_searched(body: bytes) -> bytes | None:
+    """As JSON, which spells out its numbers."""
+    if len(body) > _MAX_CONTAINERS:
+        return None
+    try:
+        _skip(body)
+        value = _parse(body)
+        text = _to_json(value)
+        # JSON would have binary values in base64. Only a body with one of these bytes has any.
+        if (0xC4 in body or 0xC5 in body or 0xC6 in body) and _from_json(text) != value:
+            return _to_json(_like_json(value, binary=_as_hex))
+    except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
+        return None
+    return text
+
+
+def _as_hex(binary: bytes) -> str:
+    if RECOGNISABLE.match(binary):
+        raise ValueError("It must be decoded in its turn")
+    return binary.hex(" ")
+
+
 def _is_within_limits(body: bytes) -> bool:
     """An empty array takes one byte, and over a hundred once read. This may count too many."""
     containers = len(body) - len(body.translate(None, _CONTAINERS))
     return len(body) <= PARSE_BYTES and containers <= _MAX_CONTAINERS
 
 
-def _like_json(value: Any, depth: int = 0) -> Any:
+def _like_json(value: Any, depth: int = 0, binary: Callable[[bytes], Any] = bytes) -> Any:
     """The same value with only JSON's containers and keys, and no deeper than masks can walk."""
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):
         members = zip(_names(value), value.values(), strict=True)
-        return {name: _like_json(each, depth + 1) for name, each in members}
+        return {name: _like_json(each, depth + 1, binary) for name, each in members}
     if isinstance(value, list):
-        return [_like_json(each, depth + 1) for each in value]
+        return [_like_json(each, depth + 1, binary) for each in value]
     if isinstance(value, bytes):
-        return _text_in(value) or value
-    return bytes(value.data) if isinstance(value, msgpack.Ext) else value
+        return _text_in(value) or binary(value)
+    return binary(bytes(value.data)) if isinstance(value, msgpack.Ext) else value
 
 
 def _text_in(binary: bytes) -> str | None:
@@ -126,5 +152,10 @@ def _in_place_of(value: Any, raw: bytes | Raw | None) -> Any:
 
 
 MSGPACK = Decoder(
-    "msgpack", _decode, first_bytes=_CONTAINERS, encode=_encode, has_legible_names=True
+    "msgpack",
+    _decode,
+    first_bytes=_CONTAINERS,
+    encode=_encode,
+    has_legible_names=True,
+    as_searched=_as_searched,
 )

@@ -1,8 +1,7 @@
 """How data begins that is worth decoding although nothing declares it, as within a string."""
 
-import binascii
 import re
-from collections.abc import Iterable
+from string import ascii_lowercase, ascii_uppercase, digits
 
 _FIXED = (
     b"\x1f\x8b\x08",  # gzip
@@ -22,29 +21,54 @@ _MSGPACK_MAP = rb"[\x81-\x8f](?:\xa1\w|[\xa2-\xbf][\w$@][\w.-])|\xde\0.[\xa1-\xb
 RECOGNISABLE = re.compile(b"|".join((*map(re.escape, _FIXED), _JSON, _MSGPACK_MAP)), re.S)
 
 
-def _first_digits() -> dict[str, set[str]]:
-    """The first digit of all that in base64, with each second: far quicker to test."""
-    heads = [
-        *(each[:2] for each in _FIXED),
-        *(bytes((first, second)) for first in b"{[" for second in b'\n -0["fnt{'),
-        *(bytes((first, second)) for first in range(0x81, 0x90) for second in b"\xa1\xb0"),
-        *(b'"{', b'"[', b"\xde\0"),
-    ]
-    seconds: dict[str, set[str]] = {}
-    for head in heads:
-        first, second = list(binascii.b2a_base64(head).decode()[:2])
-        seconds.setdefault(first, set()).update(second.replace("+", "+-").replace("/", "/_"))
-    seconds["_"] = seconds["/"]
-    return seconds
+_DIGITS = f"{ascii_uppercase}{ascii_lowercase}{digits}+/"
+_ASCII, _LEAD = bytes((9, 10, 13, *range(0x20, 0x7F))), bytes(range(0xC2, 0xF5))
+_FOLLOWING = bytes(range(0x80, 0xC0))  # a lead, in UTF-8
 
 
-def any_of(characters: Iterable[str]) -> str:
-    return f"[{re.escape(''.join(sorted(set(characters))))}]"
+def _in_base64(*allowed: bytes) -> str:
+    """A pattern for the digits of up to three bytes, given what each may be. It takes some more."""
+    first, second, third = (*allowed, *[bytes(range(256))] * 2)[:3]
+    values = (
+        {byte >> 2 for byte in first},
+        _combined({byte % 4 * 16 for byte in first}, {byte >> 4 for byte in second}),
+        _combined({byte % 16 * 4 for byte in second}, {byte >> 6 for byte in third}),
+    )
+    spelled = ("".join(_DIGITS[value] for value in sorted(each)) for each in values[: len(allowed)])
+    return "".join(f"[{each}]" for each in spelled).replace("/", "/_").replace("+", r"+\-")
 
 
-FIRST_DIGITS = _first_digits()
-FIRST_PAIR = "|".join(first + any_of(seconds) for first, seconds in FIRST_DIGITS.items())
-_NESTED = rf'[{{\[]|(?:{FIRST_PAIR})[\w+/\\-]{{9}}|\\?"[{{\[]|[aO]:\d'
+def _combined(high_bits: set[int], low_bits: set[int]) -> set[int]:
+    return {high + low for high in high_bits for low in low_bits}
+
+
+def _readable_in_base64() -> str:
+    """How all that begins in base64, and how UTF-8 text does: far quicker than decoding to see."""
+    starts = dict.fromkeys(_in_base64(each[:1], each[1:2]) for each in _FIXED)
+    starts |= dict.fromkeys(
+        (
+            _in_base64(b"{[", b'\n -0["fnt{'),
+            _in_base64(b'"', b"{["),
+            _in_base64(bytes(range(0x81, 0x90)), b"\xa1\xb0"),
+            _in_base64(b"\xde", b"\0"),
+        )
+    )
+    three = _in_base64(_ASCII, _ASCII, _ASCII)
+    wide = "|".join(
+        (
+            _in_base64(_LEAD, _FOLLOWING),
+            _in_base64(_ASCII, _LEAD, _FOLLOWING),
+            _in_base64(_ASCII, _ASCII, _LEAD),
+        )
+    )
+    return "|".join((*starts, wide, f"{three}.(?:{three}|{wide})"))
+
+
+# A JSON writer may have escaped one of the first digits.
+_BASE64 = rf"(?=[\w+/\\-]{{11}})(?:{_readable_in_base64()}|.{{0,6}}\\)"
+_ARRAY = _in_base64(bytes(range(0x91, 0xA0)))  # of MessagePack
+MAY_BE_BASE64 = re.compile(rf"{_BASE64}|{_ARRAY}".encode())
+_NESTED = rf'[{{\[]|\\?"[{{\[]|[aO]:\d|{_BASE64}'
 MAY_BE_NESTED = re.compile(_NESTED, re.ASCII)  # the start of a string that may hold more
-# The same within JSON, so that most bodies need not be walked. PHP escapes a leading slash.
-MAY_HOLD_NESTED = re.compile(rf'"(?:{_NESTED}|\\/w)'.encode())
+# The same within JSON, so that most bodies need not be walked.
+MAY_HOLD_NESTED = re.compile(rf'"(?![,:}}\]])(?:{_NESTED})'.encode())

@@ -8,7 +8,8 @@ import msgspec
 from dashboard.messages.decoders.base import BINARY, Decoded, Decoder, Hints
 from dashboard.model.errors import BadRequest
 
-_CONTROL_TO_ZERO = bytes(byte >= 0x20 or byte in b"\t\n\f\r\x1b" for byte in range(256))
+CONTROLS = bytes(range(0x20)).translate(None, b"\t\n\f\r\x1b")  # that text does not have
+_CONTROL_TO_ZERO = bytes(byte not in CONTROLS for byte in range(256))
 
 
 def has_controls(raw: bytes) -> bool:

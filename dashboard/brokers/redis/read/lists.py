@@ -194,7 +194,7 @@ class ListReader:
             return f"{element(index).id}.{self._length}"
 
         return ListBatch(
-            items, element, cursor, payloads=iter, is_last=last, part=part, first_place=first
+            items, element, cursor, payloads=list, is_last=last, part=part, first_place=first
         )
 
 

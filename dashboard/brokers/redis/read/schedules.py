@@ -2,8 +2,7 @@
 
 import itertools
 from bisect import bisect
-from functools import partial
-from operator import itemgetter
+from collections.abc import Sequence
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.read.ranges import Ranges
@@ -52,7 +51,9 @@ def schedule_batch(flat: list[bytes], rank: int = 0, ids: tuple[str, ...] | None
     def cursor(index: int) -> str:
         return _member_id(items[index][1], rank=items[index][0])
 
-    members = partial(map, itemgetter(1))
+    def members(items: Sequence[tuple[int, bytes, bytes]]) -> list[bytes]:
+        return [member for _, member, _ in items]
+
     return Batch(items, message, cursor, payloads=members, filtered_out=len(ranked) - len(items))
 
 

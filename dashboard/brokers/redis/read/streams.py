@@ -1,8 +1,6 @@
 """Reading a stream's entries, and a group's pending ones."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 from dashboard.brokers.redis.deployment import Keyspace
@@ -165,8 +163,8 @@ def idle_time(milliseconds: int | None) -> int | None:
     return None if milliseconds == -1 else milliseconds
 
 
-def _payloads(entries: Sequence[Entry]) -> Iterator[bytes]:
-    return chain.from_iterable(filter(None, map(itemgetter(1), entries)))
+def _payloads(entries: Sequence[Entry]) -> list[Sequence[bytes]]:
+    return [fields or () for _, fields in entries]
 
 
 def _sorted(ids: Sequence[str]) -> list[bytes]:

@@ -1,0 +1,172 @@
+"""All the text within many payloads, through base64, compression and MessagePack, for a search.
+
+Payloads are joined, so that each step is one call into C for them all. Which payload a place in
+the joined text came from is worked out only for the few places that turn out to matter.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+
+import msgspec
+import stringzilla  # translates twice, and finds eight times, as fast as `bytes`
+
+from dashboard.messages.decoders import DECODERS, base64
+from dashboard.messages.decoders.signatures import MAY_BE_BASE64
+from dashboard.messages.decoders.text import CONTROLS
+
+Owners = Callable[[Iterable[int]], Iterable[int]]  # from payloads to their messages, in order
+
+_MARK = b"\x7f"
+SEPARATOR = b'"%b"' % _MARK  # so a whole payload is quoted, as a value within one is
+_STRING_STARTS = (b'"', b"s:")  # of a payload that is one string in JSON or PHP
+_MOST_LAYERS = 16
+_MOST_BYTES = 8_000_000  # in all the inner layers; the rest must be read one message at a time
+_READERS = {
+    bytes([byte]): each.as_searched
+    for each in DECODERS
+    if each.as_searched
+    for byte in each.first_bytes
+}
+_MAY_HIDE_TEXT = [each.may_hide_text for each in DECODERS if each.may_hide_text]
+_DECLARED = {
+    sign.encode(): re.compile(rb'"%b\\*+"\s*+:\s*+\\*+"([^"]*+)' % key.encode())
+    for each in DECODERS
+    for sign, key in each.base64_keys.items()
+}
+
+
+def _class_of(byte: int) -> int:
+    character = bytes([byte])
+    if character.isalnum():
+        return ord("A" if character.isupper() else "a")
+    if character in b"+/-_=\\\r\n":
+        return ord("-")
+    if character in b"\"'":
+        return ord('"')
+    return 0 if character in CONTROLS else ord(":" if character == b":" else " ")
+
+
+# A pattern is quick only if it starts with fixed bytes, so bytes are first turned into classes.
+_CLASSES = bytes(map(_class_of, range(256)))
+# The rest of a run of base64's digits, from its first `base64.CAPITAL`, if it is long or ends a
+# value. A long one is taken whatever follows, since failing on it would take quadratic time.
+_RUN = re.compile(rb'Aa[Aa-]{0,40}+(?!":)(?<=[Aa-]{%d})(?:[Aa-]++|(?="))' % base64.MIN_DIGITS)
+
+
+class Layer:
+    """Payloads that are all text."""
+
+    def __init__(self, raw: bytes, count: int, owners: Owners) -> None:
+        self.raw, self._count, self._owners = raw, count, owners
+
+    def owners_at(self, text: bytes, places: Iterable[int]) -> Iterable[int]:
+        """The messages at these rising places in `raw`, or in a text that was made from it."""
+        if stringzilla.count(text, _MARK) != self._count + 1:  # a payload has a mark of its own
+            return self._owners(range(self._count))
+        indexes, index, last = [], -1, 0
+        for place in places:
+            index, last = index + stringzilla.count(text, _MARK, last, place), place
+            indexes.append(index)
+        return self._owners(indexes)
+
+
+class Layers:
+    def __init__(self, payloads: Sequence[bytes], owners: Owners) -> None:
+        self.texts: list[Layer] = []
+        self.unread: set[int] = set()  # messages that can be searched only by decoding them
+        self._room = _MOST_BYTES
+        self._add(payloads, owners, _MOST_LAYERS)
+
+    def _add(self, payloads: Sequence[bytes], owners: Owners, depth_left: int) -> None:
+        if not payloads or not depth_left or self._room <= 0:
+            self.unread.update(owners(range(len(payloads))))
+            return
+        raw = SEPARATOR.join((b"", *payloads, b""))
+        self._room -= len(raw) if depth_left < _MOST_LAYERS else 0
+        if ord("\\") in raw and stringzilla.contains(raw, b"\\u0022"):  # as .NET writes a quote
+            raw = raw.replace(b"\\u0022", b'"')
+        classes = stringzilla.translate(raw, _CLASSES)
+        if not _is_text(raw, classes):
+            self._add(self._opened(payloads, owners), owners, depth_left - 1)
+            return
+        self.texts.append(layer := Layer(raw, len(payloads), owners))
+        if _may_hide_text(raw):
+            hiding = (n for n, each in enumerate(payloads) if each[:1] != b"{")
+            self.unread.update(owners(n for n in hiding if _may_hide_text(payloads[n])))
+        if any(stringzilla.contains(raw, SEPARATOR + start) for start in _STRING_STARTS):
+            quoted = [n for n, each in enumerate(payloads) if each.startswith(_STRING_STARTS)]
+            self._add(
+                [_unquoted(payloads[n]) for n in quoted],
+                lambda indexes: owners(map(quoted.__getitem__, indexes)),
+                depth_left - 1,
+            )
+        for sign, pattern in _DECLARED.items():
+            if stringzilla.contains(layer.raw, sign):
+                raw = self._without_declared(layer, pattern.split(raw), depth_left)
+                classes = stringzilla.translate(raw, _CLASSES)
+        self._add_undeclared(layer, raw, classes, depth_left)
+
+    def _opened(self, payloads: Sequence[bytes], owners: Owners) -> list[bytes]:
+        """With binary ones unpacked. If none can be, they are noted as unread and emptied."""
+        opened, size, reader_for = list(payloads), 0, _READERS.get
+        for index, payload in enumerate(payloads):
+            if (read := reader_for(payload[:1])) and (inner := read(payload)):
+                opened[index] = inner
+                if (size := size + len(inner)) > self._room // 2:
+                    break
+        if not size:
+            binary = [n for n, each in enumerate(opened) if not _is_text(each)]
+            self.unread.update(owners(binary))
+            for index in binary:
+                opened[index] = b""
+        return opened
+
+    def _without_declared(self, layer: Layer, pieces: list[bytes], depth_left: int) -> bytes:
+        """`pieces`: other text, and between each two the base64 that an envelope declares."""
+        others = pieces[::2]
+        rest = b"".join(others)
+
+        def owners(indexes: Iterable[int]) -> Iterable[int]:
+            places = list(accumulate(map(len, others)))
+            return layer.owners_at(rest, map(places.__getitem__, indexes))
+
+        self._add(base64.from_runs(pieces[1::2]), owners, depth_left - 1)
+        return rest
+
+    def _add_undeclared(self, layer: Layer, raw: bytes, classes: bytes, depth_left: int) -> None:
+        starts, runs, last = [], [], 0
+        for found in _RUN.finditer(classes):
+            start = classes.rfind(b'"', last, found.start()) + 1
+            last = found.end()
+            if start and MAY_BE_BASE64.match(raw, start):
+                starts.append(start)
+                runs.append(raw[start:last])
+        inners = base64.from_runs(runs)
+        if kept := [n for n, inner in enumerate(inners) if base64.is_likely(inner)]:
+            self._add(
+                [inners[n] for n in kept],
+                lambda indexes: layer.owners_at(raw, (starts[kept[n]] for n in indexes)),
+                depth_left - 1,
+            )
+
+
+def _is_text(raw: bytes, classes: bytes | None = None) -> bool:
+    if 0 in (classes or raw.translate(_CLASSES)):
+        return False
+    try:
+        return raw.isascii() or bool(raw.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def _unquoted(string: bytes) -> bytes:
+    try:
+        return msgspec.json.decode(string, type=str).encode()
+    except msgspec.DecodeError:
+        return string.partition(b'"')[2].removesuffix(b'";')
+
+
+def _may_hide_text(raw: bytes) -> bool:
+    text = stringzilla.Str(raw)
+    return any(each(text) for each in _MAY_HIDE_TEXT)
