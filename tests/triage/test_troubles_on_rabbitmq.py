@@ -4,9 +4,11 @@ Each test waits for its own queues, while all the others go on.
 """
 
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
+from dashboard.brokers.rabbitmq.management import Management
 from dashboard.demo.servers import RabbitServer
 from tests.support.deck import Deck
 from tests.support.rabbit import Vhost
@@ -67,6 +69,7 @@ def play(tmp_path_factory):
             deck.polls(10)
             busy = [name for name in names if name.endswith(("drained", "purged"))]
             with repeating((0.1, lambda: [exits.publish(name, b"y") for name in busy])):
+                _hold_an_election("elects")
                 troubles.begin_mistakes()
                 _empty(exits, deck)
                 yield SimpleNamespace(deck=deck, vhost=vhost)
@@ -75,6 +78,7 @@ def play(tmp_path_factory):
 def _fill(vhost):
     arguments = {"expired": to("dlq"), "pushed-out": {"x-max-length": 100}}
     vhost.declare("dlq")
+    vhost.declare("elects", {"x-queue-type": "quorum"})
     names = {
         f"{kind}.{way}": (kind, way) for kind in KINDS for way in (*EXITS, "drained", "purged")
     }
@@ -82,6 +86,22 @@ def _fill(vhost):
         vhost.declare(name, {"x-queue-type": kind, **arguments.get(way, {})})
         vhost.publish(name, *[b"x"] * (0 if way == "expired" else 100))
     return names.keys()
+
+
+def _hold_an_election(name):
+    """One poll finds this queue without a leader, which must cast no doubt on the others."""
+    listing, found = Management.listing, []
+
+    def without_leader(*arguments, **options):
+        rows = listing(*arguments, **options)
+        for row in rows if "enable_queue_totals" in options and not found else ():
+            if row["name"] == name:
+                row["state"] = "down"
+                found.append(row)
+        return rows
+
+    with patch.object(Management, "listing", without_leader):
+        wait_for(lambda: found)
 
 
 def _empty(vhost, deck):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.brokers.rabbitmq.watch import availability
+from dashboard.brokers.rabbitmq.watch import availability, restarts
 from dashboard.brokers.rabbitmq.watch.availability import Availability, absence_of
 from dashboard.brokers.rabbitmq.watch.restarts import RestartWatch
 from dashboard.model.details import AmqpDetails
@@ -34,7 +34,8 @@ def test_a_row_says_which_nodes_its_queue_waits_for(row, nodes):
 @pytest.fixture
 def seconds(monkeypatch):
     now = [0]
-    monkeypatch.setattr(availability, "monotonic", lambda: now[0])
+    for module in (availability, restarts):
+        monkeypatch.setattr(module, "monotonic", lambda: now[0])
     return now
 
 
@@ -64,9 +65,13 @@ def test_a_new_leaders_zero_is_not_believed_until_it_has_counted(seconds):
         assert watch.may_be_false_zero(KEY, empty) == is_doubted
 
 
-def test_transient_messages_are_missed_when_their_node_returns_to_a_running_cluster(memory):
+@pytest.fixture
+def queue():
     details = AmqpDetails(QueuePolicy(type="classic"))
-    queue = Queue(id="q", broker="main", scope="/", name="work", kind="rabbitmq", details=details)
+    return Queue(id="q", broker="main", scope="/", name="work", kind="rabbitmq", details=details)
+
+
+def test_transient_messages_are_missed_when_their_node_returns_to_a_running_cluster(memory, queue):
     row = {"node": "a", "durable": True, "messages": 10, "messages_persistent": 3}
     watch, queues = RestartWatch(memory), {KEY: queue}
     watch.update(queues, {KEY: row}, {KEY: row}, {"a": 500, "b": 500}, 1)
@@ -75,3 +80,33 @@ def test_transient_messages_are_missed_when_their_node_returns_to_a_running_clus
     row["messages"] = 3
     watch.update(queues, {KEY: row}, {KEY: row}, {"a": 2, "b": 520}, 21)
     assert watch.loss.counts == {"work": 7}
+
+
+@pytest.mark.parametrize(
+    ("lengths", "has_statistics", "lost"),
+    [
+        ([1000, 1000], True, {"work": 1000}),
+        ([1000, 998], True, {"work": 968}),
+        ([700, 400], True, None),
+        ([400, 400], True, None),
+        ([1000, 0], False, None),
+    ],
+)
+def test_a_backlog_that_was_being_drained_before_a_restart_is_not_lost(
+    memory, queue, seconds, lengths, has_statistics, lost
+):
+    """The consumer is too new for the statistics, which still give the old length and no rate."""
+    watch, queues = RestartWatch(memory), {KEY: queue}
+    rows = {KEY: {"node": "a", "durable": True, "messages": 1000, "messages_persistent": 0}}
+    watch.update(queues, rows, rows, {"a": 500}, 0)
+    for length in lengths:
+        seconds[0] += 2
+        if has_statistics:
+            watch.update(queues, {KEY: {"messages": length}}, rows, {"a": 500 + seconds[0]}, 0)
+        else:
+            watch.note_totals({KEY: {"messages": length}})
+    seconds[0], rows[KEY]["messages"] = 24, 0
+    watch.update(queues, rows, rows, {}, 0)
+    watch.note_totals(rows)  # before the node has said for how long it has been up
+    watch.update(queues, rows, rows, {"a": 5}, 0)
+    assert (watch.loss and watch.loss.counts) == lost

@@ -75,8 +75,10 @@ class Availability:
         self._recounted_by: dict[QueueKey, float] = {}
         self._rebound_by = -math.inf
 
-    def update(self, totals: Mapping[QueueKey, Row], known: Mapping[QueueKey, Row]) -> bool:
-        """Returns whether other queues are absent than before. `known`: the statistics' rows."""
+    def update(
+        self, totals: Mapping[QueueKey, Row], known: Mapping[QueueKey, Row]
+    ) -> dict[QueueKey, Absence]:
+        """Returns the absences that have begun, changed or ended. `known`: the statistics' rows."""
         now = monotonic()
         absent = {key: why for key, row in totals.items() if (why := absence_of(row))}
         # A temporary queue goes with its node, and comes and goes too often to ask after.
@@ -95,8 +97,8 @@ class Availability:
             self._rebound_by = now + _REBINDING_SECONDS
         since, first = self._since or {}, -math.inf if self._since is None else now
         self._since = {key: since.get(key, first) for key in absent}
-        has_changed, self.absent = absent != self.absent, absent
-        return has_changed
+        before, self.absent = self.absent, absent
+        return dict(before.items() ^ absent.items())
 
     def may_be_false_zero(self, key: QueueKey, totals: Row) -> bool:
         return key in self._recounted_by and not totals.get("messages")

@@ -1,7 +1,7 @@
 """The exits and the failures of every queue, brought up to date with each reading of statistics."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -43,6 +43,10 @@ class TrafficWatch:
     def note_outage(self) -> None:
         self._outage_at = monotonic()
         for each in self._failures.values():
+            each.counter.note_outage()
+
+    def note_outage_of(self, keys: Iterable[QueueKey]) -> None:
+        for each in filter(None, map(self._failures.get, keys)):
             each.counter.note_outage()
 
     def losing(self, queues: Mapping[QueueKey, Queue]) -> dict[str, dict[str, bool]]:

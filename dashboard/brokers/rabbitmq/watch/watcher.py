@@ -8,6 +8,7 @@ from dashboard.brokers.rabbitmq.management import Management, Row
 from dashboard.brokers.rabbitmq.policy import TOTALS_ONLY, withheld_of
 from dashboard.brokers.rabbitmq.watch.availability import (
     PLACE_COLUMNS,
+    Absence,
     Availability,
     by_key,
     out_of_reach,
@@ -114,14 +115,15 @@ class Watcher:
             key: row | {"node": row.get("node") or self.statistics.rows.get(key, {}).get("node")}
             for key, row in (totals.items() if self.statistics.is_cluster else ())
         }
-        if availability.update(totals, self.statistics.rows) or down != self.statistics.down:
-            # Counters may be reset and bindings hidden, and the nodes' states are wanted soon.
-            self._traffic.note_outage()
-            self.statistics.due = self.statistics.topology_due = 0
+        changed = availability.update(totals, self.statistics.rows)
+        if changed or down != self.statistics.down:
+            self._note_absences(changed, have_nodes_changed=down != self.statistics.down)
         absent = availability.absent
         if is_fresh:
             counted = {k: row for k, row in totals.items() if self._is_counted(k, row, asked_at)}
             self._update_traffic(counted, asked_at)
+        else:
+            self._restarts.note_totals(totals)
         watches = self._catalog.watches
         queues: dict[str, Queue] = {}
         keys = [*totals, *(key for key in absent if key not in totals)]
@@ -150,6 +152,17 @@ class Watcher:
             traffic=self._unroutable.traffic,
             hazards=Hazards(loss=self._restarts.loss, outage=outage),
         )
+
+    def _note_absences(self, changed: dict[QueueKey, Absence], *, have_nodes_changed: bool) -> None:
+        """A node takes its channels' counts of every queue with it. An election does not."""
+        statistics = self.statistics
+        may_be_node = not statistics.running or any(each.nodes for each in changed.values())
+        if have_nodes_changed or (statistics.is_cluster and may_be_node):
+            self._traffic.note_outage()
+        else:
+            self._traffic.note_outage_of(changed)
+        # Bindings may be hidden or back, and the nodes' states are wanted soon.
+        statistics.due = statistics.topology_due = 0
 
     def _update_traffic(self, totals: dict[QueueKey, Row], now: float) -> None:
         statistics, watch, queues = self.statistics, self._traffic, self._catalog.queues
