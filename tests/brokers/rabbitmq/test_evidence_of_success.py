@@ -28,15 +28,21 @@ def test_copies_go_once_a_consumer_has_finished_the_messages(replay, rabbit_deck
     assert (news["state"], len(replay.finished), rabbit_deck.job(job)["kept"]) == ("worked", 200, 0)
 
 
-@pytest.mark.parametrize("into", ["work", "dead"])
-def test_other_dead_letters_are_not_taken_for_ours(replay, rabbit_deck, into):
-    replay.declare("source", lambda body: int(body) < 1000)
-    plan, numbers = replay.plan(), count(1000)
-    with repeating((0.3, lambda: replay.vhost.publish(into, b"%d" % next(numbers)))):
-        job = rabbit_deck.run(plan)
-        wait_for(lambda: len(replay.finished) == 200)
-    # In unbroken traffic, ruling out a purge depends on how far the broker's timers have drifted.
+@pytest.mark.parametrize("into", ["work", "elsewhere"])
+def test_other_dead_letters_are_not_taken_for_ours(replay, vhost, rabbit_deck, into):
+    """They join the source while ours pass: rejected from the target, or expired from another."""
+
+    def handle(body):
+        if int(body) in range(0, 100, 10):
+            vhost.publish(into, b"%d" % (1000 + int(body)))
+        return int(body) < 1000
+
+    replay.declare("source", handle)
+    onward = {"x-dead-letter-exchange": "dlx", "x-dead-letter-routing-key": "dead"}
+    vhost.declare("elsewhere", {"x-message-ttl": 0, **onward})
+    job = rabbit_deck.run(replay.plan())
     news = rabbit_deck.followed_up(job)
+    wait_for(lambda: vhost.depth("dead") == 10)
     assert (job["state"], news["state"], len(replay.finished)) == ("done", "worked", 200)
 
 

@@ -10,10 +10,11 @@ from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counters
-from dashboard.brokers.rabbitmq.evidence.lengths import Growth, Lengths
+from dashboard.brokers.rabbitmq.evidence.lengths import Lengths
 from dashboard.brokers.rabbitmq.evidence.listener import Listener
 from dashboard.brokers.rabbitmq.evidence.paths import Paths
 from dashboard.brokers.rabbitmq.evidence.returns import Returns
+from dashboard.brokers.rabbitmq.evidence.source_growth import SourceGrowth
 from dashboard.brokers.rabbitmq.evidence.target import TargetEvidence
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.read.origin import Origins
@@ -52,7 +53,7 @@ class QueueObserver:
         self._doubt: str | None = None
         self._source: Queue | None = None
         self._taken_from_source: Callable[[], int] = lambda: 0
-        self._source_growth: Growth | None = None
+        self._source_growth: SourceGrowth | None = None
         self._keys: set[object] = set()  # that were sent with
         self._last_sent_at = 0.0
         self._clean_ups: list[Callable[[], None]] = []
@@ -111,16 +112,12 @@ class QueueObserver:
             self._clean_up()
         if listener:
             listener.read()
-        followed = [each for each in self._targets.values() if each]
-        seen = sum(
-            (
-                self._unless_unheard(name, each.observe())
-                for name, each in self._targets.items()
-                if each
-            ),
-            Observation(),
-        )
-        return self._suspect_returns(seen + Observation(doubt=self._doubt), followed)
+        seen = Observation()
+        for name, evidence in self._targets.items():
+            if evidence:
+                seen += self._unless_unheard(name, evidence.observe())
+        seen += Observation(doubt=self._doubt)
+        return self._suspect_returns(seen, self._source_growth) if self._source_growth else seen
 
     def follows(self, queue_id: str) -> bool:
         polled = self.paths.host.polled
@@ -149,7 +146,8 @@ class QueueObserver:
             session.pause(max(0, LAG_SECONDS - self._seconds_since_own_use(target.name)))
         advice = self._listen(target, session)
         if source and self.paths.is_read(target) and not self._source_growth:
-            self._source_growth = lengths.watch(source.name)
+            growth, usual_rate = lengths.watch(source.name), source.figures.in_rate or 0
+            self._source_growth = SourceGrowth(growth, usual_rate) if growth else None
         counters = Counters(self._management, self._vhost, target.name)
         evidence = TargetEvidence(target, self.paths, counters, lengths, self._listener, advice)
         evidence.has_stack = target.name in self.returns.stacks
@@ -227,26 +225,12 @@ class QueueObserver:
         doubt = f"{stack.name} also acknowledges a message that it {where}, which cannot be seen."
         return replace(seen, finished=seen.finished - count, taken=seen.taken + count, doubt=doubt)
 
-    def _suspect_returns(self, seen: Observation, followed: list[TargetEvidence]) -> Observation:
-        """A consumer may publish a failure to the source itself, and then acknowledge it.
-
-        So as many acknowledged ones are suspected as the source has grown beyond explanation.
-        """
-        source, growth, listener = self._source, self._source_growth, self._listener
-        if not (source and growth):
-            return seen
-        with_ours = any(each.may_hold_ours for each in followed)
-        if (grown := growth.read()) is not None:
-            for route, count in listener.explained.items() if listener else ():
-                grown -= count if source.name in self.paths.host.reach(*route).queues else 0
-            growth.failures.note(grown, monotonic(), with_ours=with_ours)
-        explained = 0 if listener else seen.failed + seen.expired + seen.suspected
-        unexplained = growth.failures.above_usual(source.figures.in_rate or 0) - explained
-        if (count := min(unexplained, sum(each.outcomes.acked for each in followed))) <= 0:
-            return seen
-        finished = min(seen.finished, count)
-        seen = replace(seen, finished=seen.finished - finished, taken=seen.taken - count + finished)
-        if not growth.failures.can_compare and (seen.pending or not with_ours):
-            return seen + Observation(checking=count)
-        doubt = f"{source.name} grew meanwhile, so a consumer may have put them back there."
-        return Observation(suspected=count, doubt=doubt) + seen
+    def _suspect_returns(self, seen: Observation, growth: SourceGrowth) -> Observation:
+        followed, listener = [each for each in self._targets.values() if each], self._listener
+        heard = listener.explained.items() if listener else ()
+        reach = self.paths.host.reach
+        explained = sum(count for route, count in heard if growth.name in reach(*route).queues)
+        growth.update(explained, with_ours=any(each.may_hold_ours for each in followed))
+        known_failures = 0 if listener else seen.failed + seen.expired + seen.suspected
+        acked = sum(each.outcomes.acked for each in followed)
+        return growth.applied_to(seen, acked, known_failures)
