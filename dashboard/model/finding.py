@@ -97,6 +97,7 @@ class Symptom(Struct, frozen=True, kw_only=True, gc=False):
     affected: int | None = None  # how many messages; an incident gets worse as this grows
     destroyed: int = 0  # how many it shows to have gone unconsumed
     dismissible_at: int | None = None  # a count; once dismissed, it returns when that changes
+    dismissed: int = 0  # how much of that count has been dismissed, and is left out of `affected`
 
     def describe(self) -> Wording:
         raise NotImplementedError

@@ -57,7 +57,8 @@ class FindingTracker:
         in_doubt = unconfirmed if is_new else {}
         after = next_findings(subject, symptoms, before, in_doubt, now, was_acted_on)
         if self._dismissed:
-            after = {key: each for key, each in after.items() if not self._is_dismissed(each)}
+            rest = ((key, self._undismissed(each)) for key, each in after.items())
+            after = {key: each for key, each in rest if each}
         if in_doubt:
             proven = {key for key, each in symptoms.items() if each.proven and not each.must_last}
             if waiting := {key: each for key, each in in_doubt.items() if key not in proven}:
@@ -130,8 +131,19 @@ class FindingTracker:
         self._memory.save_structs("open", changed)
         return events
 
-    def _is_dismissed(self, finding: LiveFinding) -> bool:
-        return self._dismissed.get(finding.id) == str(finding.symptom.dismissible_at)
+    def _undismissed(self, finding: LiveFinding) -> LiveFinding | None:
+        """The finding, about only what has come since it was last dismissed."""
+        symptom, total = finding.symptom, finding.symptom.dismissible_at
+        if total is None or finding.id not in self._dismissed:
+            return finding
+        if (dismissed := int(self._dismissed[finding.id])) == total:
+            return None
+        if dismissed > total:  # the count has begun again, as in a group that was made anew
+            del self._dismissed[finding.id]
+            self._memory.save("dismissed", {finding.id: None})
+            return finding
+        affected = min(symptom.affected or total, total - dismissed)
+        return replace(finding, symptom=replace(symptom, affected=affected, dismissed=dismissed))
 
     def _replace(
         self,

@@ -90,6 +90,21 @@ def test_lost_stays_until_dismissed_even_across_a_restart(
     assert open_deck(redis_server.url).warnings() == []
 
 
+def test_a_second_loss_leaves_out_what_was_dismissed(client, deck):
+    client.xgroup_create("orders", "billing", "0", mkstream=True)
+    for count in (7, 3):
+        add(client, count + 1 - client.xlen("orders"))
+        deck.queue("orders", length=count + 1)
+        client.xtrim("orders", maxlen=1, approximate=False)
+        finding = deck.finding("lost")
+        assert f"At least {count} entries were" in finding["summary"]
+        deck.ok("POST", f"/findings/{finding['id']}/dismiss")
+        deck.cleared("lost")
+    assert sorted(
+        each["count"] for each in deck.ok("GET", "/incidents") if each["cause"] == "lost"
+    ) == [3, 7]
+
+
 def test_a_reader_that_a_capped_stream_keeps_overtaking_is_reported(client, deck):
     def overtake():
         with client.pipeline() as batch:

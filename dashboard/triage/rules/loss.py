@@ -26,11 +26,14 @@ class Lost(BacklogSymptom, frozen=True):
     def describe(self) -> Wording:
         counts = {"read": self.group.lost_unread, "acknowledged": self.group.lost_pending}
         verbs = [verb for verb, count in counts.items() if count]
+        evidence = [f"Never {verb}: {counts[verb]:,}." for verb in verbs]
+        if self.dismissed:
+            evidence.append(f"That includes {self.dismissed:,} from a loss that was dismissed.")
         return Wording(
-            f"At least {counted(sum(counts.values()), 'entry was', 'entries were')} trimmed or "
+            f"At least {counted(self.affected or 0, 'entry was', 'entries were')} trimmed or "
             f"deleted before {self.group.name} {' or '.join(verbs)} them.",
             "Send them again from their source, let the stream keep more, and dismiss.",
-            [f"Never {verb}: {counts[verb]:,}." for verb in verbs],
+            evidence,
         )
 
 

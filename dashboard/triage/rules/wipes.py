@@ -46,8 +46,12 @@ class Wiped(BrokerSymptom, frozen=True):
         if rest := names[_LISTED:]:
             others = sum(loss.counts[name] for name in rest)
             evidence.append(f"{counted(len(rest), 'other queue')}: at least {others:,}.")
-        if loss.earlier:
-            evidence.append(f"Earlier losses on this broker took at least {loss.earlier:,} more.")
+        if (earlier := loss.earlier - self.dismissed) > 0:
+            evidence.append(f"Earlier losses on this broker took at least {earlier:,} more.")
+        elif earlier < 0:
+            evidence.append(f"That includes {-earlier:,} from a loss that was dismissed.")
+        if loss.cause in ("restart", "transient"):
+            evidence.append("Only a consumer that began after the last poll can have taken any.")
         when, prevention = _CAUSES[loss.cause]
         return Wording(
             f"At least {counted(count, 'message was', 'messages were')} lost from "

@@ -192,3 +192,4 @@ def test_the_finding_lasts_until_it_is_dismissed(client, redis_server, open_deck
     assert deck.warnings() == []
     client.flushall()
     assert "At least 1 message was lost from jobs" in deck.finding("lost")["summary"]
+    assert deck.finding("lost")["evidence"] == ["jobs: at least 1."]
