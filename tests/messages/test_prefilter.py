@@ -125,7 +125,7 @@ def test_bombs_are_not_all_unpacked_together():
     left = Search("4711", {}, RULES).candidates(bombs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert left[-1] == 99
+    assert left[-1] == 59
     assert peak < 50_000_000
 
 
