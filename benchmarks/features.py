@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 
-from benchmarks.measuring import Fleet, median_seconds, ms, redis_at, serving, timed
+from benchmarks.measuring import Fleet, median_seconds, redis_at, serving, small_and_large, timed
 from benchmarks.messages import finish
 from benchmarks.past import write_a_week
 from benchmarks.viewers import p99, panel_times
@@ -22,8 +22,7 @@ def features(folder):
     large = _on_redis(folder / "large", 1000, 100_000) | _on_rabbitmq(
         folder / "large", 1000, 50_000
     )
-    for name in small:
-        yield name, f"small {ms(small[name])}", f"large {ms(large[name])}", "", ""
+    return small_and_large(small, large)
 
 
 def _uncached(program, path):

@@ -27,6 +27,13 @@ def ms(seconds):
     return f"{seconds * 1000:,.1f} ms" if seconds < 0.1 else f"{seconds * 1000:,.0f} ms"
 
 
+def small_and_large(small, large):
+    """The rows for two dictionaries of seconds, by the name of the work."""
+    return [
+        (name, f"small {ms(small[name])}", f"large {ms(large[name])}", "", "") for name in small
+    ]
+
+
 @contextmanager
 def redis_at(folder):
     with (
