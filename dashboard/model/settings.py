@@ -14,7 +14,7 @@ from dashboard.model.queue import Role
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 UserRole = Literal["viewer", "reader", "operator"]
 ReceiverKind = Literal["webhook", "apprise"]
-_CACHED_CONTACTS = 100_000
+_CACHED_QUEUES = 100_000
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -146,30 +146,31 @@ class Settings(Section, kw_only=True, frozen=True, dict=True):
             found.update(dict.fromkeys(each.apprise, "apprise"))
         return found
 
+    @cached_property
+    def _rules_for(self) -> Callable[[str, str, str], tuple[QueueRule, ...]]:
+        """Cached, since a listing asks about every queue, and there may be hundreds of rules."""
+        rules = self.queues
+
+        def matching(broker: str, scope: str, name: str) -> tuple[QueueRule, ...]:
+            return tuple(rule for rule in rules if rule.applies_to(broker, scope, name))
+
+        return lru_cache(_CACHED_QUEUES if rules else 0)(matching)
+
     def rule_for(self, broker: str, scope: str, name: str) -> QueueRule:
         """Every rule that matches, merged: a later one wins, and masks add up."""
         merged = QueueRule(match="*", mask=self.mask, stale_after=self.stale_after)
-        for rule in self.queues:
-            if rule.applies_to(broker, scope, name):
-                given = {k: v for k, v in structs.asdict(rule).items() if v is not None}
-                given["match"] = merged.match if merged.declares else rule.match
-                merged = structs.replace(merged, **given | {"mask": merged.mask + rule.mask})
+        for rule in self._rules_for(broker, scope, name):
+            given = {k: v for k, v in structs.asdict(rule).items() if v is not None}
+            given["match"] = merged.match if merged.declares else rule.match
+            merged = structs.replace(merged, **given | {"mask": merged.mask + rule.mask})
         return merged
 
-    @cached_property
-    def contact_for(self) -> Callable[[str, str, str], Contact]:
-        """Takes a queue's broker, scope and name. Cached, since a listing asks for every queue."""
-        rules = [each for each in self.queues if (each.owner, each.runbook) != (None, None)]
-
-        def find(broker: str, scope: str, name: str) -> Contact:
-            owner = runbook = None
-            for rule in rules:
-                if rule.applies_to(broker, scope, name):
-                    owner = owner if rule.owner is None else rule.owner
-                    runbook = runbook if rule.runbook is None else rule.runbook
-            return Contact(owner or None, runbook or None)
-
-        return lru_cache(_CACHED_CONTACTS if rules else 0)(find)
+    def contact_for(self, broker: str, scope: str, name: str) -> Contact:
+        owner = runbook = None
+        for rule in self._rules_for(broker, scope, name):
+            owner = owner if rule.owner is None else rule.owner
+            runbook = runbook if rule.runbook is None else rule.runbook
+        return Contact(owner or None, runbook or None)
 
     def masked_on(self, broker: str) -> tuple[str, ...]:
         """A masked field stays masked in whichever queue its message ends up."""
@@ -177,7 +178,10 @@ class Settings(Section, kw_only=True, frozen=True, dict=True):
         return (*self.mask, *(name for rule in rules for name in rule.mask))
 
     def window_for(self, broker: str, scope: str, name: str) -> float:
-        return self.rule_for(broker, scope, name).stale_after or self.stale_after
+        seconds = self.stale_after
+        for rule in self._rules_for(broker, scope, name):
+            seconds = rule.stale_after or seconds
+        return seconds
 
     def declared_on(self, broker: str) -> list[QueueRule]:
         return [rule for rule in self.queues if rule.declares and rule.broker in (None, broker)]

@@ -36,7 +36,7 @@ class ActivityStore:
         is_job = isinstance(record, Job)
         record = replace(record, found=[]) if isinstance(record, Job) else record
         statements = saving(record, with_spare=is_job and durable)
-        write = Write(statements, "activity", record.id, record, is_vital=is_job)
+        write = Write(statements, "activity", record.id, record, is_vital=is_job, is_audit=True)
         if not self._database.write(write, durable=durable) and durable:
             said = f"{record.user}: {record.summary}. {getattr(record, 'detail', '')}".strip()
             log.warning("Not yet in the audit record: %r", said)

@@ -19,6 +19,7 @@ class Write(Struct, frozen=True):
     key: str | None = None  # a later write with the same topic and key takes this one's place
     record: object = None  # what readers of the topic are given while it waits
     is_vital: bool = False  # never dropped: only jobs make these, and no new job can start
+    is_audit: bool = False  # dropped only when nothing else is left to drop
 
     @property
     def size(self) -> int:
@@ -30,12 +31,13 @@ class Write(Struct, frozen=True):
 
 
 class HeldWrites:
-    """In the order in which they were made. Past the limit, the oldest are dropped."""
+    """In the order in which they were made. Past the limit, the oldest of least worth are dropped."""
 
     def __init__(self) -> None:
         self.dropped = 0
         self._writes: dict[object, Write] = OrderedDict()
-        self._droppable = OrderedDict[object, int]()  # their sizes
+        # The sizes of those that may be dropped.
+        self._ordinary, self._audit = OrderedDict[object, int](), OrderedDict[object, int]()
         self._size = 0
         self._numbers = count()
 
@@ -44,10 +46,11 @@ class HeldWrites:
         self._remove(key)
         self._writes[key] = write
         if not write.is_vital:
-            self._droppable[key] = write.size
-            self._size += self._droppable[key]
+            sizes = self._audit if write.is_audit else self._ordinary
+            sizes[key] = write.size
+            self._size += sizes[key]
         while self._size > MAX_HELD_BYTES:
-            self._remove(next(iter(self._droppable)))
+            self._remove(next(iter(self._ordinary or self._audit)))
             self.dropped += 1
 
     def oldest(self) -> Write | None:
@@ -64,4 +67,4 @@ class HeldWrites:
 
     def _remove(self, key: object) -> None:
         self._writes.pop(key, None)
-        self._size -= self._droppable.pop(key, 0)
+        self._size -= self._ordinary.pop(key, 0) + self._audit.pop(key, 0)

@@ -1,4 +1,4 @@
-"""The part of `GET /queues` that the commands read. The server's own types would import Flask."""
+"""The part of `GET /summary` that the commands read. The server's own types would import Flask."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,10 +17,9 @@ class Trend(Struct, gc=False):
     rates_exact: bool = True
 
 
-class Finding(Struct, gc=False):
+class Alarm(Struct, gc=False):
     code: str
     severity: str
-    silence: object = None
 
 
 class Framework(Struct, gc=False):
@@ -55,7 +54,7 @@ class Queue(Struct, gc=False):
     states: dict[str, int | None] | None
     paused: bool | None
     can: tuple[str, ...]
-    findings: tuple[Finding, ...]
+    alarms: tuple[Alarm, ...]
 
     @property
     def label(self) -> str:
@@ -98,7 +97,8 @@ class Fleet(Struct, dict=True):
     queues: list[Queue]
     storage: Storage
     next: str | None
-    settings: Reloaded = Reloaded()
+    settings: Reloaded
+    alternatives: list[str]
 
     @cached_property
     def by_id(self) -> dict[str, Queue]:

@@ -4,7 +4,7 @@ import re
 
 import click
 
-from dashboard.model.wording import duration, per_second
+from dashboard.model.wording import duration, listed, per_second
 from dashboard.terminal.fleet import Fleet, Queue
 from dashboard.terminal.output import Stream
 from dashboard.terminal.session import Session, with_session
@@ -22,6 +22,7 @@ _COLUMNS = (
     Column("Consumers", "number", spare=3),
     Column("State"),
 )
+_MOST_HINTS = 24
 _EXCLUSION = re.compile(r"-[A-Za-z]+:")
 _UNQUOTED_TERM = re.compile(r'(-?(?:owner|scope):)([^:"“]*\s[^:"“]*)', re.IGNORECASE)
 
@@ -54,17 +55,30 @@ def command(
 ) -> None:
     """List the queues, with their figures. WORDS narrow them, as the overview's filter does."""
     typed = " ".join(map(_requoted, words))
-    answer = session.client.get("/queues", q=typed, sort=sort, limit=limit, at=at)
+    path = "/queues" if session.as_json else "/summary"
+    answer = session.client.get(path, q=typed, sort=sort, limit=limit, at=at)
     fleet = session.client.decode(answer, Fleet)
     if session.as_json:
         session.out.json(answer)
     elif fleet.queues:
         _print_queues(session.out, fleet)
     else:
-        session.err.say("No queue matches." if words else "No queues have been seen.")
+        said = f"No queue matches. {_hint(typed, fleet.alternatives)}".strip()
+        session.err.say(said if words else "No queues have been seen.")
     if at is not None:
         session.err.say(f"As they were at {clock_time(at)}.", "muted")
     session.warn_of_brokers(fleet)
+
+
+def _hint(typed: str, alternatives: list[str]) -> str:
+    """`alternatives`: the terms that match some queue, of the fields that were named."""
+    from difflib import get_close_matches
+
+    terms = [each for each in typed.casefold().split() if re.match(r"[a-z]+[:=]", each)]
+    unknown = [each[:200] for each in terms if each not in alternatives]
+    if near := [each for term in unknown for each in get_close_matches(term, alternatives, 1, 0.8)]:
+        return f"Did you mean {' '.join(near)}?"
+    return f"These match some: {listed(alternatives, _MOST_HINTS)}." if alternatives else ""
 
 
 def _print_queues(out: Stream, fleet: Fleet) -> None:
@@ -81,12 +95,11 @@ def _print_queues(out: Stream, fleet: Fleet) -> None:
 
 
 def _row(out: Stream, queue: Queue, places: list[str]) -> Row:
-    trend = queue.trend
-    alarms = [f for f in queue.findings if f.severity != "info" and f.silence is None]
+    trend, alarms = queue.trend, queue.alarms
     failed = (queue.states or {}).get("failed")
     marks = (
         "stale" if queue.stale else None,
-        *(finding.code for finding in alarms),
+        *(each.code for each in alarms),
         "paused" if queue.paused else None,
         f"{cell_text(out, failed)} failed" if failed else None,
         queue.error,
@@ -106,7 +119,7 @@ def _row(out: Stream, queue: Queue, places: list[str]) -> Row:
         queue.consumers,
         ", ".join(dict.fromkeys(filter(None, marks))),
     )
-    worst = min((finding.severity for finding in alarms), default="")  # critical sorts first
+    worst = min((each.severity for each in alarms), default="")  # critical sorts first
     return Row(cells, "muted" if queue.stale else worst)
 
 

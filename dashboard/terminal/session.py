@@ -30,7 +30,7 @@ class Session:
 
     @cached_property
     def fleet(self) -> Fleet:
-        return self.client.decode(self.client.get("/queues"), Fleet)
+        return self.client.decode(self.client.get("/summary"), Fleet)
 
     def command(self, *words: str) -> str:
         """One to paste into the shell that ran this one. It holds no credentials."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
 
 from dashboard.web.formatting import label
 from dashboard.web.rows import Row
@@ -54,6 +55,7 @@ FIELDS: dict[str, Callable[[Row], Values]] = {
     "state": _state,
 }
 _TERM = re.compile(rf"""(-?)({"|".join(FIELDS)}):\s*((?:["“][^"”]*["”]?|\S)*)|\S+""")
+_FIELD_NAME = re.compile(r"(?<!\S)-?([a-z]{3,12})[:=]")
 _VALUE = re.compile(r"""["“]([^"”]*)["”]?|([^,]+)""")
 
 
@@ -74,8 +76,9 @@ def filtered(rows: list[Row], typed: str) -> list[Row]:
 
 
 def alternatives(rows: list[Row], typed: str) -> Iterator[str]:
-    """The terms that would match, of each field that was named."""
-    for field in dict.fromkeys(filter(None, (t[2] for t in _TERM.finditer(typed.casefold())))):
+    """The terms that would match, of each field that was named, even if it was misspelt."""
+    named = _FIELD_NAME.findall(typed.casefold())
+    for field in dict.fromkeys(f for each in named for f in get_close_matches(each, FIELDS, 1)):
         values = {value.casefold() for row in rows for value in FIELDS[field](row) if value}
         for value in sorted(values):
             yield f'{field}:"{value}"' if re.search(r"[\s,]", value) else f"{field}:{value}"

@@ -113,6 +113,18 @@ def test_what_waits_in_memory_is_bounded_and_the_loss_is_told(deck, monkeypatch)
     assert "dropped to save memory" in notice(deck)
 
 
+def test_incidents_never_crowd_the_audit_record_out_of_memory(client, deck, monkeypatch):
+    monkeypatch.setattr(held, "MAX_HELD_BYTES", 5000)
+    with writes_refused(deck):
+        deck.http.post("/alerts/test")
+        for number in range(20):
+            client.rpush(f"jobs{number}", "a")
+            client.rpush(f"jobs{number}:failed", "b")
+        wait_for(lambda: deck.services.resources.database.held.dropped > 20)
+    assert "dropped to save memory" in notice(deck)
+    assert "alert-test" in [each["action"] for each in deck.ok("GET", "/activity")]
+
+
 def test_another_programs_lock_is_named(deck, tmp_path):
     with closing(sqlite3.connect(tmp_path / "data" / FILE_NAME)) as other:
         other.execute("BEGIN IMMEDIATE")

@@ -1,7 +1,9 @@
 import threading
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import msgspec
+from jinja2 import MemcachedBytecodeCache
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from dashboard.app import open_services
@@ -9,6 +11,10 @@ from dashboard.model.clock import Clock
 from dashboard.model.settings import Settings
 from dashboard.web.site import create_site
 from tests.support.waiting import wait_for
+
+# Each Deck is a new site, which would spend a third of a second on compiling its first pages.
+_compiled = {}
+_TEMPLATES = MemcachedBytecodeCache(SimpleNamespace(get=_compiled.get, set=_compiled.__setitem__))
 
 
 class Api:
@@ -125,6 +131,7 @@ class Deck(Api):
             open_services(settings or msgspec.convert(given, Settings), clock or Clock())
         )
         self.site = create_site(self.services, lab and lab(self.services))
+        self.site.jinja_env.bytecode_cache = _TEMPLATES
         self.http = self.site.test_client()
         self.headers = {}
         wait_for(

@@ -46,6 +46,9 @@ def test_ls_gives_figures_and_a_dash_for_what_is_not_known(cli, shared, filled):
     assert (queue["id"], queue["ready"], queue["in_flight"]) == (listed["id"], 1200, None)
     assert len(cli("ls", "ls.", "--limit", 1).out.splitlines()) == 2
     assert cli("ls", "nothing-like-it") == (0, "", "No queue matches.\n")
+    for typed in ("kind:straem", "knid:stream", "Kind=stream"):
+        assert cli("ls", typed).err == "No queue matches. Did you mean kind:stream?\n"
+    assert "These match some: kind:list, " in cli("ls", "kind:kafka").err
 
 
 def test_a_broker_that_is_down_is_named_and_its_figures_marked(

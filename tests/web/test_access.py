@@ -10,7 +10,15 @@ ROLES = ("viewer", "reader", "operator")
 OPEN = {"static", "health", "login"}
 FIGURES = {
     *("overview.page", "queue.page", "routes.page", "activity.page", "findings.manual"),
-    *("plans.job", "metrics.metrics", "logout", "api.queues", "api.queue", "api.history"),
+    *(
+        "plans.job",
+        "metrics.metrics",
+        "logout",
+        "api.queues",
+        "api.summary",
+        "api.queue",
+        "api.history",
+    ),
     *("api.job", "api.activity", "api.findings", "api.routes", "api.report", "api.openapi"),
     *("incidents.index", "incidents.page", "api.incidents", "api.incident", "api.timeline"),
     *("workers.page", "api.workers", "api.backlog", "jump.destinations"),

@@ -1,7 +1,10 @@
 """What was waiting and in flight over a range, read from the longest periods that fit in it."""
 
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +15,8 @@ from dashboard.monitor.past.rollup import rolled_until
 from dashboard.monitor.past.rows import count
 from dashboard.store.blocks import BACKLOG, BLOCK_SIZE, IN_FLIGHT, Block
 from dashboard.store.history import Tenure
+
+_BLOCKS_AT_ONCE = 100
 
 
 class Sample(NamedTuple):
@@ -38,8 +43,13 @@ def samples(
     now: float,
     point: int = SUMMARY,
     group: str | None = None,
+    *,
+    only_peaks: bool = False,
 ) -> Iterator[Sample]:
-    """In no order, and a period may come twice. Where steps are kept, none crosses a `point`."""
+    """In no order, and a period may come twice. Where steps are kept, none crosses a `point`.
+
+    `only_peaks` leaves out most of those that cannot be a queue's first highest.
+    """
     unsaved, store = history.unsaved, history.store  # first, or a step saved meanwhile is missed
     by_block = defaultdict(list)
     for queue_id in queue_ids:
@@ -52,7 +62,10 @@ def samples(
     runs = _runs(history, lengths, since, until, now - STEPS_KEPT)
     for number, tenures in by_block.items():
         for run in runs:
-            for start, block in store.blocks(number, *run):
+            blocks = store.blocks(number, *run)
+            while only_peaks and (some := list(islice(blocks, _BLOCKS_AT_ONCE))):
+                yield from _highest(tenures, run.seconds, some)
+            for start, block in blocks:
                 yield from _picked(tenures, start, run.seconds, block)
         for step in unsaved:
             if since - STEP < step.start < until and number in step.blocks:
@@ -98,3 +111,21 @@ def _picked(tenures: list[Tenure], start: int, seconds: int, block: Block) -> It
         is_held = each.since < start + seconds and start < each.until and place < len(waiting)
         if is_held and (waiting[place] or in_flight[place]):
             yield Sample(each.queue, start, seconds, count(waiting[place]), count(in_flight[place]))
+
+
+def _highest(
+    tenures: list[Tenure], seconds: int, blocks: Sequence[tuple[int, Block]]
+) -> Iterator[Sample]:
+    """With the blocks laid end to end, one slot's figures are a slice, and need no loop."""
+    starts = [start for start, _ in blocks]
+    waiting, in_flight = array("q"), array("q")
+    for _, block in blocks:
+        for figures, column in ((waiting, block[BACKLOG]), (in_flight, block[IN_FLIGHT])):
+            figures += column + array("q", [0]) * (BLOCK_SIZE - len(column))
+    for each in tenures:
+        first, end = bisect_right(starts, each.since - seconds), bisect_left(starts, each.until)
+        own = slice(first * BLOCK_SIZE + each.slot % BLOCK_SIZE, end * BLOCK_SIZE, BLOCK_SIZE)
+        most, held = max(waiting[own], default=0), max(in_flight[own], default=0)
+        if most or held:
+            start = starts[first + waiting[own].index(most)]
+            yield Sample(each.queue, start, seconds, count(most), count(held))

@@ -1,6 +1,7 @@
 """Lines for charts and sparklines, and peaks for reports."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -57,18 +58,24 @@ def peaks(
 ) -> dict[str, Peak]:
     waiting: dict[str, tuple[int, int, int]] = {}  # the count, minus the start, and the length
     in_flight: dict[str, int] = {}
-    for each in samples(history, queue_ids, since, until + _ANY_STEP, now):
+    for each in samples(history, queue_ids, since, until + _ANY_STEP, now, only_peaks=True):
         if each.waiting is not None:
             found = (each.waiting, -each.start, each.seconds)
             waiting[each.queue] = max(found, waiting.get(each.queue, found))
         if each.in_flight is not None:
             in_flight[each.queue] = max(each.in_flight, in_flight.get(each.queue, 0))
     result = {queue_id: Peak(None, None, most) for queue_id, most in in_flight.items()}
-    for queue_id, (most, before, seconds) in waiting.items():
-        at = -before
+    by_summary = defaultdict(list)
+    for queue_id, (_, before, seconds) in waiting.items():
         if seconds == SUMMARY:
-            minutes = samples(history, [queue_id], at, at + seconds, now, MINUTE)
-            at = min((each.start for each in minutes if each.waiting == most), default=at)
+            by_summary[-before].append(queue_id)
+    minutes: dict[str, int] = {}  # in which a peak that a summary holds was first reached
+    for start, peaking in by_summary.items():
+        for each in samples(history, peaking, start, start + SUMMARY, now, MINUTE):
+            if each.waiting == waiting[each.queue][0]:
+                minutes[each.queue] = min(each.start, minutes.get(each.queue, each.start))
+    for queue_id, (most, before, _) in waiting.items():
+        at = minutes.get(queue_id, -before)
         result[queue_id] = Peak(most, max(at, since), in_flight.get(queue_id))
     return result
 

@@ -1,6 +1,8 @@
 """The endpoints. Each calls what its page calls."""
 
+from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from operator import call
 from typing import Annotated, Any
 
@@ -21,12 +23,14 @@ from dashboard.web.context import fleet, services, show_past, user
 from dashboard.web.downloads import attachment
 from dashboard.web.listing import list_queues
 from dashboard.web.panels import cached
-from dashboard.web.rows import row_of
+from dashboard.web.queue_filter import alternatives
+from dashboard.web.rows import Row, row_of
 from dashboard.web.spreadsheets import groups_csv
 
 # Importing a module of endpoints adds them to the blueprint.
 __all__ = ["api", "backlog", "history", "incidents", "searches", "workers"]
 Position = Annotated[int, Meta(ge=0, le=2**31)]
+_MOST_ALTERNATIVES = 200
 
 
 class When(requests.Request, frozen=True):
@@ -52,20 +56,36 @@ class Span(requests.Request, frozen=True):
 @endpoint("GET", "/queues", "viewer", returns=views.Queues)
 def queues(query: Listing) -> Response:
     """Every broker, and every queue unless `q`, `limit` or `cursor` narrow it; now, or `at`."""
+    return _listing(query, views.Queues, views.queue_view)
+
+
+@endpoint("GET", "/summary", "viewer", returns=views.Summary)
+def summary(query: Listing) -> Response:
+    """As `/queues`, but quicker: without each queue's groups, subscribers and findings."""
+    return _listing(query, views.Summary, views.queue_summary)
+
+
+def _listing(
+    query: Listing, kind: type[views.Queues | views.Summary], view: Callable[[Row], object]
+) -> Response:
     show_past(query.at)
 
     def encode() -> CachedBody:
         rows, end = list_queues(query.q, query.sort), query.cursor + query.limit
-        brokers = list(map(views.broker_view, fleet().snapshots))
+        hints = () if rows else alternatives(list_queues("", "name"), query.q)
         # The encoder makes each view when it comes to it, so that only one exists at a time.
-        page: list[Any] = [partial(views.queue_view, row) for row in rows[query.cursor : end]]
-        following = str(end) if end < len(rows) else None
-        listed = views.Queues(
-            brokers, page, following, services().upkeep.storage, services().reloaded
+        page: list[Any] = [partial(view, row) for row in rows[query.cursor : end]]
+        listed = kind(
+            brokers=list(map(views.broker_view, fleet().snapshots)),
+            queues=page,
+            next=str(end) if end < len(rows) else None,
+            storage=services().upkeep.storage,
+            settings=services().reloaded,
+            alternatives=list(islice(hints, _MOST_ALTERNATIVES)),
         )
         return CachedBody(msgspec.json.encode(listed, enc_hook=call), "application/json", level=1)
 
-    return cached(query, encode).response()
+    return cached((kind, query), encode).response()
 
 
 @endpoint("GET", "/queues/<queue_id>", "viewer")

@@ -5,10 +5,11 @@ from itertools import compress
 from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from dashboard.actions import ACTIONS
 from dashboard.model.details import ChannelDetails, Consumer, Group, Schedule, Side
-from dashboard.model.finding import Finding
+from dashboard.model.finding import Code, Finding, Severity
 from dashboard.model.kinds import TRAITS, Kind
 from dashboard.model.queue import Framework, ReadMode, Role
 from dashboard.model.reading import BrokerFacts, BrokerState
@@ -46,7 +47,14 @@ class GroupView(Struct, gc=False):
     consumers: list[ConsumerView]
 
 
-class QueueView(Struct, kw_only=True, gc=False):
+class Alarm(Struct, gc=False):
+    """A finding that needs attention."""
+
+    code: Code
+    severity: Severity
+
+
+class QueueSummary(Struct, kw_only=True, gc=False):
     id: str
     broker: str
     scope: str
@@ -67,8 +75,6 @@ class QueueView(Struct, kw_only=True, gc=False):
     oldest_pending_ms: int | None
     expires_at: float | None
     trend: Trend
-    groups: list[GroupView]
-    subscribers: list[ConsumerView]
     pattern_subscribers: int | None
     push: Side | None
     policy: QueuePolicy | None
@@ -79,6 +85,12 @@ class QueueView(Struct, kw_only=True, gc=False):
     notes: tuple[str, ...]
     part_of: str | None
     can: frozenset[Capability]
+    alarms: list[Alarm]
+
+
+class QueueView(QueueSummary, kw_only=True, gc=False):
+    groups: list[GroupView]
+    subscribers: list[ConsumerView]
     findings: list[Finding]
 
 
@@ -93,12 +105,20 @@ class BrokerView(Struct, kw_only=True):
     findings: list[Finding]
 
 
-class Queues(Struct):
+class _Listing(Struct):
     brokers: list[BrokerView]
-    queues: list[QueueView]
     next: str | None
     storage: Storage  # as it is now, also beside the past
     settings: Reloaded
+    alternatives: list[str]  # if the filter matches no queue, terms that would
+
+
+class Queues(_Listing):
+    queues: list[QueueView]
+
+
+class Summary(_Listing):
+    queues: list[QueueSummary]
 
 
 def broker_view(snapshot: Snapshot) -> BrokerView:
@@ -116,9 +136,20 @@ def broker_view(snapshot: Snapshot) -> BrokerView:
 
 def queue_view(row: Row) -> QueueView:
     queue, now = row.queue, row.snapshot.polled_at or fleet().at
+    return QueueView(
+        **asdict(queue_summary(row)),
+        groups=[_group_view(group, now) for group in queue.groups],
+        subscribers=[_consumer_view(each, now) for each in queue.subscribers],
+        findings=[each.in_words() for each in row.findings],
+    )
+
+
+def queue_summary(row: Row) -> QueueSummary:
+    queue, now = row.queue, row.snapshot.polled_at or fleet().at
     figures, details, tasks = queue.figures, queue.details, queue.tasks
     contact = row.contact
-    return QueueView(
+    alarms = dict.fromkeys((f.code, f.severity) for f in row.findings if f.needs_attention)
+    return QueueSummary(
         id=queue.id,
         broker=queue.broker,
         scope=queue.scope,
@@ -139,8 +170,6 @@ def queue_view(row: Row) -> QueueView:
         oldest_pending_ms=_ms_since(figures.oldest_pending_at, now),
         expires_at=queue.expires_at,
         trend=row.trend,
-        groups=[_group_view(group, now) for group in queue.groups],
-        subscribers=[_consumer_view(each, now) for each in queue.subscribers],
         pattern_subscribers=details.pattern_subscribers
         if type(details) is ChannelDetails
         else None,
@@ -153,7 +182,7 @@ def queue_view(row: Row) -> QueueView:
         notes=tasks.notes if tasks else (),
         part_of=queue.part_of,
         can=_can(queue.can, queue.kind, queue.read_by, bool(queue.groups), bool(queue.seeks_by)),
-        findings=[each.in_words() for each in row.findings],
+        alarms=[Alarm(*each) for each in alarms],
     )
 
 
