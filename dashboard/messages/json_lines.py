@@ -58,11 +58,6 @@ class ReadLine(Line, kw_only=True):
     def has_json_body(self) -> bool:
         return _is_nested_json(self.body)
 
-    def require_unlike_plain(self) -> None:
-        """No export has JSON as its `body`, so beside an `id` that may be a program's own shape."""
-        if self.has_json_body and (self.id or self.task or self.task_id or self.error):
-            raise msgspec.ValidationError("An export's `body` is text")
-
     def to_message(self, place: str) -> Message:
         """Raises `ValueError`."""
         if self.incomplete:

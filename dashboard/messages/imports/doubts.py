@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from dashboard.messages.imports.questions import bad_line
 from dashboard.messages.imports.records import NotJson, Record
-from dashboard.messages.json_lines import CONTENT_KEYS, DELIVERY_KEYS, KEYS
+from dashboard.messages.json_lines import CONTENT_KEYS, DELIVERY_KEYS, KEYS, ReadLine
 
 _STARTS_AS_JSON = re.compile(r'\s*+(\{|\[\s*+([\[{"]|$)|\[[-\d.,\s]*+\]?\s*+$)')
 _PRINTED_BY_TOOLS = {
@@ -16,6 +16,9 @@ _PRINTED_BY_TOOLS = {
     r' *1\) ["1]': "it is numbered as redis-cli prints a reply. Use `redis-cli --raw`",
 }
 _SAMPLED_LINES = 50
+_NOT_PUBLISHED = "id", "task", "task_id", "times", "error"
+# Of an element or RabbitMQ message, or of a stream entry.
+_EXPORTED_ID = re.compile(r"[0-9a-f]{20}-\d[\w-]*|\d{13}-\d+")
 
 
 def require_plain_text(lines: Sequence[Record], not_json: NotJson) -> None:
@@ -44,6 +47,19 @@ def _has_columns(lines: Sequence[Record]) -> bool:
         if columns > 1 and alike > max(1, len(lines) / 2):
             return True
     return False
+
+
+def left_out(keys: tuple[str, ...], line: ReadLine) -> str | None:
+    """What publishing would drop of a line in our own format that no export can have written."""
+    if line.masked or not (key := next((each for each in _NOT_PUBLISHED if each in keys), None)):
+        return None
+    has_own_id = _EXPORTED_ID.fullmatch(line.id) or (
+        line.task_id and (line.task_id == line.id or line.times)
+    )
+    is_exported = has_own_id or line.wire or isinstance(line.fields, list)
+    if is_exported and not line.has_json_body:
+        return None
+    return f"it has the keys of Queuedeck's own format, in which its `{key}` would not be published"
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dashboard.messages import json_lines
 from dashboard.messages.imports import management
-from dashboard.messages.imports.doubts import near_miss, require_plain_text
+from dashboard.messages.imports.doubts import left_out, near_miss, require_plain_text
 from dashboard.messages.imports.questions import ReadAs, bad_line
 from dashboard.messages.imports.records import JsonValues, NotJson, Record, lines, within_limit
 from dashboard.model.errors import BadRequest
@@ -142,8 +142,8 @@ class _Reader:
         def convert(record: Record) -> Message:
             try:
                 line = json_lines.decode_line(record.text)
-                if is_guess:
-                    line.require_unlike_plain()
+                if is_guess and (cause := left_out(record.keys, line)):
+                    raise bad_line(record.place, cause, "json", "bodies")
                 return self._from_line(line, record)
             except msgspec.ValidationError as error:
                 if not is_guess:
