@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from dashboard.messages.celery_reprs import renewed_reprs
 from dashboard.messages.decode import decode
 from dashboard.messages.decoders import base64
 from dashboard.messages.decoders.base import MAX_DEPTH, Formats, Hints, Part
@@ -56,10 +57,21 @@ def edit(message: Message, typed: str, rules: ViewRules) -> Message:
     if not message.fields:
         if isinstance(value, str) and view.decoded.layers[-1] is JSON:
             value = msgspec.Raw(msgspec.json.encode(value))  # it stays JSON, so keeps its quotes
-        return replace(message, body=encode(value, whole))
+        return _with_body(message, encode(value, whole), rules.formats)
     if not isinstance(value, dict) or not value:
         raise BadRequest("bad-fields", "A stream entry is a JSON object with at least one field.")
     return replace(message, fields=tuple(_fields(value, view, whole.hints)))
+
+
+def _with_body(message: Message, body: bytes, formats: Formats) -> Message:
+    """Celery's headers that repeat the body are renewed. On Redis they are in its envelope."""
+    edited = replace(message, body=body)
+    renewed = renewed_reprs(message, edited, formats)
+    if renewed and renewed.keys() <= message.headers.keys():
+        return replace(edited, headers=message.headers | renewed)
+    for name, text in renewed.items():
+        body = _with_value(body, f"headers.{name}", msgspec.json.encode(text))
+    return replace(edited, body=body)
 
 
 def _fields(edited: dict[str, Any], view: View, hints: Hints) -> Iterator[tuple[bytes, bytes]]:
@@ -178,7 +190,7 @@ def reset_fields(
         body = encode(with_values(decoded.value, changes), Part(message.body, decoded, hints))
     except BadRequest:
         return None
-    return replace(message, body=body)
+    return _with_body(message, body, formats)
 
 
 def _with_value(body: bytes, path: str, value: bytes) -> bytes:

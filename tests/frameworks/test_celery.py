@@ -1,6 +1,7 @@
 """Celery on Redis, with extended results and events."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 from celery import chain
@@ -26,12 +27,28 @@ class TestCelery(Contract):
         chain(work.si("first", "timeout"), work.si("second", "ok")).delay()
         plan = deck.plan("retry", stage.queue(failed=2))
         assert risks(plan) == ["workflow"]
+        assert "priority" in plan["risks"][0]["text"]
         stage.fix()
         job = deck.run(plan)
         assert counts(job) == {"done": 1, "skipped": 1}
         assert "never ran" in next(iter(job["skipped_because"]))
         assert deck.followed_up(job)["state"] == "worked"
         assert stage.runs(["first", "second"]) == [2, 0]
+
+    def test_a_retry_keeps_what_events_told_and_the_plan_names_a_group(self, stage):
+        driver, deck, expires = stage.driver, stage.deck, datetime(2999, 1, 1, tzinfo=UTC)
+        driver.start_worker()
+        options = {"expires": expires, "root_id": "root", "argsrepr": "(hidden)", "group_id": "g"}
+        driver.enqueue(["a"], "timeout", **options)
+        (later,) = driver.enqueue(["b"], "hang")  # whose events come after the first one's
+        stage.tasks(lambda t: later in [task.id for each in t.workers for task in each.tasks])
+        driver.kill_worker()
+        plan = deck.plan("retry", stage.queue(failed=1))
+        assert plan["risks"][0]["text"].startswith("Some of these are in a group or a chord")
+        deck.run(plan)
+        headers = json.loads(driver.client.rpop("mail"))["headers"]
+        assert datetime.fromisoformat(headers["expires"]) == expires
+        assert (headers["root_id"], headers["argsrepr"]) == ("root", "(hidden)")
 
     def test_a_task_that_keeps_only_its_errors_is_still_followed_up(self, stage):
         stage.driver.start_worker()

@@ -109,9 +109,11 @@ def test_a_dead_letter_is_requeued_and_really_runs(vhost, open_deck, tmp_path):
         dead = deck.queue("dead", ready=1)
         shown = [(each["task"], each["origin"]["queue"]) for each in deck.browse(dead)]
         assert shown == [("shop.charge", "celery")]
+        assert deck.do("requeue", dead, reset={"0.0": 3})["state"] == "done"
+        assert [each["headers"]["argsrepr"] for each in deck.browse(dead)] == ["(3,)"]
         (tmp_path / "fixed").touch()
         assert deck.do("requeue", dead, to="origin")["state"] == "done"
-        wait_for((tmp_path / "charged-1").exists)
+        wait_for((tmp_path / "charged-3").exists)
         wait_for(lambda: deck.queue("celery", in_flight=1)["framework"])
         wait_for(lambda: not deck.ok("GET", "/findings"))
         wait_for(lambda: "pidbox" not in deck.http.get("/").text)

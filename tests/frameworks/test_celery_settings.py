@@ -59,6 +59,25 @@ def test_waiting_tasks_keep_their_priority_and_their_secrets(open_stage, client)
     assert "worker_send_task_events" in tasks.notes[0]
 
 
+def test_an_edit_renews_the_arguments_that_headers_repeat_but_reveals_none(open_stage, client):
+    stage = open_stage()
+    stage.driver.work.delay("order-1", "ok", password="hunter2", sum=1.5)
+    stage.driver.work.apply_async(("order-2", "ok"), argsrepr="(hidden)")
+    deck, queue = stage.deck, stage.deck.queue("mail", ready=2)
+    first = deck.browse(queue)[0]
+    typed = first["text"].replace('"order-1"', '"order-3"')
+    plan = deck.plan("requeue", queue, ids=[first["id"]], body=typed)
+    assert "hunter2" not in json.dumps(plan)
+    deck.run(plan)
+    deck.do("requeue", queue, match="order-2", reset={"body.0.0": "order-4"})
+    deck.do("requeue", queue, match="order-3", reset={"body.1.sum": 2})
+    headers = [json.loads(each)["headers"] for each in client.lrange("mail", 0, -1)]
+    assert [(each["argsrepr"], each["kwargsrepr"]) for each in headers] == [
+        ("('order-3', 'ok')", "{'password': 'hunter2', 'sum': 2}"),
+        ("(edited)", "{}"),
+    ]
+
+
 @pytest.mark.parametrize(
     "options",
     [{"sep": ":"}, {"sep": ":", "global_keyprefix": "shop:"}, {"sep": "__"}, {}],
@@ -232,12 +251,17 @@ def test_broken_records_and_events_do_not_end_the_watching(open_stage, client):
         body = base64.b64encode(event.encode()).decode()
         client.publish("/0.celeryev/task.multi", json.dumps({"body": body}))
     client.hset("unacked", "tag", "[{}")
-    store_failure(stage.driver, "order-1")
+    for id_ in ("order-1", "late"):
+        store_failure(stage.driver, id_)
     with stage.driver.app.events.default_dispatcher("w@h") as events:
-        events.send("task-failed", uuid="order-2", exception="KeyError('sku')")
-    queue = stage.queue(failed=6, active=0)
-    assert len(stage.deck.browse(queue, state="failed")) == 6
-    assert counts(stage.deck.do("retry", queue)) == {"done": 1, "skipped": 5}
+        events.send("task-received", uuid="late", name="a", expires="2020-01-01T00:00:00+00:00")
+        for id_ in ("late", "order-2"):
+            events.send("task-failed", uuid=id_, exception="KeyError('sku')")
+    queue = stage.queue(failed=7, active=0)
+    assert len(stage.deck.browse(queue, state="failed")) == 7
+    job = stage.deck.do("retry", queue)
+    assert counts(job) == {"done": 1, "skipped": 6}
+    assert any("expiry" in each for each in job["skipped_because"])
 
 
 def test_events_tell_failures_to_a_user_who_may_not_scan(

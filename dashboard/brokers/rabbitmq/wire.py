@@ -95,6 +95,11 @@ def for_republishing(wire: bytes, *, drop_delivery_count: bool) -> bytes:
     return wire if changed == headers else _join(flags, before, changed, rest)
 
 
+def text_value(text: str) -> bytes:
+    """As the value of a header."""
+    return b"S" + len(raw := text.encode()).to_bytes(4) + raw
+
+
 def with_headers(wire: bytes, added: dict[str, bytes], removed: tuple[str, ...]) -> bytes:
     """`added`: encoded values. `removed`: how the names to leave out begin. Raises `ValueError`."""
     flags, before, headers, rest = _split(wire)

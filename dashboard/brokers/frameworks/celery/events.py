@@ -20,6 +20,7 @@ _MAX_WORKERS = 5000
 _MAX_RETRY_ERRORS = 2000
 _KEPT_SECONDS = 86_400  # as long as Celery keeps a result by default
 _REPR = re.compile(r"([\w.]+)\((?:(['\"])(.*)\2|(.*))\)", re.DOTALL)
+_HEADERS = {"argsrepr": "args", "kwargsrepr": "kwargs", "root_id": "root_id", "expires": "expires"}
 WorkerKey = tuple[str, str]  # its name and its process, as workers on one host may share a name
 
 
@@ -27,6 +28,7 @@ class HeardTask(Struct, gc=False):
     id: str
     name: str | None = None
     arguments: str = ""
+    headers: dict[str, str] = {}  # those of its message that its record in the backend lacks
     queue: str | None = None
     worker: WorkerKey | None = None  # that holds it
     eta: float | None = None
@@ -44,7 +46,9 @@ class HeardTask(Struct, gc=False):
     @property
     def size(self) -> int:
         error = self.failed and self.failed.error
-        return 500 + len(self.arguments) + len(self.traceback) + len(str(error and error.message))
+        return (
+            700 + 2 * len(self.arguments) + len(self.traceback) + len(str(error and error.message))
+        )
 
     @property
     def error(self) -> Error | None:
@@ -104,6 +108,10 @@ class Events:
                 if isinstance(event, dict):
                     self._note(event, now)
 
+    def headers_of(self, id_: str) -> dict[str, str]:
+        task = self.failures.tasks.get(id_) or self.open.tasks.get(id_)
+        return task.headers if task else {}
+
     def forget_old(self, now: float) -> None:
         with self.lock:
             while oldest := next(iter(self.failures.tasks.values()), None):
@@ -152,12 +160,13 @@ class Events:
         task = HeardTask(id_, worker=key, heard_at=now, sent_at=sent_at)
         if known:
             task.name, task.arguments, task.queue = known.name, known.arguments, known.queue
-            task.retries = known.retries
+            task.retries, task.headers = known.retries, known.headers
             if holder := known.worker and self.workers.get(known.worker):
                 holder.running.pop(id_, None)
         if kind in ("task-sent", "task-received"):
             task.name, task.queue = text_in(event, "name"), text_in(event, "queue") or task.queue
             task.arguments = _call(event)
+            task.headers = {h: text for h, k in _HEADERS.items() if (text := text_in(event, k))}
             task.eta, task.retries = moment(event.get("eta")), retries
         elif kind == "task-started" and key:
             task.started_at, self.workers[key].running[id_] = now, task

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from dashboard.brokers.redis.deployment import Keyspace
 
 RETRY = Script(Path(__file__).with_name("retry.lua"))
+_EXPIRED = "It was sent with an expiry, which has passed."
 _BY_STATUS: dict[str | None, Fate] = {
     "SUCCESS": "finished",
     "FAILURE": "failed",
@@ -183,17 +185,19 @@ def footprint(task: Task) -> Footprint:
 class Retry:
     """The first few of a batch of tasks, checked against their records."""
 
-    def __init__(self, home: "Keyspace", tasks: list[Task]) -> None:
-        self._home = home
+    def __init__(self, home: "Keyspace", tasks: list[Task], events: Events) -> None:
+        self._home, now = home, home.deployment.clock.now()
         self._reasons: list[str | None] = []
         self.ready: list[tuple[Task, Outgoing]] = []
         for task, raw in zip(tasks, home.run(first_values([t.key for t in tasks])), strict=False):
             record = read_record(raw)
             why = NO_RECORD if not task.key else LEFT if not raw else None
             why = why or (CHANGED if record.stamp != task.stamp else record.why_not_sent)
+            heard = events.headers_of(task.id)
+            why = why or (_EXPIRED if (moment(heard.get("expires")) or inf) < now else None)
             self._reasons.append(why)
             if not why:
-                self.ready.append((task, outgoing(task.id, record)))
+                self.ready.append((task, outgoing(task.id, record, heard)))
 
     def arguments(self, message: Callable[[Outgoing], bytes]) -> list[bytes]:
         return fitting((t.key, t.stamp, each.marked, message(each)) for t, each in self.ready)

@@ -32,6 +32,7 @@ class Failed(Struct, gc=False):
     why_not_sent: str | None = NO_RECORD
     is_plain: bool = False  # its record was stored without `result_extended`
     arguments: bytes = b""  # kept for as long as its error is
+    is_in_group: bool = False
 
     @property
     def key(self) -> bytes:
@@ -85,6 +86,7 @@ class FailureIndex:
             record.why_not_sent,
             record.is_plain,
             repr([record.fields.get("args"), record.fields.get("kwargs")]).encode()[:4000],
+            bool(record.text("group_id")),
         )
         self.removed.pop(text, None)
         self.has_changed = True

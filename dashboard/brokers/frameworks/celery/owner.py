@@ -23,15 +23,12 @@ if TYPE_CHECKING:
 HELD = Refusal(
     "not-possible", "A Celery worker keeps such a task in its memory, and would run it anyway."
 )
-_WORKFLOW = Risk(
-    "workflow",
-    "Celery's record does not say whether a task began a chain or was part of a chord. Each is "
-    "sent alone, so steps and callbacks that were to follow it will not run.",
+_SENT_ALONE = (
+    "Celery's record of a failure has only the task and its arguments. Each is sent alone, so any "
+    "chain, chord or callback that was to follow it will not run. It also loses any priority, time "
+    "limit or header of your own that it was sent with, and its expiry unless an event told that."
 )
-_RETRY_NOTE = (
-    "Each keeps its id, and is sent as JSON. Its record lacks the priority, time limits and expiry "
-    "that it was sent with, so the task's own defaults apply."
-)
+_IN_GROUP = "Some of these are in a group or a chord, and a chord that has failed stays failed."
 
 
 class FailureOwner(FrameworkQueue):
@@ -76,17 +73,23 @@ class FailureOwner(FrameworkQueue):
         return super().why_not(action, state) or self.app.why_not(self.text, action)
 
     def risks(self, action: str, state: TaskState | None) -> Sequence[Risk]:
-        return [_WORKFLOW] if action == "retry" else []
+        return [Risk("workflow", _SENT_ALONE)] if action == "retry" else []
+
+    def inspect(self, action: str, state: TaskState, tasks: list[Task]) -> Pipelined[list[Risk]]:
+        yield from ()
+        listed = self.app.results.listing.ids if self.app.results and action == "retry" else {}
+        is_in_group = any(listed[each.id].is_in_group for each in tasks if each.id in listed)
+        return [Risk("workflow", f"{_IN_GROUP} {_SENT_ALONE}")] if is_in_group else []
 
     def notes(self, action: str, state: TaskState | None) -> Sequence[str]:
-        return [_RETRY_NOTE] if action == "retry" else []
+        return ["Each keeps its id, and is sent as JSON."] if action == "retry" else []
 
     def retry(self, state: TaskState, tasks: list[Task]) -> Pipelined[Outcomes]:
         """Across servers a task is sent before its record is marked, so a crash loses none."""
         results = self.app.results
         assert results
         with results.sending:
-            retry = Retry(self.home(state), tasks)
+            retry = Retry(self.home(state), tasks, self.app.events)
             outcomes = (yield from self.send(retry)) if retry.ready else Outcomes([])
         results.read_again([task.key for task, _ in retry.ready])
         return retry.outcomes(outcomes)

@@ -10,8 +10,8 @@ from uuid import uuid4
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.records import Record
-
-_MAX_REPR = 1024
+from dashboard.messages.celery_reprs import reprs
+from dashboard.messages.mask import masks_for
 
 
 class Outgoing(Struct, frozen=True):
@@ -41,7 +41,8 @@ class Outgoing(Struct, frozen=True):
         return json.dumps(whole).encode()
 
 
-def outgoing(id_: str, record: Record) -> Outgoing:
+def outgoing(id_: str, record: Record, heard: dict[str, str]) -> Outgoing:
+    """`heard`: the headers of its last message, as far as events told them."""
     fields = record.fields
     args, kwargs = fields["args"] or [], fields.get("kwargs") or {}
     stamped = fields.get("stamped_headers")
@@ -58,8 +59,8 @@ def outgoing(id_: str, record: Record) -> Outgoing:
         "timelimit": [None, None],
         "root_id": id_,
         "parent_id": record.text("parent_id"),
-        "argsrepr": _shortened(repr(tuple(args))),
-        "kwargsrepr": _shortened(repr(kwargs)),
+        # Workers log these, and the producer may have kept its secrets out of them.
+        **masks_for(()).apply(reprs(args, kwargs)),
         "origin": f"gen{os.getpid()}@{socket.gethostname()}",
         "ignore_result": False,
         "replaced_task_nesting": 0,
@@ -69,13 +70,9 @@ def outgoing(id_: str, record: Record) -> Outgoing:
     workflow = dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))
     marked = fields | {"status": "RETRY"}
     body = json.dumps([args, kwargs, workflow])
-    return Outgoing(id_, body.encode(), headers, json.dumps(marked).encode())
+    return Outgoing(id_, body.encode(), headers | heard, json.dumps(marked).encode())
 
 
 def is_marked(record: Record) -> bool:
     """When a task retries by itself, Celery stores no time."""
     return record.text("status") == "RETRY" and record.text("date_done") is not None
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _MAX_REPR else text[:_MAX_REPR] + "..."

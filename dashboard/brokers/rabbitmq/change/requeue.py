@@ -138,6 +138,9 @@ def _decide(
     if order.rewrite:
         if (edited := order.rewrite(message)) is None:
             return Decision("skip", "It does not have the field to reset.")
+        if changed := {k: v for k, v in edited.headers.items() if v is not message.headers[k]}:
+            texts = {name: wire.text_value(text) for name, text in changed.items()}
+            decision.new_properties = wire.with_headers(delivery.wire, texts, ("x-delivery-count",))
         message, decision.new_body, decision.keeps_original = edited, edited.body, True
     if stack and found.failure:
         try:

@@ -20,7 +20,7 @@ def returned(message: Message, stack: Stack, sent_to: str | None = None) -> Retu
     original = stack.original(message)
     added = dict(original.headers)
     if sent_to:
-        added[SENT_TO_HEADER] = b"S" + len(name := sent_to.encode()).to_bytes(4) + name
+        added[SENT_TO_HEADER] = wire.text_value(sent_to)
     try:
         own = message.wire if original.properties is None else wire.encode({}, original.properties)
         properties = wire.with_headers(own, added, (*stack.failure_headers, "x-delivery-count"))
