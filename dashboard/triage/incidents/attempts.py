@@ -69,7 +69,8 @@ NO_HINDSIGHT = Hindsight()
 
 
 def tried_in_vain(attempts: Iterable[Attempt], standing: Sequence[LiveFinding]) -> frozenset[str]:
-    began_anew = max((each.symptom.since or 0 for each in standing[:1]), default=0)
+    """The actions that failed, or after which the likeliest cause began anew."""
+    began_anew = (standing[0].symptom.since or 0) if standing else 0
     latest = {each.action: each for each in attempts if each.done}  # a success undoes a failure
     return frozenset(
         each.action

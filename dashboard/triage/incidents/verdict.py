@@ -43,12 +43,8 @@ def verdict(
 def _when_listed(
     incident: OpenIncident, queue: Queue | None, group: Group | None, poll: Poll, is_standing: bool
 ) -> Outcome | str | None:
-    record, course, recovery, now = (
-        incident.record,
-        incident.course,
-        incident.course.recovery,
-        poll.now,
-    )
+    record, course = incident.record, incident.course
+    recovery, now = course.recovery, poll.now
     if not (queue and recovery):
         if is_standing or (queue and queue.error):
             return None

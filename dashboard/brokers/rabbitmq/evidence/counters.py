@@ -118,7 +118,7 @@ class Counters:
         samples = {"msg_rates_age": str(_HISTORY_SECONDS), "msg_rates_incr": "5"}
         row = self._read(*_TOTALS, "consumer_details", **samples) if self.exist else {}
         self.baseline = Baseline.of(row)
-        self.since = Counts()  # the baseline
+        self.since = Counts()  # the rise of each counter since the baseline
         self.as_of = self._read_at - LAG_SECONDS  # every earlier delivery and ack is in `since`
         self._was_busy = bool(row.get("messages"))
 

@@ -160,10 +160,8 @@ class Listener:
         target, is_others = self._returns.recognise(str(route[1]), properties, body)
         if target and (found := self.recognised.get(target)):
             rejects = self._returns.stacks[target].rejects
-            found.parked, found.republished = (
-                found.parked + rejects,
-                found.republished + (not rejects),
-            )
+            found.parked += rejects
+            found.republished += not rejects
             if len(found.routes) < _MAX_KEYS:
                 found.routes[route] = None
         if (target or is_others) and len(self.explained) < _MAX_LENGTH:

@@ -44,17 +44,18 @@ class QueueObserver:
         """`seconds_since_own_use`: since Queuedeck itself last took messages from a queue."""
         self.paths = Paths(read_host())
         self.returns = Returns(self._origins)
-        self._heard: dict[str, tuple[bool, bool]] = {}  # by target: its error and retry queues
+        # By target: whether the listener covers its error queues, and its retry queues.
+        self._heard: dict[str, tuple[bool, bool]] = {}
         self._endpoint, self._management, self._vhost = endpoint, management, vhost
         self._read_host, self._seconds_since_own_use = read_host, seconds_since_own_use
-        self._lengths: Lengths | None = None  # a job that is not followed never starts us
+        self._lengths: Lengths | None = None  # stays so in a job that is not followed
         self._listener: Listener | None = None
         self._targets: dict[str, TargetEvidence | None] = {}  # None: it cannot be followed
         self._doubt: str | None = None
         self._source: Queue | None = None
         self._taken_from_source: Callable[[], int] = lambda: 0
         self._source_growth: SourceGrowth | None = None
-        self._keys: set[object] = set()  # that were sent with
+        self._keys: set[object] = set()  # the routing keys of the messages that were sent
         self._last_sent_at = 0.0
         self._clean_ups: list[Callable[[], None]] = []
 

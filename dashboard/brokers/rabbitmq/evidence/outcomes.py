@@ -20,11 +20,8 @@ class Outcomes:
     def observe(self, dead_letters: DeadLetters, had_consumer: bool) -> Observation:
         proofs, progress, since = self.proofs, self._progress, self._counters.since
         proofs.update(dead_letters, had_consumer)
-        sent, dequeued, recognised = (
-            progress.sent.now,
-            progress.dequeued.now,
-            dead_letters.recognised,
-        )
+        sent, dequeued = progress.sent.now, progress.dequeued.now
+        recognised = dead_letters.recognised
         # One that a consumer republished was also acknowledged, but counts as failed.
         republished = recognised.republished
         failed = max(proofs.failed, recognised.rejected, recognised.parked) + republished
@@ -87,11 +84,9 @@ class Outcomes:
     def _taken_or_suspected(self, count: int, dead_letters: DeadLetters) -> Observation:
         """They were delivered. As many are suspected as there were failures above the usual."""
         name, left, rejections = self._name, self._progress.likely_gone, self.proofs.rejections
-        failures, are_all_seen = (
-            dead_letters.growth or rejections.anyones,
-            dead_letters.are_all_seen,
-        )
-        # Round a retry loop, what fails after ours have left may be ours again, so is no yardstick.
+        failures = dead_letters.growth or rejections.anyones
+        are_all_seen = dead_letters.are_all_seen
+        # In a retry loop later failures may be ours again, so they do not show the usual rate.
         can_learn = not (are_all_seen or dead_letters.may_return)
         unusual = failures.above_usual(self._counters.baseline.rejection_rate, learn=can_learn)
         suspected = min(count, dead_letters.recognised.unsure if are_all_seen else unusual)

@@ -60,10 +60,8 @@ class Rejections:
         progress, counts, checkpoints = self._progress, self._counters.since, self._checkpoints
         acks = counts.acked + counts.auto_acked - self._others_acks
         dequeued, gone = progress.dequeued.at(as_of), progress.gone.at(as_of)
-        rejected, last = (
-            progress.released.at(as_of) - acks,
-            checkpoints[-1] if checkpoints else None,
-        )
+        rejected = progress.released.at(as_of) - acks
+        last = checkpoints[-1] if checkpoints else None
         if not last or last.dequeued < dequeued or last.rejected < rejected:
             unacked = counts.unacked
             checkpoints.append(_Checkpoint(dequeued, rejected, dequeued - acks, unacked, unacked))

@@ -15,7 +15,7 @@ from dashboard.model.clock import monotonic
 from dashboard.model.evidence import Observation
 
 _MAX_KEYS = 1000
-RETENTION_MS = 86_400_000  # with such a TTL, one hardly expires just as another arrives
+RETENTION_MS = 86_400_000  # under such a TTL, an expiry is unlikely to hide an arrival
 _ARRIVAL_SECONDS = 0.3  # for a failure to show in another queue's length
 
 

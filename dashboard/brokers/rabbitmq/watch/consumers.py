@@ -119,13 +119,14 @@ class ConsumerWatch:
                 )
             )
         self.by_queue = {key: tuple(each) for key, each in by_queue.items()}
-        before, self._active = (
-            self._active,
-            {
-                key: {each.name for each in own} - self.standing_by.get(key, frozenset())
-                for key, own in by_queue.items()
-            },
-        )
+        self._note_replaced()
+
+    def _note_replaced(self) -> None:
+        before = self._active
+        self._active = {
+            key: {each.name for each in own} - self.standing_by.get(key, frozenset())
+            for key, own in self.by_queue.items()
+        }
         self.replaced = [
             key
             for key, names in before.items()

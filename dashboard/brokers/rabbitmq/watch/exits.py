@@ -17,9 +17,8 @@ from dashboard.model.exits import Exits
 from dashboard.model.routing import QueuePolicy
 
 _KEPT_SECONDS = 3 * LATE_SECONDS
-_FORGOTTEN_SHARE = (
-    0.05  # of what is consumed; a loss slower than this is never proven under traffic
-)
+# Under traffic, a loss that is slower than this share of what is consumed is never proven.
+_FORGOTTEN_SHARE = 0.05
 
 
 class Observation(Struct, kw_only=True, gc=False):
@@ -54,15 +53,16 @@ class ExitCounter:
         self._finished = self._dropped = self._unproven = 0
         self._own_acks = first.own_acks  # those that the counters have shown
         self._doubted_until = self._deleted_until = 0.0
-        # When it last gained a consumer.
+        # When it last gained a consumer, whose first counts may not have been gathered.
         self._joined_at = at if first.is_new and first.consumers else float("-inf")
         self._least_uncounted: int | None = None  # its least length while statistics are missing
         self._was_away = False
-        self._was_read = self._raw.all_deliveries > 0  # before we began
+        self._was_read = self._raw.all_deliveries > 0  # before we began to watch it
 
     def note_outage(self) -> None:
         self._was_away = True
-        if not self._last.transient:  # so a restart alone cannot have lost any
+        # A restart can explain the loss of transient messages. Others may have been consumed.
+        if not self._last.transient:
             self._doubted_until = float("inf")
 
     def note(self, at: float, seen: Observation) -> bool:
@@ -96,7 +96,7 @@ class ExitCounter:
         return at <= self._doubted_until
 
     def note_unproven(self, count: int) -> None:
-        """Those that left, as something other than the balances shows."""
+        """Count messages that are known to have left, though too few for a balance to show."""
         if count:
             self.unacknowledged.total += count
             self.exits = replace(self.exits, unproven=self.exits.unproven + count)

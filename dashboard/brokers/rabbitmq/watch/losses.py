@@ -15,7 +15,7 @@ from dashboard.brokers.rabbitmq.evidence.counters import LAG_SECONDS, Counts
 
 LATE_SECONDS = LAG_SECONDS + 2  # a busy node gathers its statistics late
 Bounds = tuple[float, float]
-_NO_CHANCE = 5  # messages
+_NO_CHANCE = 5  # a fall of more messages than this is not just uneven traffic
 USUAL_SAMPLES = 4  # from fewer, the usual pace cannot be told
 
 
@@ -70,8 +70,8 @@ class Loss:
     def note(self, balances: Sequence[Bounds], at_least: int = 0, forget: float = 0) -> int:
         """Returns the rise.
 
-        The first balance is to `forget` so many, lest a loss that traffic hid long ago be proven
-        when it calms, and pass for a new one.
+        `forget`: how many to write off from the first balance. Otherwise a loss that traffic hid
+        long ago would be proven once the queue is calm, and pass for a new one.
         """
         before, offsets = self.total, self._offsets
         total = before + at_least
@@ -109,9 +109,8 @@ def likely_purged(samples: Sequence[Sample], start: int, end: int) -> int:
     knows_pace = end >= USUAL_SAMPLES and samples[start].at - samples[0].at >= LAG_SECONDS
     if fall <= _NO_CHANCE or last.ready > fall or not knows_pace:
         return 0
-    earlier = [a.length - b.length for a, b in pairwise(samples[:end]) if a.length != b.length] or [
-        0
-    ]
+    changes = (a.length - b.length for a, b in pairwise(samples[:end]))
+    earlier = [each for each in changes if each] or [0]
     usual = max(0, *earlier) + 2 * (max(earlier) - min(earlier))  # as batches make it vary
     taken = [each.counts.acked + each.counts.auto_acked for each in samples]
     slowest, pace = _slowest_gathering(samples, taken)

@@ -26,7 +26,7 @@ from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
 from dashboard.model.wording import counted, listed
 
-PARKED_COST = 3  # our six fields take a script longer than most entries' own
+PARKED_COST = 3  # in plain moves: a script spends longer on our six fields than on most entries
 _MAX_ORIGINS = 100
 _NOT_PARKED = "It was not parked by Queuedeck, so nothing says where it came from."
 _CHOOSE = "Choose a stream to send them to."

@@ -49,7 +49,7 @@ def prepare(order: RequeueOrder, context: Context) -> Operation:
 
 
 def _is_read(stream: Address, context: Context) -> bool:
-    """As against one where entries are put aside, and keep all that they say of their failure."""
+    """Whether consumers read it. Entries sent to any other stream keep their failure's fields."""
     polled = context.watcher.queues.get(stream.id)
     return bool(StreamTarget(stream, context).groups) and not (polled and polled.is_failure_stream)
 

@@ -142,10 +142,8 @@ class Restoring:
         self._is_unanswered = True
         result = Result(*self._guard.keyspace.write(*command))
         self._is_unanswered = False
-        put_back, skipped = (
-            result.done(keys),
-            result.having(keys, Outcome.STILL_IN_STREAM, Outcome.STILL_THERE),
-        )
+        put_back = result.done(keys)
+        skipped = result.having(keys, Outcome.STILL_IN_STREAM, Outcome.STILL_THERE)
         self._put_back.extend(put_back)
         self._skipped.extend(skipped)
         self._only_copies |= only_copies.difference(put_back, skipped)

@@ -3,11 +3,6 @@
 -- is behind cannot be, as it would also pass what it has yet to read.
 INVALID.XGROUP = {'x'}
 
--- Both parts of an id can be too large for a Lua number.
-local function sortable(id)
-  return (id:gsub('%d+', function(part) return ('0'):rep(20 - #part) .. part end))
-end
-
 -- Returns the other groups that can be moved, as XINFO gives them, and the names of the rest.
 -- Returns nothing if the stream or its group is not there.
 local function other_groups(target, own)

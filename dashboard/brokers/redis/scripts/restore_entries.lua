@@ -6,11 +6,6 @@
 -- Returns their outcomes.
 local stream, may_add = KEYS[1], ARGV[2] == '1'
 
--- Both parts of an id can be too large for a Lua number.
-local function sortable(id)
-  return (id:gsub('%d+', function(part) return ('0'):rep(20 - #part) .. part end))
-end
-
 local positions
 local function group_will_handle(group, id)
   if not positions then

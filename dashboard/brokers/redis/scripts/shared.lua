@@ -41,3 +41,8 @@ end
 local function optional(argument)
   return argument ~= '' and argument:sub(2)
 end
+
+-- An entry's id as text that sorts in order. Both its parts can be too large for a Lua number.
+local function sortable(id)
+  return (id:gsub('%d+', function(part) return ('0'):rep(20 - #part) .. part end))
+end
