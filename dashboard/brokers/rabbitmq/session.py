@@ -5,13 +5,14 @@ limit on a publish. Its callback adapter, run in place, has neither cost.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, Self
 
 import pika
 from pika import exceptions
 from pika.adapters.select_connection import IOLoop
 
+from dashboard.brokers.rabbitmq.connection import Connection, Receive
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import Refused, Unavailable
@@ -39,6 +40,7 @@ class Blocked(Refused):
         super().__init__("broker-alarm", detail)
 
 
+@lru_cache(maxsize=256)
 def amqp_name(text: str) -> str:
     return to_bytes(text).decode(errors="replace")
 
@@ -51,7 +53,7 @@ class Session:
         self.blocked: Blocked | None = None  # while the broker blocks what we publish
         self._loop = IOLoop()
         self._loop.activate_poller()
-        self._connections: dict[str, pika.SelectConnection] = {}
+        self._connections: dict[str, Connection] = {}
         self._spare: Channel | None = None
         self._lost: BaseException | None = None
         self._is_closed = False
@@ -81,6 +83,8 @@ class Session:
 
     def wait(self, until: Callable[[], object], seconds: float) -> bool:
         """Send, receive and run callbacks until the condition holds or the time is up."""
+        if until():
+            return True
         deadline = monotonic() + seconds
         alarm = self._loop.call_later(seconds, lambda: None)
         try:
@@ -109,6 +113,7 @@ class Session:
         self._is_closed = True
         connections = self._connections.values()
         for connection in connections:
+            connection.receivers.clear()  # pika discards what is delivered during a close
             if not (connection.is_closed or connection.is_closing):
                 connection.close()
         if not self.wait(lambda: all(each.is_closed for each in connections), 2):
@@ -139,10 +144,10 @@ class Session:
                 return
         raise Unavailable("unreachable", " ".join(reasons))
 
-    def _connect(self, name: str) -> pika.SelectConnection:
+    def _connect(self, name: str) -> Connection:
         parameters = self._endpoint.parameters_for(self._node, self._vhost)
         parameters.heartbeat = 60 if self._has_heartbeat else 0
-        connection = self._connections[name] = pika.SelectConnection(
+        connection = self._connections[name] = Connection(
             parameters,
             on_open_error_callback=self._note_lost,
             on_close_callback=self._note_lost,
@@ -178,8 +183,8 @@ class Session:
 
 
 class Channel:
-    def __init__(self, session: Session, connection: pika.SelectConnection) -> None:
-        self.session = session
+    def __init__(self, session: Session, connection: Connection) -> None:
+        self.session, self._connection = session, connection
         self.refusal: ChannelClosed | None = None
         self.raw = connection.channel(on_open_callback=lambda _: None)
         self.raw.add_on_close_callback(self._closed)
@@ -192,6 +197,24 @@ class Channel:
         getattr(self.raw, method)(**arguments, callback=replies.append)
         self.require(lambda: replies)
         return replies[0].method
+
+    def consume(self, queue: str, tag: str, receive: Receive, arguments: Any) -> None:
+        def receive_from_pika(_: object, method: Any, properties: Any, body: bytes) -> None:
+            receive(method.delivery_tag, method.exchange, method.routing_key, properties.wire, body)
+
+        self._connection.receivers[self.raw.channel_number, tag.encode()] = receive
+        consumer = {"consumer_tag": tag, "on_message_callback": receive_from_pika}
+        self.call("basic_consume", queue=amqp_name(queue), arguments=arguments, **consumer)
+
+    def cancel(self, tag: str) -> None:
+        if tag in self.raw.consumer_tags:  # the broker may have cancelled it
+            self.call("basic_cancel", consumer_tag=tag)
+        self._connection.receivers.pop((self.raw.channel_number, tag.encode()), None)
+
+    def publish(self, exchange: str, key: Any, properties: bytes, body: bytes) -> None:
+        """With `mandatory`. It is written during the next wait."""
+        self.check()
+        self._connection.publish(self.raw.channel_number, exchange, key, properties, body)
 
     def depth(self, queue: str) -> tuple[int, int]:
         """Messages ready, and consumers."""

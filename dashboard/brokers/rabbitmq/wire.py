@@ -7,10 +7,11 @@ headers it cannot decode. So we keep the bytes, and only ever rename, add or rem
 import struct
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import pika
-from pika import exceptions, spec
+from pika import data, exceptions, spec
 
 from dashboard.messages.fingerprint import fingerprint as fingerprint_of
 
@@ -29,6 +30,7 @@ _DELIVERY_MODE, _PRIORITY, _USER_ID = 0x1000, 0x0800, 0x0010
 _CORRELATION_ID, _REPLY_TO, _EXPIRATION, _MESSAGE_ID = 0x0400, 0x0200, 0x0100, 0x0080
 _BROKER_HEADERS = (b"x-death", b"x-first-death-", b"x-last-death-", *_PER_DELIVERY)
 _READABLE = frozenset((str, bool, int, type(None)))
+_MAX_CACHED = 1000  # bytes of one header
 _MAX_BYTES = 131_000  # properties must fit in one frame
 
 
@@ -175,14 +177,30 @@ def has_priority(wire: bytes) -> bool:
 
 
 def decode(wire: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Headers and the other properties, for reading."""
+    """Headers and the other properties, for reading. Their values are shared: change none."""
+    flags, before, encoded, rest = _split(wire)
+    headers: dict[str, Any] = {}
     try:
-        plain = spec.BasicProperties().decode(wire)
+        for name, value in encoded:
+            text, shown = (_header if len(value) > _MAX_CACHED else _usual_header)(name, value)
+            headers[text] = shown
     except (exceptions.AMQPError, ValueError, struct.error, ArithmeticError):
-        plain = spec.BasicProperties().decode(_without_headers(wire))
-        plain.headers = {"(headers)": "These cannot be shown. A move keeps them as they are."}
-    properties = {name: value for name, value in vars(plain).items() if value is not None}
-    return _readable(properties.pop("headers", {})), _readable(properties)
+        headers = {"(headers)": "These cannot be shown. A move keeps them as they are."}
+    return headers, dict(_properties(_join(flags, before, [], rest)))
+
+
+def _header(name: bytes, value: bytes) -> tuple[str, Any]:
+    return _readable(name), _readable(data.decode_value(value, 0)[0])
+
+
+# The messages of one queue have most of their headers in common, and pika decodes slowly.
+_usual_header = lru_cache(maxsize=1024)(_header)
+
+
+@lru_cache(maxsize=64)
+def _properties(bare: bytes) -> dict[str, Any]:
+    plain = vars(spec.BasicProperties().decode(bare))
+    return {name: _readable(value) for name, value in plain.items() if value is not None}
 
 
 def encode(headers: dict[str, Any], properties: dict[str, Any]) -> bytes:

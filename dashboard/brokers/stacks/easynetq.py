@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import msgspec
+import stringzilla
 
 from dashboard.brokers.stacks.base import CannotReturn, Failure, Original, Stack, seconds_of
 from dashboard.brokers.stacks.easynetq_properties import (
@@ -39,7 +40,8 @@ def _report(body: bytes) -> _Report | None:
 
 def _read(message: Message, queue: str) -> Failure | None:
     is_expected = queue == _QUEUE or "SystemMessages.Error" in message.properties.get("type", "")
-    if not (is_expected or b'xception"' in message.body) or not (report := _report(message.body)):
+    may_be_report = is_expected or stringzilla.contains(message.body, b'xception"')
+    if not may_be_report or not (report := _report(message.body)):
         return None
     exchange, key = report.exchange, report.routing_key
     route = None if exchange is None or key is None else (exchange, key)

@@ -44,6 +44,8 @@ _SIGNED = "Symfony has signed it, so it cannot be changed. Use messenger:failed:
 
 
 def _read(message: Message, queue: str) -> Failure | None:
+    if _HEADER + _SENT not in message.headers and not message.body.startswith(_PHP_BODY):
+        return None  # this is asked of every message that is read or moved
     stamps = _last_stamps(message)
     if not (transport := text_in(stamps.get(_SENT, {}), "originalReceiverName")):
         return None

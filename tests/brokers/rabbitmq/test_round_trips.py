@@ -5,12 +5,13 @@ import threading
 import pika.channel
 import pytest
 
+from dashboard.brokers.rabbitmq.session import Channel
 from tests.support.deck import counts
 from tests.support.far_rabbit import FarVhost
 from tests.support.waiting import wait_for
 
 LIMITED = {"x-queue-type": "quorum", "x-delivery-limit": 1}
-LETTERS = {"basic_get": "g", "basic_publish": "p", "basic_ack": "a", "queue_declare": "d"}
+LETTERS = {"basic_get": "g", "publish": "p", "basic_ack": "a", "queue_declare": "d"}
 
 
 @pytest.fixture
@@ -24,8 +25,8 @@ def sent(monkeypatch):
     """A letter for each method that a job sends. The proxy cannot tell which overlap."""
     letters = []
 
-    def noting(name):
-        method = getattr(pika.channel.Channel, name)
+    def noting(owner, name):
+        method = getattr(owner, name)
 
         def note(*arguments, **options):
             if threading.current_thread().name.startswith("job"):
@@ -35,7 +36,8 @@ def sent(monkeypatch):
         return note
 
     for name in LETTERS:
-        monkeypatch.setattr(pika.channel.Channel, name, noting(name))
+        owner = Channel if name == "publish" else pika.channel.Channel
+        monkeypatch.setattr(owner, name, noting(owner, name))
     return letters
 
 

@@ -70,10 +70,7 @@ class Sender(Generic[T]):
         user = wire.user_id(properties)  # another user's would have the broker close the channel
         if user and self._targets and not self._targets.may_send_as(user):
             properties = wire.user_id_as_header(properties)
-        encoded = wire.WireProperties(properties)
-        self._channel.raw.basic_publish(
-            message.exchange, message.routing_key, message.body, encoded, mandatory=True
-        )
+        self._channel.publish(message.exchange, message.routing_key, properties, message.body)
 
     def drain(self, leave: int = 0) -> None:
         """Wait until no more than `leave` are unconfirmed."""

@@ -20,6 +20,7 @@ from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
 
+_CATCH_UP_EVERY = 50  # deliveries
 _PREFETCH_SECONDS = 0.1  # a prefetch that has not filled by then is taken to be all there is
 # From 4.3 a quorum queue takes back what is held past its timeout, and then ignores the
 # acknowledgement without a word. A consumer's own timeout replaces the queue's.
@@ -67,13 +68,7 @@ def subscribe(
     """Returns the consumer's tag, by which the watcher knows it for one of ours."""
     tag = f"{OWN_TAG}{uuid.uuid4().hex[:12]}"
     channel.call("basic_qos", prefetch_count=prefetch)
-    channel.call(
-        "basic_consume",
-        queue=amqp_name(queue),
-        on_message_callback=lambda _, *parts: receive(Delivery.of(*parts)),
-        consumer_tag=tag,
-        arguments=arguments,
-    )
+    channel.consume(queue, tag, lambda *parts: receive(Delivery(*parts)), arguments)
     return tag
 
 
@@ -125,6 +120,8 @@ class QueueReader:
             else:
                 self._await_delivery(1)
                 self._cancel()
+        elif self._consumer and not self.taken % _CATCH_UP_EVERY:
+            self._catch_up()
         if not self._arrived:
             self._depth = self.taken
             return None
@@ -211,6 +208,12 @@ class QueueReader:
                 detail = f"RabbitMQ hands out no messages from {self._queue}, though it has some."
                 raise Refused("no-deliveries", detail)
 
+    def _catch_up(self) -> None:
+        """Give the broker work to do while we go through the deliveries that have arrived."""
+        self._channel.session.pause(0)
+        if self.taken + len(self._arrived) < self._depth:
+            self._give_credit()
+
     def _is_starved(self) -> bool:
         return len(self._outstanding) >= self._credit and 2 * self._held >= self._credit
 
@@ -226,5 +229,5 @@ class QueueReader:
 
     def _cancel(self) -> None:
         consumer, self._consumer = self._consumer, None
-        if consumer in self._channel.raw.consumer_tags:
-            self._channel.call("basic_cancel", consumer_tag=consumer)
+        if consumer:
+            self._channel.cancel(consumer)
