@@ -91,7 +91,7 @@ class Connection(pika.SelectConnection):
                 tag = int.from_bytes(received[tag_at : tag_at + 8])
                 body = received[body_at + _FRAME.size : end - 1]
                 receive(tag, exchange, key, received[wire_at : body_at - 1], body)
-                return end
+                return int(end)
         self._owed = header_at - at
         return at
 

@@ -84,13 +84,13 @@ class Look:
 
     def _take(self) -> tuple[list[Message], bool]:
         """The matches among the next deliveries, and whether more may follow."""
+        self._source.note_own_use()
         messages: list[Message] = []
         size, until = 0, min(self._deadline, monotonic() + _BATCH_SECONDS)
         while self._selector.remaining and (delivery := self._reader.next()):
-            self._source.note_own_use()
             self._reader.hold(delivery)
             self._body_bytes += len(delivery.body)
-            message = self._selector.pick(delivery)
+            message = self._selector.pick(delivery, self._reader.upcoming)
             if message is None and monotonic() < until:
                 continue
             self._matched += message is not None

@@ -3,15 +3,19 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.source import Source
+from dashboard.brokers.scans import BATCH_BYTES
+from dashboard.messages.match import searched_parts
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message, Selection
 
 MAX_DEPTH = 1_000_000
+_MOST_SCREENED = 200
 
 
 class WantedIds:
@@ -62,6 +66,7 @@ class Selector:
         self.unreadable = 0  # passed over by `pick`, since the matcher could not judge them
         self._source, self._matcher = source, selection.matcher
         self._occurrences: Counter[str] = Counter()
+        self._screened: dict[int, Message | None] = {}  # by delivery tag; None if ruled out
 
     def selects(self, delivery: Delivery) -> bool:
         """For a job, which keeps its own count. A message is decoded only for a matcher."""
@@ -69,12 +74,18 @@ class Selector:
             return False
         return not self._matcher or bool(self._matcher.matches(self._source.message(delivery)))
 
-    def pick(self, delivery: Delivery) -> Message | None:
-        """For a look: the message with its id, if it is selected and within the limit."""
+    def pick(self, delivery: Delivery, upcoming: Iterable[Delivery]) -> Message | None:
+        """For a look: the message with its id, if it is selected and within the limit.
+
+        `upcoming`: those that will be asked about next, as a matcher is quicker with many at once.
+        """
         known_id = self.ids.id_of(delivery) if self.ids else None
         if not self.remaining or (self.ids and not known_id):
             return None
-        message = self._source.message(delivery)
+        if delivery.tag not in self._screened:
+            self._screen(delivery, upcoming if self._matcher and not self.ids else ())
+        if (message := self._screened.pop(delivery.tag)) is None:
+            return None
         if self._matcher and not (verdict := self._matcher.matches(message)):
             self.unreadable += verdict is None
             return None
@@ -82,3 +93,14 @@ class Selector:
         fingerprint = delivery.fingerprint()
         self._occurrences[fingerprint] += 1
         return replace(message, id=known_id or f"{fingerprint}-{self._occurrences[fingerprint]}")
+
+    def _screen(self, first: Delivery, upcoming: Iterable[Delivery]) -> None:
+        batch, size = [first], len(first.body)
+        for each in islice(upcoming, _MOST_SCREENED):
+            if (size := size + len(each.body)) > BATCH_BYTES:
+                break
+            batch.append(each)
+        messages = list(map(self._source.message, batch))
+        kept = self._matcher.candidates(searched_parts(messages)) if self._matcher else [0]
+        self._screened = dict.fromkeys(each.tag for each in batch)
+        self._screened.update((batch[index].tag, messages[index]) for index in kept)

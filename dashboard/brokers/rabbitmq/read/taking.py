@@ -2,7 +2,7 @@
 
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -107,6 +107,11 @@ class QueueReader:
     def out_of_queue(self) -> int:
         """How many the broker has delivered to us, less those that were handed back."""
         return self.taken + len(self._arrived) - self._handed_back
+
+    @property
+    def upcoming(self) -> Iterable[Delivery]:
+        """Those that have arrived, and that `next` has yet to give out."""
+        return self._arrived
 
     def next(self, *, singly: bool = False) -> Delivery | None:
         """`singly`: take no more than this one, where the queue allows it."""
