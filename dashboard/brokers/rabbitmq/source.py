@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dashboard.brokers.rabbitmq import known_settings, refusals, wire
+from dashboard.brokers.rabbitmq import known_settings, refusals
 from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import inspect
@@ -25,7 +25,6 @@ _UNSEEN_BYTES = 100_000  # what to allow for a message where the statistics give
 _NEARLY_FULL = 0.8  # of a length limit
 _HOLD_SECONDS = 30  # a queue must have room for what arrives in this time
 _PLAIN_PRIORITY = 4  # of a message with none, in a quorum queue
-_MOST_HELD_IN_DOUBT = 20_000
 _PRIORITIES_SECONDS = 10
 
 
@@ -106,30 +105,21 @@ class Source:
             )
         return self._danger_of_dropping(ready)
 
-    def would_overtake(self, delivery: Delivery, ready: int) -> bool:
-        """Whether at the tail it might come before others of the `ready` that were there first."""
-        if wire.has_priority(delivery.wire):
-            return True
-        if not self._ranks_below_plain:
-            return False
-        if self.inspection.size_bytes is None:  # the statistics are off
-            return ready <= _MOST_HELD_IN_DOUBT
-        counts = self.inspection.by_priority
-        return any(count and int(level) < _PLAIN_PRIORITY for level, count in counts.items())
+    def may_have_low_priorities(self, ready: int, *, wait: bool) -> bool:
+        """Whether some of these may rank below a message that has no priority, as from 4.3.
 
-    def await_priorities(self, ready: int) -> None:
-        """Only the statistics have the counts by priority, and they are seconds late."""
-        if not self._ranks_below_plain or self.inspection.size_bytes is None:
-            return
-        deadline = monotonic() + _PRIORITIES_SECONDS
-        while sum(self.inspection.by_priority.values()) < ready and monotonic() < deadline:
+        Only the statistics can rule that out. `wait`: give them time to count all that are ready.
+        """
+        if self.policy.type != "quorum" or self.inspection.version < (4, 3):
+            return False
+        has_statistics = self.inspection.size_bytes is not None
+        deadline = monotonic() + (_PRIORITIES_SECONDS if wait and has_statistics else 0)
+        while sum((counts := self.inspection.by_priority).values()) < ready:
+            if monotonic() >= deadline:
+                return True
             time.sleep(0.25)
             self.inspect_again()
-
-    @property
-    def _ranks_below_plain(self) -> bool:
-        """Whether it can rank a message below those that have no priority."""
-        return self.policy.type == "quorum" and self.inspection.version >= (4, 3)
+        return any(count and int(level) < _PLAIN_PRIORITY for level, count in counts.items())
 
     def survives_return(self, delivery: Delivery) -> bool:
         """Whether handing this one back is sure to leave it, and all others, in the queue."""

@@ -145,3 +145,13 @@ def test_the_workers_page_counts_the_consumers_that_are_not_listed(vhost, rabbit
     page = rabbit_deck.http.get("/workers").text
     assert "main has 2 consumers that it does not list." in page
     assert "No workers seen" not in page
+
+
+def test_a_rotation_reaches_low_priorities_and_keeps_every_body(vhost, rabbit_deck):
+    plain = [b"plain %d" % number for number in range(5)]
+    vhost.declare("dead", {"x-queue-type": "quorum", "x-delivery-limit": 2})
+    vhost.publish("dead", *plain)
+    vhost.publish("dead", b"low", b"least", priority=1)
+    wait_for(lambda: vhost.depth("dead") == 7)
+    assert rabbit_deck.do("discard", rabbit_deck.queue("dead"), match="low")["done"] == 1
+    assert [body for _, _, body in vhost.drain("dead")] == [*plain, b"least"]

@@ -41,6 +41,7 @@ class Taken(Struct, gc=False):
     delivery: Delivery
     decision: Decision
     trash_key: int | None = None
+    body_page: int | None = None  # where its body is spooled, if the delivery no longer has it
     is_rotated: bool = False  # it was sent to the source's own tail, whatever the decision
 
 

@@ -13,13 +13,17 @@ A lost connection hands back all that it was given, so only one message is ever 
 in the trash. That costs a round trip each. The publish of the one before shares that round trip.
 """
 
+from functools import cached_property
+
 from dashboard.brokers.base import Step
 from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.ledger import Decision, Taken
 from dashboard.brokers.rabbitmq.change.move import Move
 from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.sending import require_right_to_publish
+from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Session
+from dashboard.brokers.selection import Spool
 from dashboard.model.errors import Refused
 from dashboard.model.jobs import DOES_NOT_MATCH, FEWER_MATCH, Risk
 
@@ -52,8 +56,12 @@ class OneAtATimeScope(MoveScope):
 
     def begin(self) -> None:
         super().begin()
-        if self._needs_room_at_tail:
-            self.source.await_priorities(self.depth)
+        wait = self._needs_room_at_tail
+        self._has_low_priorities = self.source.may_have_low_priorities(self.depth, wait=wait)
+
+    def would_overtake(self, delivery: Delivery) -> bool:
+        """Whether at the tail it might come before others that were there first."""
+        return self._has_low_priorities or wire.has_priority(delivery.wire)
 
     def phrase(self) -> str:
         return f"up to {super().phrase()}" if self.is_selective else super().phrase()
@@ -96,7 +104,9 @@ class OneAtATimeMove(Move):
         self._require_room([message])
         if message.decision.leaves:
             self._send_or_discard(message)
-        elif not self._source.would_overtake(delivery, self._scope.depth):
+        elif self._scope.would_overtake(delivery):
+            self._hold(message)
+        else:
             self._put_back(message)
         self._overlaps = not on_trial and self._may_overlap(message)
         if not self._overlaps:
@@ -113,10 +123,21 @@ class OneAtATimeMove(Move):
     def _report_step(self) -> Step:
         return self._ledger.report(self._channel, lags=self._overlaps)
 
+    @cached_property
+    def _held_bodies(self) -> Spool:
+        return Spool()
+
+    def _hold(self, message: Taken) -> None:
+        """Until the end. That may be the whole queue, so its body waits on disk."""
+        if message.decision.verb != "show":
+            self._held_bodies.extend([message.delivery.body])
+            message.body_page, message.delivery.body = self._held_bodies.page_count - 1, b""
+
     def _put_back(self, message: Taken) -> None:
-        message.is_rotated = True
+        message.is_rotated, page = True, message.body_page
+        body = message.delivery.body if page is None else self._held_bodies.page(page)[0]
         source = self._scope.context.targets.require(self._channel.session, self._source.name)
-        self._send(message, source, message.delivery.routing_key, message.delivery.body)
+        self._send(message, source, message.delivery.routing_key, body)
 
     def _flush(self) -> None:
         """Those that stay and would have overtaken others were held until now."""
