@@ -19,6 +19,7 @@ Row = dict[str, Any]
 UNNAMEABLE = {".", ".."}  # as parts of a URL's path, these are resolved away
 _ABOUT_SECONDS = 30
 _LEAST_PATIENCE_SECONDS = 1.5  # before another node is asked as well
+_CHECK_RESULT = re.compile(rb'"(alarms|protocols)"')  # a health check that fails still answers
 _SILENT = "no answer in time"
 _HUNG_NODE = "When one node hangs, the others wait about a minute for it before they answer again."
 
@@ -185,8 +186,8 @@ def _denial(api: Api, response: urllib3.BaseHTTPResponse) -> Unavailable | None:
 
 
 def _is_found(api: Api, response: urllib3.BaseHTTPResponse) -> bool:
-    is_alarm = response.status == 503 and b'"alarms"' in response.data  # a health check's answer
-    if response.status >= 300 and response.status != 404 and not is_alarm:
+    is_failed_check = response.status == 503 and _CHECK_RESULT.search(response.data)
+    if response.status >= 300 and response.status != 404 and not is_failed_check:
         raise _unreachable(api, f"it answered with status {response.status}")
     return response.status != 404
 

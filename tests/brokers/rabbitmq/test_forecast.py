@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from dashboard.brokers.rabbitmq.change import forecast
 from tests.support.deck import address, risks
 from tests.support.waiting import wait_for
 
@@ -138,3 +139,28 @@ def test_a_full_queue_behind_an_exchange_is_a_risk(vhost, rabbit_deck):
     place = exchange(vhost, "amq.fanout", "")
     assert risks(rabbit_deck.plan("publish", place, body="x")) == []
     assert risks(rabbit_deck.plan("publish", place, body="x", count=2)) == ["permanent"]
+
+
+def test_a_full_queue_is_a_risk_behind_any_number_of_keys_and_queues(
+    vhost, rabbit_deck, monkeypatch
+):
+    monkeypatch.setattr(forecast, "_MOST_QUEUES", 1)
+    for name, most in (("roomy", 1000), ("small", 210)):
+        vhost.declare(name, {"x-max-length": most})
+    vhost.channel.queue_bind("small", "amq.topic", "order.*")
+    wait_for(lambda: rabbit_deck.queue("small")["policy"] and rabbit_deck.queue("roomy")["policy"])
+    lines = "\n".join(f'{{"body": "x", "routing_key": "order.{n}"}}' for n in range(211))
+    assert risks(rabbit_deck.plan("publish", exchange(vhost, "amq.topic", ""), lines=lines)) == [
+        "permanent"
+    ]
+    for name in ("roomy", "small"):
+        vhost.channel.queue_bind(name, "amq.fanout")
+    plan = rabbit_deck.plan("publish", exchange(vhost, "amq.fanout", ""), body="x")
+    assert risks(plan) == ["unknown-settings"]  # only one of the two was checked
+
+
+def test_limits_that_cannot_be_read_are_a_risk(vhost, open_deck):
+    vhost.declare("full", {"x-max-length": 1})
+    deck = open_deck(f"{vhost.amqp_url}?management=off&queue=full")
+    for place in (deck.queue("full"), exchange(vhost, "amq.fanout", "")):
+        assert risks(deck.plan("publish", place, body="x")) == ["unknown-settings"]

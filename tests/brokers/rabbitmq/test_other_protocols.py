@@ -85,13 +85,10 @@ def test_a_small_queue_shows_by_its_size_how_it_was_filled(vhost, open_deck, con
         assert (risks(plain), "AMQP 1.0" in str(plain["notes"])) == ([], False)
 
 
-def test_a_user_without_the_tag_is_warned_by_its_own_connections(vhost, open_deck, connection):
-    tenant = Tenant(vhost)
+def test_a_user_who_cannot_tell_is_asked(vhost, open_deck, connection):
     vhost.declare("source", {"x-queue-type": "quorum"})
-    where = {"host": "127.0.0.1", "port": vhost.server.port, "virtual_host": vhost.name}
-    login = amqp1.ConnectionParameters(**where, user=tenant.name, password="pw")
-    with closing(amqp1.Connection(login)) as own:
-        publish(own, 1, replace(PROPERTIES, message_id="7"))
-        deck = open_deck(tenant.url)
-        source, converts = deck.queue("source", ready=1), vhost.version >= (4, 0)
-        wait_for(lambda: ("converts" in risks(deck.plan("discard", source))) is converts)
+    publish(connection, 1, replace(PROPERTIES, message_id="7"))  # as another user
+    deck = open_deck(Tenant(vhost).url)
+    plan = deck.plan("discard", deck.queue("source", ready=1))
+    assert ("converts" in risks(plan)) is (vhost.version >= (4, 0))
+    assert "MQTT" not in str(plan["risks"])  # the broker does not listen for it

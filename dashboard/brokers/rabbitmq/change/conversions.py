@@ -2,6 +2,7 @@
 
 Newer brokers store such a message as it came, and convert it on delivery. That mostly leaves no
 mark on it. A queue's size can prove it, and otherwise the best sign is who has logged in.
+A user who cannot see that either is asked.
 """
 
 import time
@@ -39,40 +40,34 @@ _PROTOCOLS = {
         "loses its payload format indicator, and the order and repeats of its user properties.",
     ),
 }
-_CANNOT_TELL = (
-    "This user cannot see whether clients use AMQP 1.0. A message that came that way "
-    f"{_PROTOCOLS['amqp10'].loss}"
-)
+_CAUSE = "Messages are taken over AMQP 0-9-1, which does not show how each was published."
+_ADVICE = "Without the monitoring tag, this user cannot see which protocols are in use."
 
 
-def conversions(scope: MoveScope) -> tuple[list[Risk], list[str]]:
-    """The risk and notes for a plan that publishes messages anew, or keeps them in the trash."""
+def conversion_risks(scope: MoveScope) -> list[Risk]:
+    """For a plan that publishes messages anew, or keeps them in the trash."""
     management = scope.context.management
     version = management.about().version
     converted = {key: each for key, each in _PROTOCOLS.items() if version >= each.since}
     if not converted:
-        return [], []
-    logins = _logins(management)
-    used = _own_connections(management, scope.source.queue.scope) if logins is None else logins
-    found = {key: f"This broker has {converted[key].name} clients." for key in used & {*converted}}
-    is_in_doubt = False
+        return []
+    if (logins := _logins(management)) is not None:
+        sign, used = "This broker has {} clients.", logins
+    else:
+        sign, used = "This broker may have {} clients.", _served(management)
+    signs = {key: sign.format(each.name) for key, each in converted.items() if key in used}
     if "amqp10" in converted:
-        is_suspected = "amqp10" in used or any(map(_is_marked, scope.sample))
+        is_suspected = "amqp10" in (logins or ()) or any(map(_is_marked, scope.sample))
         is_held = _holds_amqp_1(scope, is_suspected, is_suspected or logins is None)
-        found.pop("amqp10", None)
         if is_held:
-            found["amqp10"] = f"{scope.source.name} holds messages from AMQP 1.0 clients."
-        elif is_held is None and is_suspected:
-            found["amqp10"] = "This broker has AMQP 1.0 clients."
-        is_in_doubt = is_held is None and not is_suspected and logins is None
-    losses = [
-        f"{found[key]} A message that came from one {each.loss}"
-        for key, each in converted.items()
-        if key in found
-    ]
-    cause = "Messages are taken over AMQP 0-9-1, which does not show how each was published."
-    risks = [Risk("converts", " ".join((cause, *losses)))] if losses else []
-    return risks, [_CANNOT_TELL] if is_in_doubt else []
+            signs["amqp10"] = f"{scope.source.name} holds messages from AMQP 1.0 clients."
+        elif is_held is False:
+            signs.pop("amqp10", None)
+        elif is_suspected:
+            signs["amqp10"] = "This broker has AMQP 1.0 clients."
+    said = [f"{sign} A message that came from one {converted[k].loss}" for k, sign in signs.items()]
+    advice = [_ADVICE] if logins is None else []
+    return [Risk("converts", " ".join((_CAUSE, *said, *advice)))] if said else []
 
 
 def _is_marked(message: Message) -> bool:
@@ -118,11 +113,11 @@ def _logins(management: Management) -> set[str] | None:
         return None
 
 
-def _own_connections(management: Management, vhost: str) -> set[str]:
-    """The protocols of those that are open. Any user may list its own, which apps often share."""
+def _served(management: Management) -> set[str]:
+    """The protocols that clients could use. Any user may ask, and AMQP 1.0 is always among them."""
     try:
-        rows = management.get("vhosts", vhost, "connections", columns=["protocol"]) or ()
+        answer = management.get("health", "checks", "protocol-listener", "mqtt") or {}
     except Unavailable:
-        return set()
-    names = {str(row.get("protocol")).replace("-", ".") for row in rows}
-    return {key for key, each in _PROTOCOLS.items() if any(each.name in name for name in names)}
+        answer = {}
+    listening = answer.get("protocols", ["mqtt"])
+    return {"amqp10", "mqtt"} if any("mqtt" in each for each in listening) else {"amqp10"}

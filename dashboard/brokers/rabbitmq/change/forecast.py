@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 
 from msgspec import Struct
 
@@ -52,28 +53,41 @@ def forecast(
         for load in by_key.values():
             total.add(load)
         return _delay_and_priority(host, target, total), []
-    notes, losses = list[str](), list[str]()
     routes: dict[Reach, _Load] = defaultdict(_Load)
-    for key in list(by_key)[:_MOST_KEYS]:
-        routes[host.reach(to.name, amqp_name(key))].add(by_key[key])
+    unfollowed = _Load()  # following a key takes time, except through the default exchange
+    for number, (key, load) in enumerate(by_key.items()):
+        is_followed = number < _MOST_KEYS or not to.name
+        (routes[host.reach(to.name, amqp_name(key))] if is_followed else unfollowed).add(load)
     by_queue: dict[str, _Load] = defaultdict(_Load)
-    for number, (reach, load) in enumerate(routes.items()):
-        if number < _MOST_ROUTES:
-            notes.append(_route(to.name or "The default exchange", load, reach))
+    anywhere = [(host.reach(to.name, None), unfollowed)] if unfollowed.count else []
+    for reach, load in (*routes.items(), *anywhere):
         for name in reach.queues:
             by_queue[name].add(load)
-    limited_first = sorted(by_queue, key=lambda name: not _is_limited(host, name))
-    for name in limited_first[:_MOST_QUEUES]:
+    described = islice(routes.items(), _MOST_ROUTES)
+    notes = [_route(to.name or "The default exchange", load, reach) for reach, load in described]
+    on_queues, risks = _in_queues(host, by_queue)
+    notes += on_queues
+    if unfollowed.count or len(routes) > _MOST_ROUTES or len(by_queue) > _MOST_QUEUES:
+        notes.append("There are more routes or queues than these, and they are not described.")
+    return notes, risks
+
+
+def _in_queues(host: VirtualHost, loads: dict[str, _Load]) -> tuple[list[str], list[Risk]]:
+    notes, losses = list[str](), list[str]()
+    riskiest_first = sorted(loads, key=lambda name: not _may_drop(host, name))
+    for name in riskiest_first[:_MOST_QUEUES]:
         if reached := _reached(host, name):
-            load = by_queue[name]
+            load = loads[name]
             notes += _delay_and_priority(host, reached, load)
             if (ttl := reached.inspection.policy.ttl_ms) is not None and not load.delays:
                 notes.append(f"In {name} messages expire after {_span({ttl})}.")
             if lack := reached.lack_of_room(load.count, load.size):
                 losses.append(lack)
-    if len(by_key) > _MOST_KEYS or len(routes) > _MOST_ROUTES or len(by_queue) > _MOST_QUEUES:
-        notes.append("There are more routes or queues than these, and they are not described.")
-    return notes, [Risk("permanent", " ".join(losses))] if losses else []
+    risks = [Risk("permanent", " ".join(losses))] if losses else []
+    if unchecked := [name for name in riskiest_first[_MOST_QUEUES:] if _may_drop(host, name)]:
+        text = f"Whether there is room in {listed(unchecked)} was not checked."
+        risks.append(Risk("unknown-settings", f"{text} A full queue drops its oldest messages."))
+    return notes, risks
 
 
 def _loads_by_key(to: Address, messages: Sequence[Message]) -> dict[str, _Load]:
@@ -87,9 +101,9 @@ def _loads_by_key(to: Address, messages: Sequence[Message]) -> dict[str, _Load]:
     return loads
 
 
-def _is_limited(host: VirtualHost, name: str) -> bool:
+def _may_drop(host: VirtualHost, name: str) -> bool:
     policy = queue.policy if (queue := host.polled.get(name)) else None
-    return policy is None or policy.is_limited
+    return policy is None or (policy.is_limited and policy.overflow != "reject-publish")
 
 
 def _reached(host: VirtualHost, name: str) -> Target | None:

@@ -8,7 +8,7 @@ from dashboard.actions.message_action import SelectionOrder
 from dashboard.brokers.base import Control, Operation, Step
 from dashboard.brokers.rabbitmq import refusals
 from dashboard.brokers.rabbitmq.change.context import Context
-from dashboard.brokers.rabbitmq.change.conversions import conversions
+from dashboard.brokers.rabbitmq.change.conversions import conversion_risks
 from dashboard.brokers.rabbitmq.change.move import Decide, Move
 from dashboard.brokers.rabbitmq.change.one_at_a_time import OneAtATimeMove, OneAtATimeScope
 from dashboard.brokers.rabbitmq.change.scope import MoveScope
@@ -53,9 +53,7 @@ def choose(
             scope.preview(channel, to_origin=to_origin, publishes=publishes)
         is_copied = publishes or keeps or (scope.rotates and scope.is_selective)
         if is_copied and not source.queue.tasks:  # a job framework speaks AMQP 0-9-1
-            risks, notes = conversions(scope)
-            scope.risks += risks
-            scope.notes += notes
+            scope.risks += conversion_risks(scope)
         yield scope, channel.session
 
 

@@ -29,8 +29,8 @@ def prepare(order: PublishOrder, context: Context) -> Operation:
 
     def batches(control: Control) -> Iterator[list[Message]]:
         publisher.notes, risks_now = forecast_now()
-        if risks_now and not risks:
-            raise Refused("changed", f"Since the preview: {risks_now[0].text}")
+        if new := [each for each in risks_now if each.code not in {r.code for r in risks}]:
+            raise Refused("changed", f"Since the preview: {new[0].text}")
         yield from paced(control, messages, len(messages), WINDOW)
 
     size = sum(message.size for message in messages)

@@ -13,12 +13,18 @@ from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.session import Blocked, Channel, Session, amqp_name
 from dashboard.model.address import Address
 from dashboard.model.errors import BadRequest, OutcomeUnknown, Refused, Unavailable
+from dashboard.model.jobs import Risk
 from dashboard.model.message import Message
 from dashboard.model.wording import counted
 
 T = TypeVar("T")
 # Is told which items of a batch arrived, and which were refused.
 Settle = Callable[[Control, list[T], list[T]], None]
+_UNMANAGED = Risk(
+    "unknown-settings",
+    "Without the management API no limits can be read. A queue that is full may drop its oldest "
+    "messages to make room for these.",
+)
 
 
 class Publisher(Generic[T]):
@@ -64,10 +70,10 @@ class Publisher(Generic[T]):
             if to.kind == "exchange":
                 if name := amqp_name(to.name):
                     session.channel().call("exchange_declare", exchange=name, passive=True)
-                return operation
+                return operation if context.is_managed else replace(operation, risks=[_UNMANAGED])
             if not context.is_managed:
                 session.channel().depth(to.name)
-                return replace(operation, notes=[f"The limits of {to.name} cannot be read."])
+                return replace(operation, risks=[_UNMANAGED])
             target = self.target = context.targets.require(session, to.name)
         if in_parts and (room := target.room_for(count, size)):
             self.room = room

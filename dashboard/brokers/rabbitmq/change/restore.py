@@ -47,13 +47,11 @@ def _of_messages(order: RestoreOrder, context: Context) -> Operation:
 
     def is_at_risk(kept: Kept) -> bool:
         target, key = publisher.target, amqp_name(kept.message.routing_key or order.address.name)
-        if (
-            target
-            and _only_retains(target, context)
-            and "expiration" not in kept.message.properties
-        ):
+        if target is None:  # its settings cannot be read
+            return True
+        if _only_retains(target, context) and "expiration" not in kept.message.properties:
             return False
-        return bool(target and context.observer.paths.can_destroy(target, key, kept.message.wire))
+        return context.observer.paths.can_destroy(target, key, kept.message.wire)
 
     def settle(control: Control, arrived: list[Kept], refused: list[Kept]) -> None:
         unproven = {kept.key for kept in arrived if is_at_risk(kept)}
