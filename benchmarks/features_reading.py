@@ -42,9 +42,17 @@ def _write_records(folder, size, count, end):
             shared |= {"severity": "warning", "summary": said, "next_step": "Requeue them."}
             finding = Finding(id=f"f{number}", code="consumer-stuck", **shared)
             job = Job(
-                **{"id": f"{number:032x}", "action": "requeue", "summary": "Requeue 512 messages"},
-                **{"user": "admin", "started_at": at + 200, "ended_at": at + 201, "state": "done"},
-                **{"total": 512, "done": 512, "queue": place.id, "address": place},
+                id=f"{number:032x}",
+                action="requeue",
+                summary="Requeue 512 messages",
+                user="admin",
+                started_at=at + 200,
+                ended_at=at + 201,
+                state="done",
+                total=512,
+                done=512,
+                queue=place.id,
+                address=place,
             )
             opened = Incident(id=f"i{number}", cause=finding.code, opened_at=at + 120, **shared)
             ended = replace(opened, findings=(finding,), jobs=(job.id,), ended_at=at + 300)

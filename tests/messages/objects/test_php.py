@@ -47,7 +47,7 @@ def test_enums_and_references(php):
 
 def test_a_reference_is_not_guessed_after_a_class_with_a_format_of_its_own(php):
     opaque, _, reference = value(php["opaque"])
-    assert (opaque["data"][:5], reference) == ("v2|O:", "(a reference)")
+    assert (opaque["data"], reference) == ({"possible secret": MASK}, "(a reference)")
 
 
 def test_an_object_whose_class_names_a_secret_is_masked(php):

@@ -7,6 +7,7 @@ import json
 import pickle
 import sys
 import uuid
+import zlib
 import zoneinfo
 
 import celery
@@ -15,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rq.utils import get_call_string
 
+from dashboard.brokers.frameworks.rq.calls import call_in
 from dashboard.messages.decode import decode
 from dashboard.messages.decoders.base import Formats
 from dashboard.messages.decoders.objects.call import write_call
@@ -47,6 +49,16 @@ class Mobile:
 
 class Token(str):
     pass
+
+
+Login = collections.namedtuple("Login", "number password")
+Pin = collections.namedtuple("Pin", "password")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Account:
+    order: str
+    password: str
 
 
 @given(json_objects, st.sampled_from(PROTOCOLS))
@@ -82,6 +94,17 @@ def test_objects_and_the_standard_librarys_values(protocol):
     assert (shown(body).format, shown(body).editable) == ("pickle", False)
     assert finds(pickle.dumps({"order_id": 17, "city": "Köln"}, protocol), "köln", order_id="17")
     assert finds(pickle.dumps([Status.PAID], protocol), "paid")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_what_an_object_stores_without_names_is_masked_if_it_could_be_a_secret(protocol):
+    objects = [Login(4711, "hunter2x"), Account("ORD-7", "hunter2x"), Pin("hunter2x")]
+    body = pickle.dumps(objects, protocol)
+    assert not leaks(body)
+    assert finds(body, "4711") and finds(body, "ORD-7")
+    call = call_in(zlib.compress(pickle.dumps(("a.b", None, objects, {}), protocol)))
+    text = show(Message(body=call, task="a.b"), RULES).text
+    assert "ORD-7" in text and "hunter2x" not in text
 
 
 def test_a_name_from_the_settings_masks_a_class_and_a_functions_texts():

@@ -18,8 +18,10 @@ from dashboard.messages.view import ViewRules, show
 from dashboard.model.errors import StartupError
 from dashboard.model.message import Message
 from dashboard.model.settings import ProtobufSettings
+from dashboard.model.tasks import Error
 from tests.messages.objects.reading import RULES, finds, leaks, mutations, shown, value
 
+UNNAMED = {"possible secret": MASK}
 HERE = Path(__file__).parent
 ORDER = b"\x0a\x08ORD-4711\x18\x02"
 
@@ -61,7 +63,7 @@ def test_fields_by_number(write):
         assert finds(body, "ord-4711", **{"3": "2"})
     assert (shown(ORDER).format, shown(ORDER).editable) == ("protobuf", False)
     lines = [{"sku": "A-1", "price": 19.9}, {"sku": "B" * 36}]
-    expected = {"1": "ORD-4711", "3": -5, "5": [{"1": "A-1", "2": 19.9}, {"1": "B" * 36}]}
+    expected = {"1": "ORD-4711", "3": -5, "5": [{"1": "A-1", "2": 19.9}, {"1": UNNAMED}]}
     assert value(write(quantity=-5, lines=lines)) == expected
 
 
@@ -91,6 +93,22 @@ def test_without_descriptors_what_names_a_secret_is_masked_or_withheld(write):
     assert not leaks(loose)
     rules = ViewRules(Masks(["pin"]), Formats(mask=("pin",)))
     assert not leaks(write(order_id="pin", password="hunter2x", quantity=1), rules)
+
+
+@pytest.mark.parametrize("secret", ["hunter2x", "open sesame", "4111111111111111", "Summer-2024"])
+def test_without_descriptors_a_value_that_could_be_a_secret_is_masked(write, secret):
+    body = write(password=secret, quantity=4111111111111111)
+    assert value(body) == {"1": "ORD-4711", "2": UNNAMED, "3": UNNAMED}
+    assert "descriptors" in shown(body).note
+    assert not finds(body, secret)
+    failed = show(Message(body=body, error=Error("Denied", f"{secret} is wrong")), RULES)
+    assert secret not in repr(failed)
+
+
+def test_a_damaged_message_is_not_shown_as_hex(write):
+    declared = {"content_type": "application/x-protobuf"}
+    cut = write(password="hunter2x", quantity=300)[:-1]
+    assert show(Message(body=cut, properties=declared), RULES).text == WITHHELD
 
 
 def test_fields_by_name(write, described):

@@ -14,6 +14,7 @@ from dashboard.messages.decoders.objects.names import (
     secret_names,
     under_secret_name,
 )
+from dashboard.messages.decoders.objects.unnamed import Unnamed, guarded
 from dashboard.messages.decoders.text import has_controls
 from dashboard.model.names import to_text
 
@@ -140,7 +141,10 @@ class _Expansion:
             name = self._key(key, depth)
             while name in fields:  # as when a class and its parent have a private field alike
                 name += f" ({len(fields)})"
-            fields[name] = self.value(each, depth)
+            value = self.value(each, depth)
+            # PHP numbers the fields of an object whose `__serialize` gives a list.
+            is_unnamed = isinstance(key, Unnamed) or (node.class_name and type(key) is int)
+            fields[name] = guarded(value) if is_unnamed else value
         return under_secret_name(fields, self._names) if node.class_name else fields
 
     def _key(self, key: Any, depth: int) -> str:

@@ -10,6 +10,7 @@ from io import BytesIO
 from typing import Any
 
 from dashboard.messages.decoders.objects.graph import Budget, Node
+from dashboard.messages.decoders.objects.unnamed import Unnamed
 from dashboard.messages.secret_names import SecretNames
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -70,7 +71,8 @@ def describe(
         node.pairs.append(("value", plain))
     elif written:
         # A name among the primitives may label any of the objects that were written with them.
-        node.pairs.append(("secret data" if names.are_in_binary(block) else "data", written))
+        key = "secret data" if names.are_in_binary(block) else Unnamed("data")
+        node.pairs.append((key, written))
 
 
 def _collection(name: str, fields: dict[str, Any], objects: list[Any], budget: Budget) -> Any:

@@ -17,6 +17,7 @@ from dashboard.messages.decoders.objects.graph import (
     like_json,
     reading,
 )
+from dashboard.messages.decoders.objects.unnamed import Unnamed
 from dashboard.model.names import to_text
 
 _NO_HINTS = Hints()
@@ -152,7 +153,7 @@ class _Reader:
                 self._countable = min(self._countable, counted)
         self.place = end
         is_mapping = isinstance(content, Node) and not content.class_name
-        node.pairs = content.pairs if is_mapping else [("data", content)]
+        node.pairs = content.pairs if is_mapping else [(Unnamed("data"), content)]
 
 
 def _decode(body: bytes, hints: Hints) -> Decoded | None:

@@ -18,10 +18,12 @@ from dashboard.messages.decoders.objects.graph import (
     reading,
 )
 from dashboard.messages.decoders.objects.python_types import (
+    ARGS,
     Global,
     add_items,
     add_pairs,
     called,
+    created,
     set_state,
 )
 
@@ -46,7 +48,7 @@ def _global(module: Any, name: Any) -> Global:
 
 
 def _with_keywords(kind: Any, positional: Any, named: Node) -> Node:
-    return Node(kind, [("args", positional), ("kwargs", named)])
+    return Node(kind, [(ARGS, positional), ("kwargs", named)])
 
 
 _MAKERS: dict[str, Callable[[list[Any]], Any]] = {
@@ -62,7 +64,7 @@ _MAKERS: dict[str, Callable[[list[Any]], Any]] = {
     **dict.fromkeys(("READONLY_BUFFER", "BINPERSID"), lambda taken: taken[0]),
     "STACK_GLOBAL": lambda taken: _global(*taken),
     "NEWOBJ_EX": lambda taken: _with_keywords(*taken),
-    "OBJ": lambda taken: Node(taken[0], [("args", taken[1:])]),
+    "OBJ": lambda taken: Node(taken[0], [(ARGS, taken[1:])]),
 }
 
 
@@ -129,6 +131,8 @@ class _Machine:
 
     def _made(self, opcode: str, argument: Any, taken: list[Any]) -> Any:
         match opcode:
+            case "NEWOBJ" if isinstance(taken[0], Global) and taken[1]:
+                return created(taken[0], taken[1])
             case "REDUCE" | "NEWOBJ":
                 return called(taken[0], taken[1], self._copies)
             case "BUILD":

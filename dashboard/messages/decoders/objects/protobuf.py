@@ -15,6 +15,10 @@ from dashboard.model.settings import ProtobufSettings
 
 _WHAT = "Protobuf message"
 _NAMES_A_SECRET = "It looks like Protobuf, but without descriptors its secret cannot be told apart."
+_NO_NAMES = (
+    "Its fields have no names, so what could be a secret is masked, and is not searched. "
+    "To see it, give this queue's descriptors in the `protobuf` setting."
+)
 _UNKNOWN_FIELDS = "What the descriptors do not describe is withheld."
 
 
@@ -29,13 +33,18 @@ def _decode(body: bytes, hints: Hints) -> Decoded | None:
             reader = ByNumber(without_prefix(body), secret_names(hints))
             if not body or not (root := reader.read() if is_declared else reader.guess()):
                 return None
-            if reader.may_hold_a_secret:
+            if reader.names_a_secret:
                 return Decoded((BINARY,), body, _NAMES_A_SECRET)
-            return Decoded((PROTOBUF,), like_json(root, len(body), hints))
+            note = _NO_NAMES if reader.has_possible_secret else None
+            return Decoded((PROTOBUF,), like_json(root, len(body), hints), note)
     except Undecodable as error:
-        if is_declared or body.startswith(b"\n"):
-            raise Undecodable(error.reason) from None
-        return None
+        return _withheld(body, error) if is_declared or body.startswith(b"\n") else None
+
+
+def _withheld(body: bytes, error: Undecodable) -> Decoded | None:
+    """In hex, it would show the very values that are masked when it can be read."""
+    note = f"Undecodable: {error.reason}"
+    return None if _is_text(body) else Decoded((BINARY,), Opaque(body), note)
 
 
 def _is_text(body: bytes) -> bool:
@@ -62,9 +71,7 @@ def _by_name(body: bytes, hints: Hints, settings: ProtobufSettings) -> Decoded |
             note = _UNKNOWN_FIELDS if reader.has_unknown_fields else None
             return Decoded((PROTOBUF,), like_json(root, len(body), hints), note)
     except Undecodable as error:
-        # In hex, it would show the very values that the descriptors are there to mask.
-        note = f"Undecodable: {error.reason}"
-        return None if _is_text(body) else Decoded((BINARY,), Opaque(body), note)
+        return _withheld(body, error)
 
 
 PROTOBUF = Decoder(

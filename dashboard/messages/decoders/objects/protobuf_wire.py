@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from dashboard.messages.decoders.objects.graph import (
@@ -13,6 +13,7 @@ from dashboard.messages.decoders.objects.graph import (
     Unreadable,
     text_or_bytes,
 )
+from dashboard.messages.decoders.objects.unnamed import Unnamed, could_be_secret
 from dashboard.messages.secret_names import SecretNames
 
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
@@ -73,6 +74,7 @@ class ByNumber:
         self._data, self._names, self._budget = data, names, Budget()
         self._unexplained = bytearray(data)  # less the names whose values masks will find
         self._characters = 0  # of text
+        self.has_possible_secret = False
 
     def read(self) -> Node:
         return self._message(self._scanned(0, len(self._data)), 0)
@@ -87,7 +89,7 @@ class ByNumber:
         return node if is_counted or self._characters >= 4 + min(len(self._data) // 50, 8) else None
 
     @property
-    def may_hold_a_secret(self) -> bool:
+    def names_a_secret(self) -> bool:
         """A secret is named in it, and there is no telling which field that name is for."""
         return self._names.are_in(self._unexplained.replace(b"\0", b"").decode(errors="ignore"))
 
@@ -124,7 +126,9 @@ class ByNumber:
             case {1: [str(key)], 2: [value]} if len(values) == 2 and self._is_label(key):
                 self._explain(next(each for each in fields if each.number == 1))
                 return Node("", [(key, value)])  # an entry of a map
-        return Node("", ((n, each[0] if len(each) == 1 else each) for n, each in values.items()))
+        self.has_possible_secret |= any(map(could_be_secret, chain(*values.values())))
+        pairs = values.items()
+        return Node("", ((Unnamed(n), each[0] if len(each) == 1 else each) for n, each in pairs))
 
     def _is_label(self, text: str) -> bool:
         return len(text) < 100 and self._names.are_in(text) and not self._names.value_spans(text)

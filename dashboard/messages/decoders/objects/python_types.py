@@ -6,9 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from dashboard.messages.decoders.objects.graph import DAMAGED, Budget, Node, Unreadable
+from dashboard.messages.decoders.objects.unnamed import Unnamed
 
 _MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}  # as protocols before 3 name them
 _MAPPINGS = ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
+# The arguments of these are a path or a model's name.
+_WITHOUT_SECRETS = ("pathlib.", "django.db.models.base.model_unpickle")
+ARGS, _STATE = Unnamed("args"), Unnamed("state")
 _TIMES = {f"datetime.{k.__name__}": k for k in (datetime.datetime, datetime.date, datetime.time)}
 
 
@@ -20,7 +24,7 @@ class Global(str):
 
 def called(function: Any, arguments: Any, budget: Budget) -> Any:
     if not isinstance(function, Global):  # such as a method that `getattr` gave
-        return Node("", [("function", function), ("args", arguments)])
+        return Node("", [("function", function), (ARGS, arguments)])
     module, dot, rest = function.partition(".")
     name = _MODULES.get(module, module) + dot + rest
     match name, arguments:
@@ -31,7 +35,7 @@ def called(function: Any, arguments: Any, budget: Budget) -> Any:
             return _instance(kind, () if state is None else (state,))
         case "copyreg.__newobj__", (Global() as kind, *_):
             budget.spend(len(arguments))
-            return _instance(kind, arguments[1:])
+            return created(kind, arguments[1:])
         case "builtins.getattr", (Global() as kind, str(member)):  # a method, or an enum's member
             return Global(f"{kind[:200]}.{member[:200]}")
         case "builtins.set" | "builtins.frozenset" | "builtins.bytearray", (content,):
@@ -45,8 +49,14 @@ def called(function: Any, arguments: Any, budget: Budget) -> Any:
     return _instance(name, arguments)
 
 
+def created(name: str, arguments: Any) -> Node:
+    """By `__new__`, as a named tuple is. Unlike an enum's member, its one value is a field."""
+    key = "args" if name.startswith(_WITHOUT_SECRETS) else ARGS
+    return Node(name, [(key, arguments)] if arguments else ())
+
+
 def _instance(name: str, arguments: Any) -> Node:
-    node = Node(name, [("args", arguments)] if arguments else ())
+    node = created(name, arguments)
     with suppress(ValueError, TypeError, OverflowError):
         node.stands_for = _plain(name, arguments)
     return node
@@ -93,14 +103,14 @@ def add_items(target: Any, items: list[Any]) -> Any:
 
 def set_state(target: Any, state: Any, budget: Budget) -> Any:
     if not isinstance(target, Node):
-        return Node("", [("value", target), ("state", state)])
+        return Node("", [("value", target), (_STATE, state)])
     match state:
         case Node(class_name=""):
             parts = [state]
         case (Node(class_name="") | None as fields, Node(class_name="") as slots):
             parts = [fields or Node(), slots]
         case _:
-            return add_pairs(target, ["state", state])
+            return add_pairs(target, [_STATE, state])
     target.stands_for = None
     for part in parts:
         match part.pairs:
