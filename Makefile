@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The tests mostly wait for brokers, so more workers than cores is faster.
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile
 
-.PHONY: demo test test-long test-debian13 test-newest faults truth diagnoses bench pictures
+.PHONY: demo test test-long test-debian13 test-newest faults truth diagnoses drills bench pictures
 
 demo:
 	@scripts/set-up.sh demo
@@ -43,6 +43,10 @@ truth:
 diagnoses:
 	@scripts/set-up.sh test
 	$(BIN)/python -m tests.diagnoses
+
+drills:
+	@scripts/set-up.sh test
+	DRILL_ROUNDS=10 $(BIN)/pytest -n 2 --dist loadfile tests/browser/test_drills.py tests/browser/test_scenarios.py
 
 bench:
 	@scripts/set-up.sh bench

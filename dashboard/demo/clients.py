@@ -15,7 +15,7 @@ from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
 from dashboard.brokers.rabbitmq.read.taking import Delivery
 from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.demo.servers import RabbitServer, RedisServer
-from dashboard.model.errors import Problem
+from dashboard.model.errors import NotFound, Problem
 
 BROKER_ERRORS = (redis.RedisError, Problem)
 
@@ -40,16 +40,25 @@ def read_group(
     return next((reply[0][1] for reply in replies if reply and reply[0][1]), [])
 
 
+def last_delivered(redis: Any, key: str, group: str) -> str:
+    """Raises, as Redis would, if a visitor has deleted the group."""
+    for each in redis.xinfo_groups(key):
+        if each["name"] == group:
+            return str(each["last-delivered-id"])
+    raise NotFound("no-such-group", f"{key} has no group {group}.")
+
+
 class Inbox:
     """The deliveries to one RabbitMQ consumer, which has a connection of its own."""
 
-    def __init__(self, channel: Channel, queue: str, prefetch: int) -> None:
+    def __init__(self, channel: Channel, queue: str, prefetch: int, name: str) -> None:
         self.prefetched: deque[Delivery] = deque()
         self._channel = channel
         channel.call("basic_qos", prefetch_count=prefetch)
         channel.call(
             "basic_consume",
             queue=queue,
+            consumer_tag=name,
             on_message_callback=lambda _, *parts: self.prefetched.append(Delivery.of(*parts)),
         )
 
@@ -106,9 +115,9 @@ class Amqp:
             return self._open().depth(queue)[0]
 
     @contextmanager
-    def inbox(self, queue: str, prefetch: int) -> Iterator[Inbox]:
+    def inbox(self, queue: str, prefetch: int, name: str = "") -> Iterator[Inbox]:
         with Session(self._endpoint, "/", heartbeat=False) as session:
-            yield Inbox(session.channel(), queue, prefetch)
+            yield Inbox(session.channel(), queue, prefetch, name or f"{queue}-worker")
 
     def close(self) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator
 from msgspec import Struct
 
 from dashboard.demo import pipelines as names
+from dashboard.demo.clients import last_delivered
 from dashboard.demo.pipelines import Pipelines
 from dashboard.model.clock import monotonic
 from dashboard.model.finding import Code
@@ -71,7 +72,9 @@ def _trimming(pipelines: Pipelines) -> Generator[None]:
             pipelines.pay()
         yield from _wait(2)
         newest = pipelines.redis.xadd(names.STREAM, {"payment": "0", "amount": "0.00"})
-        for _, fields in pipelines.redis.xrange(names.STREAM, max=f"({newest}"):
+        # Only the unread: an earlier drill's poison may still be among those that were read.
+        last_read = last_delivered(pipelines.redis, names.STREAM, names.GROUP)
+        for _, fields in pipelines.redis.xrange(names.STREAM, f"({last_read}", f"({newest}"):
             pipelines.count_in(fields.get("payment", ""))
             pipelines.redis.xadd(names.ARCHIVE, fields)
         pipelines.redis.xtrim(names.STREAM, minid=newest, approximate=False)

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard.demo.incidents import INCIDENTS
+from tests.support.browser import carry_out
 from tests.support.program import Program
 
 pytestmark = pytest.mark.long
@@ -30,20 +31,6 @@ def card(page, subject, code):
     found = page.locator(".incident:not(.recovering)", has=named).filter(has_text=code)
     expect(found).to_be_visible(timeout=60_000)
     return found
-
-
-def carry_out(page):
-    """Takes the dialog from wherever it is to the end of its job."""
-    dialog = page.locator("#dialog")
-    expect(dialog.locator("#dialog-title")).to_be_visible()
-    if (preview := dialog.get_by_role("button", name="Preview", exact=True)).count():
-        preview.click()
-    expect(dialog).to_contain_text("Nothing has changed yet")
-    for risk in dialog.locator(".risk input").all():
-        risk.check()
-    dialog.locator("button.primary").click()
-    expect(dialog.locator("#job .state")).to_have_text("done", timeout=120_000)
-    dialog.get_by_role("button", name="Close").click()
 
 
 def use_remedy(page, incident, label):

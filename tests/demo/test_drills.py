@@ -23,6 +23,7 @@ def park_and_discard(demo, finding):
 
 def send_again_from_the_archive(demo, finding):
     job = demo.do("requeue", demo.queue("payments.archive"), to=finding["queue"])
+    assert demo.followed_up(job)["state"] != "bounced"  # as the poison of the drill before would
     assert job["done"] >= int(re.search(r"\d+", finding["summary"])[0])  # all that were trimmed
     demo.ok("POST", f"/findings/{finding['id']}/dismiss")
 

@@ -8,7 +8,7 @@ import pytest
 from dashboard.demo.clients import Amqp, redis_client
 from dashboard.demo.comparison import compare
 from dashboard.demo.runner import ScenarioRunner, find_scenarios
-from dashboard.demo.scenario import MAX_WAITING
+from dashboard.demo.scenario import MAX_WAITING, UNKNOWN
 from tests.support.waiting import wait_for
 
 
@@ -172,6 +172,20 @@ def test_what_is_taken_out_of_a_queue_is_no_longer_drawn(play, name, own):
     lab.control("send")
     wait_for(lambda: len(scenario.waiting(lane)) == 1)
     assert not lab.counts["lost"]
+
+
+@pytest.mark.parametrize(("name", "own"), [("delay-queue", {"delay": 90}), ("priority-queue", {})])
+def test_those_left_when_some_are_taken_out_are_drawn_without_their_numbers(play, name, own):
+    lab = play(name, {"consumers": 0, "patience": 0.1}, **own)
+    scenario, lane = lab.scenario, lab.scenario.lanes[0]
+    lab.control("burst")
+    with scenario.lock:
+        wait_for(lambda: scenario.amqp.depth(name) == 20)
+        with scenario.amqp.inbox(name, prefetch=1) as inbox:
+            inbox.ack(wait_for(lambda: inbox.take(1)))
+            wait_for(lambda: inbox.take(1))  # the next one, which proves the ack and goes back
+        wait_for(lambda: scenario.amqp.depth(name) == 19)
+    wait_for(lambda: [each.label for each in scenario.waiting(lane)] == [UNKNOWN] * 19)
 
 
 def test_a_queue_stops_growing_at_its_cap(play, client):

@@ -2,7 +2,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 _PLACES = ("chromium", "chromium-browser", "/Applications/Chromium.app/Contents/MacOS/Chromium")
 _OFFLINE = ("--disable-background-networking", "--disable-component-update", "--disable-quic")
@@ -27,3 +27,18 @@ def serious_violations(page):
         (each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"])
         for each in serious
     ]
+
+
+def carry_out(page):
+    """Takes the dialog from wherever it is to the end of its job."""
+    dialog = page.locator("#dialog")
+    expect(dialog.locator("#dialog-title")).to_be_visible()
+    if (preview := dialog.get_by_role("button", name="Preview", exact=True)).count():
+        preview.click()
+    expect(dialog).to_contain_text("Nothing has changed yet")
+    for risk in dialog.locator(".risk input").all():
+        risk.check()
+    dialog.locator("button.primary").click()
+    dialog.locator("#job:not([data-state=running])").wait_for(timeout=120_000)
+    assert dialog.locator("#job .state.critical, #job .state.warning").count() == 0
+    dialog.get_by_role("button", name="Close").click()

@@ -92,5 +92,5 @@ class DelayQueue(Scenario):
                     self._arrived.remove(drawn)
             return worker.work(label, "requeued by the broker", "failed: requeued")
 
-        with self.amqp.inbox("normal-queue", prefetch=1) as inbox:
+        with self.amqp.inbox("normal-queue", prefetch=1, name=worker.name) as inbox:
             worker.work_through(inbox, handle)

@@ -63,7 +63,8 @@ class PriorityQueue(Scenario):
         with self.lock:
             self._held[worker.name] = set()
         try:
-            with self.amqp.inbox("priority-queue", int(self.values["prefetch"])) as inbox:
+            prefetch = int(self.values["prefetch"])
+            with self.amqp.inbox("priority-queue", prefetch, worker.name) as inbox:
                 worker.work_through(inbox, lambda label: self._handle(worker, inbox, label))
         finally:
             with self.lock:

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from dashboard.demo.clients import read_group
+from dashboard.demo.clients import last_delivered, read_group
 from dashboard.demo.scenario import MAX_WAITING, DrawnMessage, Lane, Scenario, Setting, Worker
 
 KEY = "order.stream"
@@ -43,8 +43,8 @@ class StreamGroups(Scenario):
         self.redis.xgroup_setid(KEY, "analytics", latest[20][0] if latest[20:] else "0")
 
     def waiting(self, lane: Lane) -> list[DrawnMessage]:
-        groups = {each["name"]: each["last-delivered-id"] for each in self.redis.xinfo_groups(KEY)}
-        entries = self.redis.xrange(KEY, f"({groups[lane.group]}", count=MAX_WAITING)
+        last_read = last_delivered(self.redis, KEY, lane.group)
+        entries = self.redis.xrange(KEY, f"({last_read}", count=MAX_WAITING)
         return [self.draw(str(fields)) for _, fields in entries]
 
     def recount(self, workers: Iterable[Worker]) -> None:
