@@ -14,9 +14,9 @@ from dashboard.model.details import AmqpDetails
 from dashboard.model.queue import Figures, Queue
 from dashboard.model.routing import Route, Stop
 from dashboard.model.snapshot import Snapshot
-from dashboard.web.diagram import FULL, clusters, neighbourhood
+from dashboard.web.diagrams.diagram import FULL, clusters, neighbourhood
+from dashboard.web.diagrams.wrapping import cells, shared_ends, wrap
 from dashboard.web.panels import SnapshotCache
-from dashboard.web.wrapping import cells, shared_ends, wrap
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from dashboard.model.errors import BadRequest, Problem, Question
 from dashboard.model.jobs import Job
 from dashboard.model.parsing import converted, decoded
 from dashboard.web.context import allow, fleet, services, user
-from dashboard.web.diagram import before_and_after
+from dashboard.web.diagrams.diagram import before_and_after
 from dashboard.web.pages.selection import selected, submitted
 
 pages = Blueprint("plans", __name__)

@@ -6,7 +6,7 @@ from flask import Blueprint, Response
 
 from dashboard.model.errors import NotFound
 from dashboard.web.context import allow, fleet, services, user
-from dashboard.web.diagram import neighbourhood
+from dashboard.web.diagrams.diagram import neighbourhood
 from dashboard.web.pages.deleted import deleted_page
 from dashboard.web.pages.incidents import attention
 from dashboard.web.panels import live_page

@@ -6,7 +6,7 @@ from flask import Blueprint, Response, request
 
 from dashboard.model.finding import SEVERITY_RANK
 from dashboard.web.context import allow, fleet
-from dashboard.web.diagram import FULL, Cluster, clusters
+from dashboard.web.diagrams.diagram import FULL, Cluster, clusters
 from dashboard.web.panels import cached, live_page, one_page
 from dashboard.web.rows import Row
 

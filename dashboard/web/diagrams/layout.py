@@ -10,9 +10,9 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dashboard.web.box_shapes import BoxShape, LabelShape, Wrapping, shape_box, shape_label
-from dashboard.web.layers import Hop, Layers, Port, Slot
-from dashboard.web.route_boxes import Arrow, Box, Label
+from dashboard.web.diagrams.box_shapes import BoxShape, LabelShape, Wrapping, shape_box, shape_label
+from dashboard.web.diagrams.layers import Hop, Layers, Port, Slot
+from dashboard.web.diagrams.route_boxes import Arrow, Box, Label
 
 _PAGE_WIDTH = 1164  # within a card, on a wide screen
 _STRETCHED_WIDTH = 1250  # worth a slightly smaller text, if it makes a tall box much shorter

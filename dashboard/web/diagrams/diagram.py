@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from dashboard.model.queue import Queue
 from dashboard.model.routing import PathChange
 from dashboard.model.snapshot import Snapshot
-from dashboard.web.layout import Picture, lay_out
-from dashboard.web.outline import Step, outline
+from dashboard.web.diagrams.layout import Picture, lay_out
+from dashboard.web.diagrams.outline import Step, outline
+from dashboard.web.diagrams.route_boxes import Contents, KeyList
+from dashboard.web.diagrams.route_graph import RouteGraph
 from dashboard.web.panels import cached
-from dashboard.web.route_boxes import Contents, KeyList
-from dashboard.web.route_graph import RouteGraph
 
 
 class Limits(NamedTuple):

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from dashboard.web.route_boxes import Arrow, Box
+from dashboard.web.diagrams.route_boxes import Arrow, Box
 
 
 class Step(Struct):

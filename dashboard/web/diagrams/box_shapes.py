@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from dashboard.web.route_boxes import Box, Label, Member
-from dashboard.web.wrapping import cells, wrap
+from dashboard.web.diagrams.route_boxes import Box, Label, Member
+from dashboard.web.diagrams.wrapping import cells, wrap
 
 # In pixels. The widths of characters are those of the fonts in routes.css.
 _NAME_CELL, _NAME_LINE = 7.25, 16

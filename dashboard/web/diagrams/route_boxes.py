@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from dashboard.model.routing import Route, Stop
 from dashboard.model.wording import counted, duration, listed
-from dashboard.web.route_graph import RouteGraph, reachable
+from dashboard.web.diagrams.route_graph import RouteGraph, reachable
+from dashboard.web.diagrams.wrapping import shared_ends
 from dashboard.web.rows import Row
-from dashboard.web.wrapping import shared_ends
 
 _KEYS_SHOWN = 3
 _WAYS = {"dead-letter": "dead letters", "alternate": "unroutable", "failure": "failures"}
@@ -37,9 +37,7 @@ class Member(Struct):
     stop: Stop
     row: Row | None
     is_focus: bool
-    shared: tuple[
-        int, int
-    ]  # characters at the start and end of its name that others in its box have
+    shared: tuple[int, int]  # how much of its name's start and end the others in its box have
     notes: list[Label]  # of its routes, what is not the same for all in its box
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dashboard.web.route_boxes import Arrow, Box
+from dashboard.web.diagrams.route_boxes import Arrow, Box
 
 _SWEEPS = 4
 
