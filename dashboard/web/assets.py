@@ -15,6 +15,10 @@ _PACKAGE = Path(__file__).parent.parent
 # An installed wheel has them inside the package; a checkout has them beside it.
 ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 _WORTH_COMPRESSING = 1000
+# What every page loads is sent as three files, which saves a fifth in headers and compression.
+_STYLES = ("base", "panels", "incidents", "tasks", "routes", "dialog")
+_LIBRARIES = ("htmx.min", "idiomorph-ext.min")
+_MODULES = ("live", "dialog", "keys", "past")
 
 
 class CachedBody:
@@ -37,11 +41,9 @@ def _compressed(response: Response, pack: Callable[[], bytes]) -> Response:
 
 
 def serve_assets(site: Flask) -> None:
-    folder = ROOT / "static"
     files = {
-        str(path.relative_to(folder)): CachedBody(path.read_bytes(), _mimetype(path), level=9)
-        for path in folder.rglob("*")
-        if path.is_file()
+        name: CachedBody(content, mimetypes.guess_type(name)[0] or "text/plain", level=9)
+        for name, content in _read_assets().items()
     }
     versions = {name: f"{zlib.crc32(body.plain):08x}" for name, body in files.items()}
 
@@ -65,5 +67,12 @@ def serve_assets(site: Flask) -> None:
         return _compressed(response, lambda: gzip.compress(response.get_data(), 4))
 
 
-def _mimetype(path: Path) -> str:
-    return mimetypes.guess_type(path.name)[0] or "text/plain"
+def _read_assets() -> dict[str, bytes]:
+    folder = ROOT / "static"
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    files["common.css"] = b"".join(files.pop(f"css/{name}.css") for name in _STYLES)
+    files["libraries.js"] = b";\n".join(files.pop(f"vendor/{name}.js") for name in _LIBRARIES)
+    # A block around each module keeps its names to itself.
+    files["common.js"] = b"".join(b"{\n%s}\n" % files.pop(f"js/{name}.js") for name in _MODULES)
+    return files

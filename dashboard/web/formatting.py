@@ -18,6 +18,7 @@ from dashboard.web.job_status import job_status
 from dashboard.web.tracebacks import traceback_parts
 
 _SPARK_WIDTH, _SPARK_HEIGHT, _SPARK_POINTS = 96, 20, 48
+_SCOPE_NOUNS = {"redis": "db", "rabbitmq": "vhost"}
 _ROLE_LINES = {
     "delay": "Messages wait here until they expire, then go to another queue. Waiting is normal.",
     "dead-letter": "Messages land here when they fail or expire elsewhere, and wait for a person.",
@@ -68,6 +69,12 @@ def label(queue: Queue) -> str:
     return queue.traits.noun
 
 
+def place(broker: str, scope: str) -> str:
+    """A bare `0` or `/` would mean nothing to a newcomer, so the scope gets its noun."""
+    kind = next((each.kind for each in fleet().snapshots if each.name == broker), "")
+    return f"{broker} · {_SCOPE_NOUNS.get(kind, '')} {scope}"
+
+
 def explanation(queue: Queue) -> str:
     return _ROLE_LINES.get(label(queue)) or _ROLE_LINES.get(queue.role or "", "")
 
@@ -88,8 +95,9 @@ def sparkline(points: Sequence[float | None]) -> Markup:
             path.append(f"M{point}h0" if pen == "M" else f"L{point}")
             pen = "L"
     box = f"-1 0 {_SPARK_WIDTH + 2} {_SPARK_HEIGHT}"
+    style = "spark" if any(peaks) else "spark flat"
     return Markup(
-        f'<svg class="spark" viewBox="{box}" aria-hidden="true"><path d="{"".join(path)}"/></svg>'
+        f'<svg class="{style}" viewBox="{box}" aria-hidden="true"><path d="{"".join(path)}"/></svg>'
     )
 
 
@@ -136,4 +144,4 @@ def add_filters(site: Flask) -> None:
     )
     shared = (wording.counted, wording.duration, wording.byte_size, job_status, traceback_parts)
     site.jinja_env.filters.update({each.__name__: each for each in (*own, *shared)})
-    site.jinja_env.globals.update(here=here, stable_id=stable_id)
+    site.jinja_env.globals.update(here=here, place=place, stable_id=stable_id)

@@ -134,6 +134,7 @@ function drawMarks({ ctx, bbox, scales }) {
 }
 
 function nameMarks({ cursor }) {
+  area.classList.toggle("pointed", cursor.left >= 0);
   const isNear = (since, until) => cursor.left >= 0 && plot.valToPos(since, "x") - 8 < cursor.left && cursor.left < plot.valToPos(until, "x") + 8;
   const names = [
     ...loaded.marks.filter((mark) => isNear(mark.at, mark.at)).map((mark) => mark.text),

@@ -61,7 +61,25 @@ function showBanners(answer) {
   }
 }
 
+// When a refresh removes what had the focus, the keyboard goes on from its row, and not from the top of the page.
+function keepFocus() {
+  let focused = null;
+  document.addEventListener("focusin", ({ target }) => {
+    if (target.closest("dialog")) return;
+    focused = panel.contains(target) ? { target, row: target.closest("[data-row]") } : null;
+  });
+  addEventListener("pointerdown", () => (focused = null), true);
+  const restore = () => {
+    if (!focused?.row || focused.target.isConnected || document.activeElement !== document.body) return;
+    const rows = [focused.row, ...panel.querySelectorAll("[data-row]")];
+    rows.find((row) => row.checkVisibility())?.querySelector("a, button")?.focus({ preventScroll: true });
+  };
+  panel.addEventListener("htmx:afterSwap", restore);
+  document.getElementById("dialog").addEventListener("close", restore);
+}
+
 function connectPanel() {
+  keepFocus();
   panel.addEventListener("htmx:configRequest", ({ target, detail }) => {
     if (target !== panel) return;
     detail.path = location.pathname + location.search;

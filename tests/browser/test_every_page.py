@@ -79,3 +79,15 @@ def test_the_lab_answers_its_controls_and_respects_reduced_motion(demo, page):
     assert page.evaluate("document.getAnimations().length") == 0
     page.get_by_role("button", name="Reset").click()
     expect(page.locator("#count-lost")).to_have_text("0")
+
+
+def test_the_header_fits_at_every_width_when_logged_in(open_deck, page):
+    site = open_deck(password="a long password", read_only=True).serve()
+    page.goto(site)
+    page.get_by_label("Password").fill("a long password")
+    page.get_by_role("button", name="Log in").click()
+    expect(page.get_by_role("button", name="Log out")).to_be_visible()
+    for width in (320, 390, 481, 721, 760, 921, 1001):
+        page.set_viewport_size({"width": width, "height": 600})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.get_by_label("Find anywhere").bounding_box()["width"] >= 40, width

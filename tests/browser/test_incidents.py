@@ -8,8 +8,9 @@ def test_an_incident_from_its_card_to_its_report(client, redis_server, open_deck
     strand(client, 7)
     page.goto(open_deck(redis_server.url, stale_after=30).serve())
     card = page.locator(".incident")
-    card.get_by_role("button", name="I am on it").click()
+    card.get_by_role("button", name="I am on it").press("Enter")
     expect(card).to_contain_text("local is on it")
+    expect(card.get_by_role("link").first).to_be_focused()  # as the button has gone
     card.get_by_role("button", name="Note…").click()
     page.locator("dialog textarea").fill("<i>Out of memory</i>\nRolling back")
     page.get_by_role("button", name="Add note").click()

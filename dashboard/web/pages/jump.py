@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from dashboard.model.incident import Incident
 from dashboard.web.context import allow, fleet, htmx, services, user
-from dashboard.web.formatting import label
+from dashboard.web.formatting import label, place
 from dashboard.web.listing import list_queues
 from dashboard.web.panels import cached
 from dashboard.web.workers import kind_of, list_workers
@@ -70,7 +70,7 @@ def _choices(typed: str) -> list[Destination]:
 def _all_destinations() -> Iterator[Destination]:
     for row in list_queues("", "name"):
         queue = row.queue
-        detail = f"{label(queue)} · {queue.broker} · {queue.scope}"
+        detail = f"{label(queue)} · {place(queue.broker, queue.scope)}"
         values = {"queue_id": queue.id}
         yield Destination("Queue", queue.name, detail, "queue.page", values, queue.name.casefold())
     now = fleet().at
