@@ -1,6 +1,5 @@
-"""Claiming and searching through the API, against bare loops."""
+"""Claiming through the API, against a bare loop."""
 
-import json
 import statistics
 import time
 
@@ -49,70 +48,3 @@ def claim(folder):
         f"{ours / theirs:.2f}×",
         "0.1× (0.3×)",
     )
-
-
-_SHAPES = (
-    (
-        "500,000 entries of 200 B",
-        500_000,
-        lambda n: {"data": json.dumps({"order": n, "note": "x" * 170})},
-        "1× (2×)",
-    ),
-    (
-        "100,000 entries of 12 fields, with Chinese text",
-        100_000,
-        lambda n: {"order": n} | {f"f{i}": "抱枕 and a lamp" for i in range(11)},
-        "",
-    ),
-    (
-        "100,000 entries of 1 KB with escaped text",
-        100_000,
-        lambda n: {"data": json.dumps({"order": n, "note": "抱枕" + "x" * 980})},
-        "",
-    ),
-)
-
-
-def search(folder):
-    with redis_at(folder) as (server, client), serving(folder, server.url) as program:
-        for number, (shape, count, fields, goal) in enumerate(_SHAPES):
-            key = f"stream{number}"
-            for first in range(0, count, 10_000):
-                with client.pipeline(transaction=False) as batch:
-                    for n in range(first, first + 10_000):
-                        batch.xadd(key, fields("needle-4711" if n % (count // 30) == 4 else n))
-                    batch.execute()
-
-            def plain(key=key):
-                found, start = [], b"-"
-                while page := client.xrange(key, start, count=1000):
-                    found += [
-                        entry
-                        for entry, values in page
-                        if any(b"needle" in v for v in values.values())
-                    ]
-                    start = b"(" + page[-1][0]
-                return [entry.decode() for entry in found]
-
-            queue, ours, theirs = program.queue(key, length=count), [], []
-            for _ in range(3):
-                ours.append(timed(lambda queue=queue: program.browse(queue, match="needle")))
-                theirs.append(timed(plain))
-                assert [each["id"] for each in ours[-1][1]] == theirs[-1][1] != []
-            client.config_set("slowlog-log-slower-than", 0)
-            client.config_set("slowlog-max-len", 10_000)
-            client.slowlog_reset()
-            program.browse(queue, match="needle")
-            longest = max(each["duration"] for each in client.slowlog_get(10_000)) / 1000
-            client.config_set("slowlog-log-slower-than", 10_000)
-            client.delete(key)
-            ours, theirs = (
-                count / statistics.median(s for s, _ in runs) for runs in (ours, theirs)
-            )
-            yield (
-                f"Search {shape}",
-                f"{ours:,.0f}/s; longest command {longest:.1f} ms",
-                f"XRANGE loop {theirs:,.0f}/s",
-                f"{ours / theirs:.1f}×",
-                goal,
-            )

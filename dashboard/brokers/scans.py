@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -15,8 +15,8 @@ BATCH_BYTES = 1_000_000  # about the most in a batch, unless one message alone i
 MAX_SCANS = 24
 MAX_SHORT_SCANS = 8  # beside those, so that a page of the table never waits for an export
 _WAIT_SECONDS = 20  # for one of those to end
-
 _CANCEL_SECONDS = 10
+T = TypeVar("T")
 
 
 class Batch(Struct):
@@ -27,6 +27,8 @@ class Batch(Struct):
     cursor: Callable[[int], str]  # to go on after this index
     matcher: Matcher | None = None  # still to be applied
     payloads: Callable[[Sequence[Any]], Payloads] | None = None  # given the items
+    # By indexes. Given only where a message of plain payloads has just those and its id.
+    ids: Callable[[Sequence[int]], list[str]] | None = None
     filtered_out: int = 0  # read as well, and already known not to match
     unreadable: int = 0  # passed over so far, since it cannot be told whether they match
     total: int | None = None  # how many a whole scan would read
@@ -62,6 +64,8 @@ class Batch(Struct):
 
 
 Batches = Generator[Batch, None, None]
+# Gives a result for each of these indexes, in parts that do not take long.
+Converter = Callable[[Batch, Sequence[int]], Iterator[list[T]]]
 
 
 class Scan:
@@ -114,9 +118,26 @@ class Scan:
                 if not (batch.is_last or goes_on()):
                     return
 
+    def converted(self, convert: Converter[T], goes_on: Callable[[], bool]) -> Iterator[list[T]]:
+        """The same, converted a batch at a time."""
+        for batch in self:
+            indexes, done = batch.matching(), 0
+            with DECODING:
+                for part in convert(batch, indexes):
+                    done += len(part)
+                    self._last_read = batch, indexes[done - 1]
+                    yield part
+                    if done < len(indexes) and not goes_on():
+                        return
+                    DECODING.share()
+            if batch.items:
+                self._last_read = batch, len(batch.items) - 1
+            if not (batch.is_last or goes_on()):
+                return
+
     @property
     def cursor(self) -> str | None:
-        """Goes on after the last that `messages` has read, if it has read any."""
+        """Goes on after the last that has been handed on, if any has."""
         last = self._last_read
         return last[0].cursor(last[1]) if last else self._last_cursor
 

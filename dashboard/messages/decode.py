@@ -24,7 +24,7 @@ from dashboard.messages.decoders.base import (
     Undecodable,
 )
 from dashboard.messages.decoders.json import JSON, STRING, is_deeper_than
-from dashboard.messages.decoders.signatures import MAY_BE_NESTED, MAY_HOLD_NESTED, RECOGNISABLE
+from dashboard.messages.decoders.signatures import MAY_BE_NESTED, RECOGNISABLE, may_hold_nested
 from dashboard.messages.decoders.text import TEXT, UNREAD_TEXT
 from dashboard.messages.labels import LABEL_FIELDS, hints_for
 from dashboard.messages.paths import with_values
@@ -95,7 +95,7 @@ def _completed(decoded: Decoded, body: bytes, hints: Hints) -> Decoded | None:
         return _unwrapped(decoded, body, hints)
     if last is JSON:
         decoded = _opened(decoded, hints)
-        if not decoded.payload and not MAY_HOLD_NESTED.search(body):
+        if not decoded.payload and not may_hold_nested(body):
             return decoded
     if decoded.payload:
         return _with_payload(decoded, decoded.payload, hints)

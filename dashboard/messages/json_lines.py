@@ -1,16 +1,21 @@
 """Our own format: a message as one line of JSON."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 
+from dashboard.messages.decode import decode_message
+from dashboard.messages.decoders.base import Formats
 from dashboard.messages.errors import encodable_error
 from dashboard.messages.mask import MASK
+from dashboard.messages.values import plain_values
 from dashboard.messages.view import View, ViewRules, as_text
+from dashboard.model.clock import monotonic
 from dashboard.model.errors import BadRequest
-from dashboard.model.message import Message, TaskTime
+from dashboard.model.message import Message, Payloads, TaskTime
 from dashboard.model.tasks import Error
 
 MAX_FIELDS = 3000
@@ -21,6 +26,8 @@ _MASKED = (
     "it is from a masked export, which does not hold the original bytes. Use “Export unmasked”, "
     'or `"unmasked": true` in the API, and publish that file'
 )
+_PLAIN_LINE = b'{"id":%b,"masked":true,"body":%b}\n'
+_PART_SECONDS, _UNMASKED_PART = 0.01, 1000
 _NULL = msgspec.Raw(b"null")
 
 
@@ -85,32 +92,71 @@ class ReadLine(Line, kw_only=True):
 
 KEYS = frozenset(Line.__struct_fields__)
 decode_line = msgspec.json.Decoder(ReadLine).decode
+_encode = msgspec.json.Encoder().encode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_data = msgspec.json.Decoder(Data).decode
 
 
 def to_line(message: Message, rules: ViewRules | None) -> bytes:
     """Without masks the line holds the exact bytes. With them it is for reading only."""
-    line = Line(id=message.id, routing_key=message.routing_key, times=message.times)
     if rules:
+        return _masked_line(message, View(message, rules).value, rules)
+    line = Line(id=message.id, routing_key=message.routing_key, times=message.times)
+    line.headers, line.properties, line.wire = message.headers, message.properties, message.wire
+    line.task, line.task_id = message.task, message.task_id
+    line.error = message.error and encodable_error(message.error)
+    if message.fields:
+        line.fields = [(_data(name), _data(value)) for name, value in message.fields]
+    else:
+        line.body = _data(message.body)
+    return _encode(line) + b"\n"
+
+
+def to_lines(messages: Iterable[Message], rules: ViewRules | None) -> Iterator[list[bytes]]:
+    """The same for many, a part at a time. The line of one that is gone is empty."""
+    left = iter(messages)
+    while not rules and (part := list(islice(left, _UNMASKED_PART))):
+        yield [b"" if each.gone else to_line(each, None) for each in part]
+    while rules and (decoded := _decode_for_a_while(left, rules.formats)):
+        masked = rules.masks.apply_to_each([value for _, value in decoded])
+        pairs = zip(decoded, masked, strict=True)
+        yield [b"" if each.gone else _masked_line(each, value, rules) for (each, _), value in pairs]
+
+
+def plain_lines(ids: Sequence[str], payloads: Payloads, rules: ViewRules) -> list[bytes | None]:
+    """Masked, of messages that have nothing but these. None for each that is not plain."""
+    if rules.formats.encoding or rules.formats.protobuf:
+        return [None] * len(ids)
+    bodies = rules.masks.apply_to_each(plain_values(payloads))
+    return [
+        None if body is None else _PLAIN_LINE % (_encode(id_), _encode(as_text(body)))
+        for id_, body in zip(ids, bodies, strict=True)
+    ]
+
+
+def _decode_for_a_while(left: Iterator[Message], formats: Formats) -> list[tuple[Message, Any]]:
+    """The time also bounds how much is held unpacked."""
+    decoded, due = [], monotonic() + _PART_SECONDS
+    for message in left:
+        decoded.append((message, decode_message(message, formats).value))
+        if monotonic() > due:
+            break
+    return decoded
+
+
+def _masked_line(message: Message, masked: Any, rules: ViewRules) -> bytes:
+    line = Line(id=message.id, masked=True, body=as_text(masked), times=message.times)
+    has_labels = message.headers or message.properties or message.routing_key
+    if has_labels or message.task or message.task_id or message.error:
         view = View(message, rules)
-        line.masked, line.body = True, as_text(view.value)
         line.headers, line.properties = view.headers, view.properties
         line.routing_key = view.routing_key
         line.task, line.task_id, line.error = message.task and view.task, view.task_id, view.error
-    else:
-        line.headers, line.properties, line.wire = message.headers, message.properties, message.wire
-        line.task, line.task_id = message.task, message.task_id
-        line.error = message.error and encodable_error(message.error)
-        if message.fields:
-            line.fields = [(_data(name), _data(value)) for name, value in message.fields]
-        else:
-            line.body = _data(message.body)
-    return msgspec.json.encode(line) + b"\n"
+    return _encode(line) + b"\n"
 
 
 def incomplete_line(why: str) -> bytes:
-    return msgspec.json.encode(Line(incomplete=why)) + b"\n"
+    return _encode(Line(incomplete=why)) + b"\n"
 
 
 def is_own(keys: Collection[str]) -> bool:

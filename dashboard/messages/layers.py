@@ -12,8 +12,7 @@ import msgspec
 import stringzilla  # translates twice, and finds eight times, as fast as `bytes`
 
 from dashboard.messages.decoders import DECODERS, base64
-from dashboard.messages.decoders.signatures import MAY_BE_BASE64
-from dashboard.messages.decoders.text import CONTROLS
+from dashboard.messages.decoders.signatures import BASE64_RUN, BYTE_CLASSES, MAY_BE_BASE64
 
 Owners = Callable[[Iterable[int]], Iterable[int]]  # from payloads to their messages, in order
 
@@ -34,24 +33,6 @@ _DECLARED = {
     for each in DECODERS
     for sign, key in each.base64_keys.items()
 }
-
-
-def _class_of(byte: int) -> int:
-    character = bytes([byte])
-    if character.isalnum():
-        return ord("A" if character.isupper() else "a")
-    if character in b"+/-_=\\\r\n":
-        return ord("-")
-    if character in b"\"'":
-        return ord('"')
-    return 0 if character in CONTROLS else ord(":" if character == b":" else " ")
-
-
-# A pattern is quick only if it starts with fixed bytes, so bytes are first turned into classes.
-_CLASSES = bytes(map(_class_of, range(256)))
-# The rest of a run of base64's digits, from its first `base64.CAPITAL`, if it is long or ends a
-# value. A long one is taken whatever follows, since failing on it would take quadratic time.
-_RUN = re.compile(rb'Aa[Aa-]{0,40}+(?!":)(?<=[Aa-]{%d})(?:[Aa-]++|(?="))' % base64.MIN_DIGITS)
 
 
 class Layer:
@@ -86,7 +67,7 @@ class Layers:
         self._room -= len(raw) if depth_left < _MOST_LAYERS else 0
         if ord("\\") in raw and stringzilla.contains(raw, b"\\u0022"):  # as .NET writes a quote
             raw = raw.replace(b"\\u0022", b'"')
-        classes = stringzilla.translate(raw, _CLASSES)
+        classes = stringzilla.translate(raw, BYTE_CLASSES)
         if not _is_text(raw, classes):
             self._add(self._opened(payloads, owners), owners, depth_left - 1)
             return
@@ -94,17 +75,18 @@ class Layers:
         if _may_hide_text(raw):
             hiding = (n for n, each in enumerate(payloads) if each[:1] != b"{")
             self.unread.update(owners(n for n in hiding if _may_hide_text(payloads[n])))
-        if any(stringzilla.contains(raw, SEPARATOR + start) for start in _STRING_STARTS):
+        if _may_have_string(raw):
             quoted = [n for n, each in enumerate(payloads) if each.startswith(_STRING_STARTS)]
             self._add(
                 [_unquoted(payloads[n]) for n in quoted],
                 lambda indexes: owners(map(quoted.__getitem__, indexes)),
                 depth_left - 1,
             )
-        for sign, pattern in _DECLARED.items():
+        declared = _DECLARED if stringzilla.contains(raw, b"ase64") else {}  # all say the word
+        for sign, pattern in declared.items():
             if stringzilla.contains(layer.raw, sign):
                 raw = self._without_declared(layer, pattern.split(raw), depth_left)
-                classes = stringzilla.translate(raw, _CLASSES)
+                classes = stringzilla.translate(raw, BYTE_CLASSES)
         self._add_undeclared(layer, raw, classes, depth_left)
 
     def _opened(self, payloads: Sequence[bytes], owners: Owners) -> list[bytes]:
@@ -136,12 +118,14 @@ class Layers:
 
     def _add_undeclared(self, layer: Layer, raw: bytes, classes: bytes, depth_left: int) -> None:
         starts, runs, last = [], [], 0
-        for found in _RUN.finditer(classes):
-            start = classes.rfind(b'"', last, found.start()) + 1
-            last = found.end()
-            if start and MAY_BE_BASE64.match(raw, start):
+        for found in BASE64_RUN.finditer(classes):
+            capital, past = found.span()
+            start = classes.rfind(b'"', last, capital) + 1
+            end = classes.find(b'"', capital, past + 1)
+            if start and end > 0 and MAY_BE_BASE64.match(raw, start):
                 starts.append(start)
-                runs.append(raw[start:last])
+                runs.append(raw[start:end])
+            last = capital
         inners = base64.from_runs(runs)
         if kept := [n for n, inner in enumerate(inners) if base64.is_likely(inner)]:
             self._add(
@@ -152,12 +136,20 @@ class Layers:
 
 
 def _is_text(raw: bytes, classes: bytes | None = None) -> bool:
-    if 0 in (classes or raw.translate(_CLASSES)):
+    if 0 in (classes or raw.translate(BYTE_CLASSES)):
         return False
     try:
         return raw.isascii() or bool(raw.decode())
     except UnicodeDecodeError:
         return False
+
+
+def _may_have_string(raw: bytes) -> bool:
+    """A quote also follows the separator before an empty payload, as part of the next one."""
+    quotes = stringzilla.count(raw, _MARK + b'""')
+    if quotes and quotes > stringzilla.count(raw, _MARK + b'""' + _MARK, allowoverlap=True):
+        return True
+    return bool(stringzilla.contains(raw, SEPARATOR + b"s:"))
 
 
 def _unquoted(string: bytes) -> bytes:

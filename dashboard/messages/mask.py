@@ -1,22 +1,24 @@
 """Hide secrets in parsed values, in loose text and in binary data."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
 from dashboard.messages.decoders.base import Budget, NestedDict, NestedList, Opaque
 from dashboard.messages.secret_names import SecretNames
-from dashboard.messages.secret_search import SecretSearch
+from dashboard.messages.secret_search import SecretSearch, may_hold_secrets
 
 MASK = "••••••"
 WITHHELD = f"{MASK} (binary data that may hold a secret)"
 
 _UNPACKED_BYTES = 16_000_000  # in looking through one value, however many parts it has
 _SEARCHED_BYTES = 64_000
+_FEW = 16  # values, which are quicker masked one at a time
 _QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*+)\1(?!\s*:)""")  # but not a key
 _VALUES = frozenset(("value", "Value", "values", "val"))
 _SCALARS = frozenset((int, bool, type(None), msgspec.Raw))
@@ -46,11 +48,7 @@ class Masks:
                 return value
             return (len(value) < 100 and self._mask_short(value)) or self._mask_text(value, budget)
         if isinstance(value, dict):
-            is_pair = (
-                len(value) < 5
-                and not _VALUES.isdisjoint(value)
-                and any(map(self._is_label, value.values()))
-            )
+            is_pair = _may_be_pair(value) and any(map(self._is_label, value.values()))
             masked: dict[str, Any] = {}
             for key, each in value.items():
                 shown, hides = self._key(key)
@@ -74,6 +72,94 @@ class Masks:
             secret = named or SecretSearch(self._names, len(value), budget).holds_secret(value)
             return WITHHELD if secret else value[:16_384].hex(" ")
         return value
+
+    def apply_to_each(self, values: list[Any]) -> list[Any]:
+        """What `apply` gives for each, several times as fast where they are alike."""
+        budget = Budget(_UNPACKED_BYTES)
+        masked = self._column(values, budget)
+        return masked if budget.unpacked_bytes > 0 else list(map(self.apply, values))
+
+    def _column(self, values: list[Any], budget: Budget) -> list[Any]:
+        """Masks what many values have in one place. If nothing changes, it gives the same list."""
+        types = set(map(type, values))
+        if types <= _SCALARS:
+            return values
+        if len(values) > _FEW:
+            masked = None
+            if len(types) > 1:
+                masked = self._by_kind(values, map(type, values), budget)
+            elif str in types:
+                masked = self._texts(values, budget)
+            elif dict in types:
+                masked = self._mappings(values, budget)
+            elif list in types:
+                masked = self._lists(values, budget)
+            if masked:
+                return masked
+        return [self._apply(each, budget) for each in values]
+
+    def _by_kind(self, values: list[Any], kinds: Iterable[Any], budget: Budget) -> list[Any]:
+        places = defaultdict(list)
+        for place, kind in enumerate(kinds):
+            places[kind].append(place)
+        masked = values
+        for alike in places.values():
+            column = [values[place] for place in alike]
+            if (changed := self._column(column, budget)) is not column:
+                masked = list(values) if masked is values else masked
+                for place, each in zip(alike, changed, strict=True):
+                    masked[place] = each
+        return masked
+
+    def _mappings(self, values: list[dict[str, Any]], budget: Budget) -> list[Any] | None:
+        """None where only `_apply` will do: for pairs of a name and a value, or a secret key."""
+        kinds = list(map(tuple, values))
+        if kinds.count(keys := kinds[0]) < len(kinds):
+            return self._by_kind(values, kinds, budget)
+        read = list(map(self._key, keys))
+        if tuple(shown for shown, _ in read) != keys:
+            return None
+        columns = list(map(list, zip(*map(dict.values, values), strict=True)))
+        if _may_be_pair(keys) and self._may_have_label(chain(*columns)):
+            return None
+        masked = [
+            [MASK] * len(values) if hides else self._column(column, budget)
+            for column, (_, hides) in zip(columns, read, strict=True)
+        ]
+        both = zip(keys, masked, columns, strict=True)
+        changed = {key: new for key, new, old in both if new is not old}
+        copies = list(map(dict.copy, values)) if changed else values
+        for key, column in changed.items():
+            for copy, each in zip(copies, column, strict=True):
+                copy[key] = each
+        return copies
+
+    def _lists(self, values: list[list[Any]], budget: Budget) -> list[Any] | None:
+        items = list(chain.from_iterable(values))
+        if self._may_have_label(items):
+            return None
+        if (masked := self._column(items, budget)) is items:
+            return values
+        left = iter(masked)
+        return [list(islice(left, len(each))) for each in values]
+
+    def _may_have_label(self, items: Iterable[Any]) -> bool:
+        return self._names.are_in(",".join({each for each in items if isinstance(each, str)}))
+
+    def _texts(self, values: list[str], budget: Budget) -> list[str]:
+        suspects = list(self._suspects(list(set(values))))
+        mask = self._apply if len(suspects) <= _FEW else self._mask_uncached
+        masked = ((each, mask(each, budget)) for each in suspects)
+        changes = {text: shown for text, shown in masked if shown != text}
+        return list(map(changes.get, values, values)) if changes else values
+
+    def _suspects(self, texts: list[str]) -> Iterator[str]:
+        if len(texts) <= _FEW:
+            yield from texts
+        elif may_hold_secrets(texts, self._names):
+            step = max(_FEW, len(texts) // 8 + 1)
+            for start in range(0, len(texts), step):
+                yield from self._suspects(texts[start : start + step])
 
     def hidden_in(self, raw: bytes) -> list[str]:
         """The values that are masked in it, longest first, so that they can be hidden elsewhere."""
@@ -110,6 +196,9 @@ class Masks:
                 return self._mask_text(text, budget)
         return masked
 
+    def _mask_uncached(self, text: str, budget: Budget) -> str:
+        return text if _HARMLESS.fullmatch(text) else self._mask_text(text, budget)
+
     def _mask_if_cheap(self, text: str) -> str | None:
         """None if something must be unpacked, which has to come out of a whole value's budget."""
         budget = Budget(0)
@@ -122,8 +211,15 @@ class Masks:
         spans = SecretSearch(self._names, len(text), budget).secrets(text)
         if not spans:
             return text
+        if len(spans) == 1:
+            return f"{text[: spans[0][0]]}{MASK}{text[spans[0][1] :]}"
         edges = [0, *chain(*spans), len(text)]
         return MASK.join(text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+
+
+def _may_be_pair(keys: Collection[str]) -> bool:
+    """As in {"name": …, "value": …}."""
+    return len(keys) < 5 and not _VALUES.isdisjoint(keys)
 
 
 def _unescape(found: re.Match[str]) -> str:

@@ -6,7 +6,9 @@ It may let through a message that does not match, but never rules out one that d
 import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain
+from functools import reduce
+from itertools import accumulate
+from operator import iadd
 from typing import cast
 
 import stringzilla
@@ -22,28 +24,38 @@ _DECODERS_WORDS = {word for each in DECODERS for word in _WORD.findall(each.own_
 _MOST_WORDS = 3
 # Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
 _ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|df)|01[347f]|1e9|212|fb0)")
-_ESCAPED_ASCII_STARTS = (b"\\u00", b"\\u01", b"\\u1e9", b"\\u212", b"\\ufb0")
+_ESCAPED_ASCII_STARTS = [b"\\u" + each for each in b"003 00df 01 1e9 212 fb0".split()]
+_FOUR_TO_SEVEN_AS_THREE = bytes.maketrans(b"4567", b"3333")
 _OTHER_BACKSLASH = re.compile(rb"\\(?!u[0-9a-fA-F]{4})")
-_LABEL_STARTS = {SEPARATOR + name[:5].lower() for name in LABEL_FIELDS}
+_LABEL_WORDS = (b"content", b"compression")  # each of `LABEL_FIELDS` has one
+_PIECE_BYTES = 250_000  # more at once would not stay in the processor's cache
+# Makes a space of each byte that can be next to a field's value.
+_DELIMITERS = bytes(byte if re.match(rb"[\w.@/+-]", bytes([byte])) else 32 for byte in range(256))
 
 
 class _Word:
     def __init__(self, word: str, *, is_whole: bool) -> None:
         """`is_whole`: it is all of a field's value, so it cannot be part of a longer word."""
-        self.folded = folded = stringzilla.utf8_uncased_fold(word.encode())
-        alone = rb"%b(?![a-z\d])(?:(?<![a-z\d]%b)|(?<=\\[nrt]%b))" % (folded, folded, folded)
-        self._alone = re.compile(alone) if is_whole and len(folded) < 100 else None
+        self.folded: bytes = stringzilla.utf8_uncased_fold(word.encode())
+        self._is_whole = is_whole and self.folded.isascii()
 
-    def places_in(self, text: bytes) -> Iterator[int]:
+    def places_in(self, text: bytes) -> list[int]:
         """At least one in each payload that has it."""
-        place = stringzilla.find(text, self.folded)
-        while place >= 0:
-            if self._alone:
-                if not (found := self._alone.search(text, place)):
-                    return
-                place = found.start()
-            yield place
-            place = stringzilla.find(text, self.folded, stringzilla.find(text, SEPARATOR, place))
+        if not self._is_whole:
+            return list(_places(self.folded, text, text))
+        # In JSON within a string, white space before a value is an escape.
+        escapes = (b"n", b"r", b"t") if ord("\\") in text else ()
+        needles = (b" %b%b " % (escape, self.folded) for escape in (b"", *escapes))
+        words = stringzilla.translate(text, _DELIMITERS)
+        return sorted(place + 1 for each in needles for place in _places(each, words, text))
+
+
+def _places(needle: bytes, haystack: bytes, text: bytes) -> Iterator[int]:
+    """`haystack` is `text`, or a translation of it."""
+    place = stringzilla.find(haystack, needle)
+    while place >= 0:
+        yield place
+        place = stringzilla.find(haystack, needle, stringzilla.find(text, SEPARATOR, place + 1))
 
 
 class Prefilter:
@@ -59,9 +71,19 @@ class Prefilter:
 
     def candidates(self, messages: Payloads) -> list[int]:
         """The indexes of those that have the rarest word in some layer, or that cannot be read."""
-        are_bodies = not messages or isinstance(messages[0], bytes)
+        sample = messages[:: len(messages) // 8 + 1]
+        size = sum([len(m) if isinstance(m, bytes) else sum(map(len, m)) for m in sample])
+        step = max(1, _PIECE_BYTES * len(sample) // (size + 1))
+        return [
+            start + index
+            for start in range(0, len(messages), step)
+            for index in self._candidates(messages[start : start + step])
+        ]
+
+    def _candidates(self, messages: Payloads) -> list[int]:
+        are_bodies = isinstance(messages[0], bytes)
         parts = cast(Sequence[Sequence[bytes]], messages)
-        payloads = cast(Sequence[bytes], messages if are_bodies else [*chain.from_iterable(parts)])
+        payloads = cast(Sequence[bytes], messages if are_bodies else reduce(iadd, parts, []))
         owners: Owners = iter if are_bodies else lambda indexes: _owners_among(parts, indexes)
         layers = Layers(payloads, owners)
         texts = [(layer, text) for layer in layers.texts for text in self._spellings(layer.raw)]
@@ -70,7 +92,7 @@ class Prefilter:
             found.update(owners(_encoding_labels(payloads)))
         if word := self._rarest([text for _, text in texts]):
             for layer, text in texts:
-                if places := list(word.places_in(text)):
+                if places := word.places_in(text):
                     found.update(layer.owners_at(text, places))
         return sorted(found)
 
@@ -86,10 +108,15 @@ class Prefilter:
     def _spellings(self, raw: bytes) -> Iterator[bytes]:
         """Case-folded: as it is, and without its escapes if those may spell a word."""
         yield (folded := stringzilla.utf8_uncased_fold(raw))
-        if ord("\\") in raw and stringzilla.contains(raw, b"\\u"):
-            is_near_ascii = any(stringzilla.contains(folded, e) for e in _ESCAPED_ASCII_STARTS)
-            if not self._is_ascii or (is_near_ascii and _ESCAPED_ASCII.search(folded)):
-                yield stringzilla.utf8_uncased_fold(_unescaped(raw))
+        has_escapes = ord("\\") in raw and stringzilla.contains(raw, b"\\u")
+        if has_escapes and (not self._is_ascii or _has_escaped_ascii(folded)):
+            yield stringzilla.utf8_uncased_fold(_unescaped(raw))
+
+
+def _has_escaped_ascii(folded: bytes) -> bool:
+    merged = stringzilla.translate(folded, _FOUR_TO_SEVEN_AS_THREE)
+    is_likely = any(stringzilla.contains(merged, start) for start in _ESCAPED_ASCII_STARTS)
+    return is_likely and bool(_ESCAPED_ASCII.search(folded))
 
 
 def _unescaped(raw: bytes) -> bytes:
@@ -111,7 +138,7 @@ def _owners_among(parts: Sequence[Sequence[bytes]], indexes: Iterable[int]) -> l
 
 
 def _may_have_label(folded: bytes) -> bool:
-    return any(stringzilla.contains(folded, start) for start in _LABEL_STARTS)
+    return any(stringzilla.contains(folded, word) for word in _LABEL_WORDS)
 
 
 def _encoding_labels(payloads: Sequence[bytes]) -> Iterator[int]:

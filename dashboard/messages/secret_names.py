@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+import stringzilla
+
 from dashboard.messages.escapes import Span
 
 # Matched anywhere in a name, in any case, with or without a separator between the words.
@@ -13,6 +15,7 @@ SECRET_NAMES = (
 )
 
 _PIECE = 1_000_000
+_LONG = 1000  # characters, past which stringzilla is the quicker
 _TO_ASCII = bytes(range(128)) + b"?" * 128
 _GAP = r"[\s+]{0,64}+"  # a form writes a space as a plus
 _REST = r"[\w-]{0,64}+"
@@ -76,7 +79,12 @@ class SecretNames:
         self._are_ascii = "".join(patterns).isascii()
 
     def are_in(self, text: str) -> bool:
-        return bool(self._find(text))
+        lowered = _lowered(text)
+        searched = stringzilla.Str(lowered) if len(text) > _LONG and text.isascii() else lowered
+        for start, pattern in self._by_start:
+            if start in searched and pattern.search(lowered):
+                return True
+        return False
 
     def are_in_binary(self, raw: bytes) -> bool:
         """Random bytes spell three or four letters too often for those alone to count."""
@@ -89,9 +97,10 @@ class SecretNames:
     def value_spans(self, text: str) -> list[Span]:
         """Where the values that belong to these names lie."""
         names, spans, place = self._find(text), [], 0
+        has_tags = names and ("<" in text or "&" in text or "%" in text)
         for start, end in names:
             before = text, max(0, start - 64), start
-            if start < place or _CLOSING_TAG.search(*before):
+            if start < place or (has_tags and _CLOSING_TAG.search(*before)):
                 continue
             found = _AFTER_NAME.match(text, end)
             if not found and _OPTION.search(*before):

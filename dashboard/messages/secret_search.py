@@ -5,13 +5,19 @@ are marked whole. What is too deep or too large to look through counts as a secr
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from dashboard.messages.decoders import DECODERS
 from dashboard.messages.decoders.base import Budget, Compression
 from dashboard.messages.escapes import Span, outermost_escaping
 from dashboard.messages.secret_names import SecretNames
-from dashboard.messages.secret_shapes import from_base64, may_have_secret_shape, secrets_by_shape
+from dashboard.messages.secret_shapes import (
+    from_base64,
+    may_have_any_shape,
+    may_have_secret_shape,
+    secrets_by_shape,
+)
 
 _MAX_LAYERS = 40
 _LARGEST_STEP = 4096
@@ -53,11 +59,25 @@ _PRINTABLE = _class_table(rb"[\t\n\r -~]")
 _HEX_DIGITS = _class_table(rb"[0-9a-fA-F]")
 
 
-def _may_be_encoded(raw: bytes) -> bool:
+def _may_be_encoded(text: str) -> bool:
     """Base64 is of mixed case, which leaves out UUIDs and most other ids."""
+    raw = text.encode("utf-8", "replace")
     if raw.islower() or raw.isupper():
         return b"\1" * 20 in raw.translate(_HEX_DIGITS)
     return b"\1" * 12 in raw.translate(_DIGITS)
+
+
+def may_hold_secrets(texts: Iterable[str], names: SecretNames) -> bool:
+    """A test of many together. If it is false, a `SecretSearch` would find nothing in any."""
+    text = ",".join(texts)
+    if names.are_in(text) or may_have_any_shape(text) or "\0" in text or outermost_escaping(text):
+        return True
+    if not text.isprintable() and _BINARY.search(text):
+        return True
+    runs = _ENCODED.findall(text) if _may_be_encoded(text) else ()
+    raw = b"\1".join(chain.from_iterable(map(_possible_decodings, runs)))
+    narrow = raw.replace(b"\0", b"")
+    return names.are_in_binary(narrow) or _has_text(narrow) or bool(_COMPRESSED.search(raw))
 
 
 class SecretSearch:
@@ -74,7 +94,7 @@ class SecretSearch:
             return [(0, len(text))]
         utf8 = text.encode("utf-8", "replace")
         if not (1 in utf8.translate(_PUNCTUATION) or "--" in text or may_have_secret_shape(text)):
-            return self._encoded_secrets(text, utf8, layer)  # most values end here
+            return self._encoded_secrets(text, layer)  # most values end here
         spans = self._names.value_spans(text) + secrets_by_shape(text)
         binary = None if text.isprintable() else _BINARY.search(text)
         if binary and (_COMPRESSED_IN_TEXT.search(text) or self._names.are_in(text)):
@@ -82,12 +102,15 @@ class SecretSearch:
         if escaping := outermost_escaping(text):
             spans += escaping.trace(text, self.secrets(escaping.undo(text), layer + 1))
         else:
-            spans += self._encoded_secrets(text, utf8, layer)
+            spans += self._encoded_secrets(text, layer, spans)
         return _merged(spans) if spans else spans
 
-    def _encoded_secrets(self, text: str, utf8: bytes, layer: int) -> list[Span]:
-        spans = []
-        for run in _ENCODED.finditer(text) if _may_be_encoded(utf8) else ():
+    def _encoded_secrets(self, text: str, layer: int, known: Sequence[Span] = ()) -> list[Span]:
+        """A run within the first that is `known` is not looked into, as it is masked anyway."""
+        spans, (first, last) = [], known[0] if known else (0, 0)
+        for run in _ENCODED.finditer(text) if _may_be_encoded(text) else ():
+            if first <= run.start() and run.end() <= last:
+                continue
             for raw in _possible_decodings(run[0]):
                 if self.holds_secret(raw, layer + 1):
                     spans.append(run.span())

@@ -5,8 +5,10 @@ import re
 from dashboard.messages.decoders.base64 import from_digits
 from dashboard.messages.escapes import Span
 
+_URL_LOGIN = re.compile(r"://[^\s:/@\[]{0,256}+:(?!\d++/)")
 _URL_PASSWORD = re.compile(
-    r"""://[^\s:/@\[]{0,256}+:(?!\d++/)(?:
+    _URL_LOGIN.pattern
+    + r"""(?:
         ([^\s"']{1,256})@ | (?!\d++(?![^\W\d]))([^\s"'/@]{1,256}?)(?:\.\.\.|\Z)   # or cut short
     )""",
     re.X,
@@ -30,6 +32,12 @@ def from_base64(digits: str) -> bytes:
 def may_have_secret_shape(text: str) -> bool:
     """A quick first test. It misses URLs and keys, which the caller knows by ":" and "--"."""
     return "earer" in text or "EARER" in text or "Basic" in text or _may_be_jwt(text)
+
+
+def may_have_any_shape(text: str) -> bool:
+    """If it holds for a text, it holds for any that the text is part of."""
+    has_login = "://" in text and bool(_URL_LOGIN.search(text))
+    return has_login or "-----BEGIN" in text or may_have_secret_shape(text)
 
 
 def _may_be_jwt(text: str) -> bool:

@@ -4,7 +4,7 @@ import ctypes
 import threading
 import time
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _TRIM_SECONDS = 10
 
 
@@ -14,6 +14,10 @@ def keep_heap_small() -> None:
     if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
         # By default each thread has a heap of its own. Python's threads take turns anyway.
         libc.mallopt(_M_ARENA_MAX, 1)
+        # Otherwise a search hands each batch's memory back and faults it in again, at a fifth of
+        # its time.
+        libc.mallopt(_M_MMAP_THRESHOLD, 2_000_000)
+        libc.mallopt(_M_TRIM_THRESHOLD, 8_000_000)
         threading.Thread(target=_trim, args=[libc], name="heap", daemon=True).start()
 
 

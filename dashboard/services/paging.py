@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Broker
-from dashboard.brokers.scans import Scan, Scans
+from dashboard.brokers.scans import Converter, Scan, Scans
 from dashboard.brokers.turns import DECODING
 from dashboard.messages.tally import Tally
 from dashboard.model.clock import monotonic
@@ -42,9 +42,15 @@ class Page(Generic[T]):
     """Messages, each turned at once into what its reader gets, so that few are held unpacked."""
 
     def __init__(
-        self, limit: int, convert: Callable[[Message], T], size_of: Callable[[T], int], room: int
+        self,
+        limit: int,
+        convert: Callable[[Message], T],
+        size_of: Callable[[T], int],
+        room: int,
+        convert_many: Converter[T] | None = None,
     ) -> None:
-        """`room`: the size at which it is full."""
+        """`room`: the size at which it is full. With `convert_many`, it may pass its limits."""
+        self.convert_many = convert_many
         self.items: list[T] = []
         self.limit, self.seconds_spent = limit, 0.0
         self._convert, self._size_of, self._room = convert, size_of, room
@@ -54,6 +60,10 @@ class Page(Generic[T]):
         self.items.append(item := self._convert(message))
         self._room -= self._size_of(item)
         self.seconds_spent += monotonic() - began
+
+    def extend(self, converted: list[T]) -> None:
+        self.items += converted
+        self._room -= sum(map(self._size_of, converted))
 
     @property
     def is_full(self) -> bool:
@@ -112,8 +122,12 @@ class Paging:
 
         with open_scan(cursor) as scan:
             deadline = monotonic() + _ANSWER_SECONDS
-            for message in scan.messages(goes_on):
-                page.add(message)
+            if page.convert_many:
+                for converted in scan.converted(page.convert_many, goes_on):
+                    page.extend(converted)
+            else:
+                for message in scan.messages(goes_on):
+                    page.add(message)
         more = None if scan.is_ended else scan.cursor
         return progress_of(scan, scan.scanned, scan.unreadable, more, scan.incomplete)
 

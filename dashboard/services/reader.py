@@ -1,32 +1,28 @@
 """Browsing, searching, grouping and exporting messages."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from dashboard.messages.json_lines import incomplete_line, to_line
+from dashboard.messages.json_lines import to_line
 from dashboard.messages.mask import MASK
 from dashboard.messages.tally import Tally
 from dashboard.messages.view import ViewRules, show
 from dashboard.model import requests
-from dashboard.model.errors import BadRequest, NotFound, Problem, Refused
+from dashboard.model.errors import BadRequest, NotFound, Refused
 from dashboard.model.message import Message, MessageState, Selection, Shown
 from dashboard.model.queue import Queue
 from dashboard.model.search import not_read
 from dashboard.model.times import as_position
 from dashboard.model.user import User
+from dashboard.services.exports import export_lines, patiently
 from dashboard.services.open_reads import Progress
 from dashboard.services.paging import Page, Paging
 from dashboard.services.resources import Resources
 
-_EXPORT_PAGE, _EXPORT_BYTES = 1000, 1_000_000
 _SHOWN_CHARACTERS = 4_000_000  # on one page
-_PATIENCE = 15  # how often a download that has begun asks again for a turn
-T = TypeVar("T")
 
 
 class Messages(Progress, frozen=True, kw_only=True):
@@ -85,7 +81,7 @@ class Reader:
         """Counted to the end."""
         shares = self.group(user, queue_id, request)
         while shares.next:
-            shares = _patiently(
+            shares = patiently(
                 partial(self.group, user, queue_id, replace(request, cursor=shares.next))
             )
         name = self._resources.context().fleet.queue(queue_id).name
@@ -99,38 +95,16 @@ class Reader:
         if request.unmasked:
             user.require("operator")
         kind, applied = ("unmasked", None) if request.unmasked else ("masked", rules)
-        pieces: list[bytes] = []  # popped as it is handed on, so that a slow reader holds none here
 
-        def line(message: Message) -> bytes:
-            return b"" if message.gone else to_line(message, applied)
+        def record(summary: str) -> None:
+            self._resources.record(user, "export", summary, queue.id)
 
-        def read(cursor: str | None) -> Progress:
-            page = Page(_EXPORT_PAGE, line, len, _EXPORT_BYTES)
-            progress = self._paging.fill(page, queue, selection, cursor, scans_past_page=True)
-            pieces.append(b"".join(page.items))
-            return progress
+        def if_incomplete(why: str) -> None:
+            record(f"The export of {queue.name} is incomplete. {why}")
 
-        def lines(progress: Progress) -> Iterator[bytes]:
-            incomplete = None
-            try:
-                while True:
-                    yield pieces.pop()
-                    incomplete = progress.incomplete or incomplete
-                    if progress.next is None:
-                        break
-                    progress = _patiently(partial(read, progress.next))
-            except Problem as problem:  # the response has begun, so its status cannot say so
-                incomplete = problem.detail
-            if incomplete:
-                yield incomplete_line(incomplete)
-                summary = f"The export of {queue.name} is incomplete. {incomplete}"
-                self._resources.record(user, "export", summary, queue.id)
-
-        first = read(request.cursor)
-        self._resources.record(
-            user, "export", f"Exported {kind} messages of {queue.name}", queue.id
-        )
-        return lines(first)
+        lines = export_lines(self._paging, queue, selection, request.cursor, applied, if_incomplete)
+        record(f"Exported {kind} messages of {queue.name}")
+        return lines
 
     def download(self, user: User, queue_id: str, request: requests.Browse) -> bytes:
         """One whole, unmasked body."""
@@ -179,18 +153,6 @@ class Reader:
 def _characters(shown: Shown) -> int:
     traceback = shown.error and shown.error.traceback
     return len(shown.text) + len(shown.raw or "") + len(traceback or "")
-
-
-def _patiently(read: Callable[[], T]) -> T:
-    """Work that has begun waits for its turn, where new work would be refused."""
-    for _ in range(_PATIENCE):
-        try:
-            return read()
-        except Problem as problem:
-            if problem.code != "busy":
-                raise
-        time.sleep(1)
-    return read()
 
 
 def _require_listable(queue: Queue, state: MessageState) -> None:

@@ -106,6 +106,7 @@ class Decoder(Struct, frozen=True, eq=False):
     wrap: Callable[[bytes, bytes, Hints], bytes] | None = None
     own_words: str = ""  # what it may show of text in which they are not spelled
     # For a search of raw bytes: a JSON key that shows the envelope, and the key of its base64.
+    # The envelope must have the word "base64" or "Base64" in it.
     base64_keys: Mapping[str, str] = {}
     # Whether text may hide other text from that search in some other way. It is asked of every
     # batch, so it must be quick, and never of a JSON object.

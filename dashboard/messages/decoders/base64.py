@@ -11,11 +11,13 @@ from collections.abc import Sequence
 import msgspec
 
 from dashboard.messages.decoders.base import PARSE_BYTES, Decoded, Decoder, Hints, Undecodable
-from dashboard.messages.decoders.signatures import LONG_SIGNATURES, MAY_BE_NESTED, RECOGNISABLE
-
-MIN_DIGITS = 11  # as in {"id":1}; a shorter run is never decoded unless an envelope declares it
-# Nor is one without this, which hex, UUIDs and most words lack. A search finds base64 by it.
-CAPITAL = re.compile(rb"[A-Z][a-z0-9]")
+from dashboard.messages.decoders.signatures import (
+    CAPITAL,
+    LONG_SIGNATURES,
+    MAY_BE_NESTED,
+    MIN_DIGITS,
+    RECOGNISABLE,
+)
 
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _DIGIT = rb"[A-Za-z0-9+/_-]"

@@ -35,7 +35,8 @@ _STEP = 65_536
 _XZ_MEMORY = 70_000_000  # enough for `xz -9`
 _XERIAL = b"\x82SNAPPY\x00"
 _XERIAL_HEADER, _XERIAL_BLOCK = 16, 32_768
-_inflater = partial(zlib.decompressobj, zlib.MAX_WBITS | 32)  # reads and checks either header
+_EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's, which is checked
+_inflater = partial(zlib.decompressobj, _EITHER_HEADER)
 
 
 class _Damaged(Undecodable):
@@ -69,7 +70,7 @@ def _streamed(decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes
 
 def _inflated(body: bytes, limit: int) -> bytes:
     """Nearly every body is one small, sound stream, and the loop would double its time."""
-    stream = _inflater()
+    stream = zlib.decompressobj(_EITHER_HEADER)
     try:
         unpacked = stream.decompress(body, limit if limit < _STEP else _STEP)
         if stream.eof and not stream.unused_data:

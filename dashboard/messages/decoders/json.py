@@ -10,7 +10,7 @@ from dashboard.messages.decoders.base import MAX_DEPTH, PARSE_BYTES, Decoded, De
 from dashboard.messages.decoders.text import TEXT, decode_text, encode_text
 
 # Fractions stay as they were written, so that no digit is lost to a float.
-parse_json = msgspec.json.Decoder(float_hook=lambda digits: msgspec.Raw(digits.encode())).decode
+parse_json = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _SURELY_JSON = re.compile(r'[\s\[]{0,64}+\{\s{0,64}+"')
 
 

@@ -3,6 +3,12 @@
 import re
 from string import ascii_lowercase, ascii_uppercase, digits
 
+from dashboard.messages.decoders.text import CONTROLS
+
+MIN_DIGITS = 11  # as in {"id":1}; shorter base64 is never decoded unless an envelope declares it
+# Nor is any without this, which hex, UUIDs and most words lack. A search finds base64 by it.
+CAPITAL = re.compile(rb"[A-Z][a-z0-9]")
+
 _FIXED = (
     b"\x1f\x8b\x08",  # gzip
     *(b"x\x01", b"x^", b"x\x9c", b"x\xda"),  # zlib
@@ -64,11 +70,36 @@ def _readable_in_base64() -> str:
     return "|".join((*starts, wide, f"{three}.(?:{three}|{wide})"))
 
 
+def _class_of(byte: int) -> int:
+    character = bytes([byte])
+    if character.isalnum():
+        return ord("A" if character.isupper() else "a")
+    if character in b"+/-_=\\\r\n":
+        return ord("-")
+    if character in b"\"'":
+        return ord('"')
+    return 0 if character in CONTROLS else ord(":" if character == b":" else " ")
+
+
+# A pattern is quick only if it starts with fixed bytes, so bytes are first turned into classes.
+BYTE_CLASSES = bytes(map(_class_of, range(256)))
+# A run of base64's digits from its first `CAPITAL`, if it is long or ends a value and not a
+# key. A long one is taken whatever follows, since failing on it would take quadratic time.
+BASE64_RUN = re.compile(rb'Aa[Aa-]{0,40}+[Aa"-][^:](?<=[Aa-]{%d}..)[Aa-]*+' % MIN_DIGITS)
+
+
 # A JSON writer may have escaped one of the first digits.
-_BASE64 = rf"(?=[\w+/\\-]{{11}})(?:{_readable_in_base64()}|.{{0,6}}\\)"
+_BASE64 = rf"(?=[\w+/\\-]{{{MIN_DIGITS}}})(?:{_readable_in_base64()}|.{{0,6}}\\)"
 _ARRAY = _in_base64(bytes(range(0x91, 0xA0)))  # of MessagePack
 MAY_BE_BASE64 = re.compile(rf"{_BASE64}|{_ARRAY}".encode())
-_NESTED = rf'[{{\[]|\\?"[{{\[]|[aO]:\d|{_BASE64}'
-MAY_BE_NESTED = re.compile(_NESTED, re.ASCII)  # the start of a string that may hold more
-# The same within JSON, so that most bodies need not be walked.
-MAY_HOLD_NESTED = re.compile(rf'"(?![,:}}\]])(?:{_NESTED})'.encode())
+_STRUCTURE = r'[{\[]|\\?"[{\[]|[aO]:\d'
+MAY_BE_NESTED = re.compile(f"{_STRUCTURE}|{_BASE64}", re.ASCII)  # a string that begins so
+_QUOTED_STRUCTURE = re.compile(rf'"[{{\[\\"aO](?<=(?={_STRUCTURE}).)'.encode())
+_QUOTED_BASE64 = re.compile(f'"{_BASE64}'.encode())
+
+
+def may_hold_nested(json: bytes) -> bool:
+    """Whether one of its strings may be `MAY_BE_NESTED`, so that most bodies need not be walked."""
+    if _QUOTED_STRUCTURE.search(json):
+        return True
+    return bool(BASE64_RUN.search(json.translate(BYTE_CLASSES)) and _QUOTED_BASE64.search(json))

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import compress
 
@@ -77,9 +78,12 @@ class ListReader:
         if selection.ids is not None:
             yield from self._find(selection.ids, selection.matcher, cursor or "0")
             return
-        for batch in self.batches(cursor):
-            batch.matcher, batch.total = selection.matcher, total
-            yield batch
+        with ExitStack() as stack:
+            for ranges in self._ranges if selection.matcher else ():
+                stack.enter_context(ranges.reading_ahead())
+            for batch in self.batches(cursor):
+                batch.matcher, batch.total = selection.matcher, total
+                yield batch
 
     def batches(self, cursor: str | None = None) -> ListBatches:
         """Each list to its end, but a busy producer can extend the reading only a few times."""
@@ -185,16 +189,19 @@ class ListReader:
         return None
 
     def _batch(self, part: int, first: int, items: list[bytes], last: bool) -> ListBatch:
-        def element(index: int) -> Message:
-            body = items[index]
-            id_ = format_element_id(fingerprint(body), part, first + index, self.guessed_head)
-            return Message(id=id_, body=body)
-
-        def cursor(index: int) -> str:
-            return f"{element(index).id}.{self._length}"
+        def ids(indexes: Iterable[int]) -> list[str]:
+            end = self.guessed_head
+            return [format_element_id(fingerprint(items[n]), part, first + n, end) for n in indexes]
 
         return ListBatch(
-            items, element, cursor, payloads=list, is_last=last, part=part, first_place=first
+            items,
+            lambda index: Message(id=ids([index])[0], body=items[index]),
+            lambda index: f"{ids([index])[0]}.{self._length}",
+            payloads=list,
+            ids=ids,
+            is_last=last,
+            part=part,
+            first_place=first,
         )
 
 

@@ -5,13 +5,16 @@ script fetches them two at a time, and stops at a megabyte. That costs Redis ten
 one plain command, which is used instead once the key is known to hold no such surprise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from dashboard.brokers.redis.bounded import Stretch, script
 from dashboard.brokers.redis.deployment import Keyspace
-from dashboard.brokers.redis.node import Command, checked
+from dashboard.brokers.redis.node import Command, Node, checked
 from dashboard.brokers.redis.pipelining import NotRun
+from dashboard.brokers.redis.read.ahead import ReadAhead
 from dashboard.brokers.redis.read.sizes import Evenness
 from dashboard.brokers.scans import BATCH_BYTES
 from dashboard.model.details import Side
@@ -33,6 +36,20 @@ class Ranges:
         self._evenness = Evenness(key, kind)
         self._has_scripts = keyspace.deployment.read_script is not None
         self._mean_bytes = 0.0
+        self._reads_ahead = False
+        self._ahead: ReadAhead | None = None
+        self._expected: tuple[Command, int] | None = None  # what was asked ahead, and its count
+
+    @contextmanager
+    def reading_ahead(self) -> Iterator[None]:
+        """For a reader that goes straight on, and changes nothing between one read and the next."""
+        self._reads_ahead = True
+        try:
+            yield
+        finally:
+            if self._ahead:
+                self._ahead.close()
+            self._reads_ahead, self._ahead, self._expected = False, None, None
 
     @property
     def fitting(self) -> int:
@@ -40,11 +57,16 @@ class Ranges:
         return max(2, min(MAX_ITEMS, int(BATCH_BYTES // max(1, self._mean_bytes))))
 
     def elements(self, head: Side, place: int, count: int) -> Stretch:
-        if not (stretch := self._by_script("elements", count // 2, head, place, count)):
-            count = self._plain_count(count)
+        def lrange(place: int, count: int) -> Command:
             ends = (place, place + count - 1) if head == "left" else (-place - count, -place - 1)
-            items = checked(self._ask([("LRANGE", self._key, *ends)])[0])
-            stretch = items if head == "left" else items[::-1], len(items) < count
+            return "LRANGE", self._key, *ends
+
+        if not (stretch := self._by_script("elements", count // 2, head, place, count)):
+            items, is_last = self._plainly(partial(lrange, place), count)
+            if not is_last:  # a list's reader asks again for the last that it had
+                self._ask_ahead(partial(lrange, place + len(items) - 1), self.count + 1)
+            items = items if head == "left" else items[::-1]
+            stretch = items[:count], is_last and len(items) <= count
         self._note_sizes(sum(map(len, stretch[0])), len(stretch[0]))
         return stretch
 
@@ -58,11 +80,14 @@ class Ranges:
         return stretch
 
     def entries(self, start: bytes, end: bytes) -> Stretch:
+        def xrange(start: bytes, count: int) -> Command:
+            return "XRANGE", self._key, start, end, "COUNT", count
+
         arguments = "XRANGE", start, end, self.count
         if not (stretch := self._by_script("entries", self.count // 2, *arguments)):
-            count = self._plain_count(self.count)
-            (entries,) = self._ask([("XRANGE", self._key, start, end, "COUNT", count)])
-            stretch = checked(entries), len(entries) < count
+            entries, is_last = stretch = self._plainly(partial(xrange, start), self.count)
+            if not is_last:
+                self._ask_ahead(partial(xrange, b"(" + entries[-1][0]), self.count)
         self._note_fields([fields for _, fields in stretch[0][:: len(stretch[0]) // 32 + 1]])
         return stretch
 
@@ -91,6 +116,27 @@ class Ranges:
                 found = [(sum(map(len, each)), len(each)) for each in self.fields(rest)]
                 sizes.update(zip(rest, found, strict=False))
         return [sizes[each] for each in ids]
+
+    def _plainly(self, read: Callable[[int], Command], count: int) -> Stretch:
+        """`read` gives the command for a count. If it was asked ahead, there may be more items."""
+        expected, self._expected = self._expected, None
+        replies = self._ahead.receive() if self._ahead else None
+        if replies and expected and read(expected[1]) == expected[0]:
+            return replies[0], len(replies[0]) < expected[1]
+        count = self._plain_count(count)
+        items = checked(self._ask([read(count)])[0])
+        return items, len(items) < count
+
+    def _ask_ahead(self, read: Callable[[int], Command], count: int) -> None:
+        if self._reads_ahead and self._is_even and not self._evenness.questions():
+            self._ahead = self._ahead or ReadAhead(self._node())
+            count = self._plain_count(count)
+            self._expected = read(count), count
+            self._ahead.send([read(count)])
+
+    def _node(self) -> Node:
+        deployment, db = self._keyspace.deployment, self._keyspace.db
+        return deployment.node(deployment.server_for(db, self._key), db)
 
     def _by_script(self, name: str, calls: int, *arguments: Any) -> Stretch | None:
         """None where a plain command will do, or must."""

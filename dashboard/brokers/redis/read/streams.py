@@ -1,7 +1,10 @@
 """Reading a stream's entries, and a group's pending ones."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
+
+from msgspec.structs import replace
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.ids import id_from_user, parse_id
@@ -78,9 +81,10 @@ class StreamReader:
             total = next((each.lag for each in queue.groups if each.name == selection.group), None)
         else:
             batches, total = self.entries(start), queue.figures.length
-        for batch in batches:
-            batch.matcher, batch.total = selection.matcher, total
-            yield batch
+        with self.ranges.reading_ahead() if selection.matcher else nullcontext():
+            for batch in batches:
+                batch.matcher, batch.total = selection.matcher, total
+                yield batch
 
     def entries(self, start: bytes, end: bytes = b"+") -> Batches:
         while True:
@@ -134,19 +138,23 @@ class StreamReader:
         pending: list[Pending] | None = None,
         group: str | None = None,
     ) -> Batch:
+        added_at = self.keyspace.deployment.clock.added_at
+
         def message(index: int) -> Message:
             raw_id, flat = entries[index]
-            _, owner, idle, deliveries = pending[index][:4] if pending else (None,) * 4
+            parts = iter(flat or ())
             entry = Message(
                 id=raw_id.decode(),
-                fields=tuple(zip(flat[::2], flat[1::2], strict=True)) if flat else (),
+                fields=tuple(zip(parts, parts)),  # noqa: B905 (the keyword doubles its time)
                 gone=flat is None,
-                at=self.keyspace.deployment.clock.added_at(parse_id(raw_id)),
+                at=added_at(parse_id(raw_id)),
                 group=group,
-                consumer=None if owner is None else to_text(owner),
-                idle_ms=idle_time(idle),
-                deliveries=deliveries,
             )
+            if pending:
+                _, owner, idle, deliveries = pending[index][:4]
+                entry = replace(
+                    entry, consumer=to_text(owner), idle_ms=idle_time(idle), deliveries=deliveries
+                )
             return with_failure(entry)
 
         return Batch(
@@ -154,6 +162,7 @@ class StreamReader:
             message,
             lambda index: entries[index][0].decode(),
             payloads=_payloads,
+            ids=lambda indexes: [entries[index][0].decode() for index in indexes],
             is_last=last,
         )
 
