@@ -3,6 +3,7 @@
 import pickletools
 import re
 from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 from dashboard.messages.decoders.base import Decoded, Decoder, Hints, Undecodable
@@ -34,6 +35,11 @@ _SURE_START = re.compile(rb"\x80[\x02-\x05]|\(+[dl]p[01]\n|\(*[\]}]q[\0\1]|ccopy
 _FIRST_MEMO = re.compile(rb"[\ntdl]p[01]\n|q[\0\1]")
 _LITERAL = re.compile(r"INT|LONG$|LONG\d|FLOAT|UNICODE|BYTE")
 _LITERALS = frozenset(each.name for each in pickletools.opcodes if _LITERAL.search(each.name))
+_MEMOIZE, _SHORT_TEXT = b"\x94", b"\x8c"
+_OPCODES: dict[bytes, tuple[str, Any]] = {
+    each.code.encode("latin-1"): (each.name, each.arg and each.arg.reader)
+    for each in pickletools.opcodes
+}
 # How many values an opcode takes from the stack, and whether it takes all since a mark as well.
 _TAKES = {
     each.name: (each.stack_before.index(pickletools.markobject), True)
@@ -73,7 +79,7 @@ def unpickle(body: bytes, hints: Hints) -> Any:
     with reading("pickle", body):
         try:
             root = _Machine().run(body)
-        except ValueError:
+        except (ValueError, KeyError):
             raise Unreadable(DAMAGED if body.endswith(b".") else BREAKS_OFF) from None
         return like_json(root, len(body), hints)
 
@@ -91,15 +97,22 @@ class _Machine:
         self._copies = Budget()  # a few opcodes can ask for the same large value again and again
 
     def run(self, body: bytes) -> Any:
-        stack, memo = self._stack, dict[Any, Any]()
-        for count, (opcode, argument, place) in enumerate(pickletools.genops(body)):
-            name = opcode.name
-            if count > _MAX_OPCODES:
-                raise Unreadable(TOO_MANY)
-            if name == "MEMOIZE":
+        """`pickletools.genops` would make this much slower."""
+        stack, memo, stream = self._stack, dict[Any, Any](), BytesIO(body)
+        read = stream.read
+        for _ in range(_MAX_OPCODES):
+            if (code := read(1)) == _MEMOIZE:  # these two are half of most pickles
                 memo[len(memo)] = stack[-1]
-            elif name in _LITERALS:
+                continue
+            if code == _SHORT_TEXT:
+                stack.append(read(int.from_bytes(read(1))).decode(errors="surrogatepass"))
+                continue
+            name, read_argument = _OPCODES[code]
+            argument = read_argument and read_argument(stream)
+            if name in _LITERALS:
                 stack.append(argument)
+            elif name in _MAKERS:
+                stack.append(_MAKERS[name](self._take(name)))
             elif name == "MARK":
                 self._marks.append(len(stack))
             elif name.endswith("PUT"):
@@ -107,13 +120,14 @@ class _Machine:
             elif name.endswith("GET"):
                 stack.append(memo[argument])
             elif name == "STOP":
-                if len(stack) == 1 and place == len(body) - 1:
-                    return stack[0]
+                if len(stack) != 1 or read(1):
+                    raise Unreadable(DAMAGED)
+                return stack[0]
             elif name not in ("PROTO", "FRAME"):
                 self._apply(name, argument)
-        raise Unreadable(DAMAGED)
+        raise Unreadable(TOO_MANY)
 
-    def _apply(self, opcode: str, argument: Any) -> None:
+    def _take(self, opcode: str) -> list[Any]:
         stack, (count, to_mark) = self._stack, _TAKES[opcode]
         if opcode == "POP" and self._marks and self._marks[-1] == len(stack):
             count, to_mark = 0, True
@@ -122,9 +136,11 @@ class _Machine:
             raise Unreadable(DAMAGED)
         taken = stack[start:]
         del stack[start:]
-        if maker := _MAKERS.get(opcode):
-            stack.append(maker(taken))
-        elif opcode == "DUP":
+        return taken
+
+    def _apply(self, opcode: str, argument: Any) -> None:
+        stack, taken = self._stack, self._take(opcode)
+        if opcode == "DUP":
             stack += taken * 2
         elif not opcode.startswith("POP"):
             stack.append(self._made(opcode, argument, taken))
