@@ -182,6 +182,12 @@ def test_other_tasks_successes_prove_nothing_of_one_that_keeps_no_result(driver,
     assert rq.Queue("mail", connection=driver.client).failed_job_registry.get_job_ids() == [ours.id]
 
 
+def test_a_description_that_only_looks_like_a_call_hides_no_task(driver, deck):
+    driver.enqueue(["order-1"], description="Invoice(7)")
+    (found,) = deck.browse(deck.queue("mail"), match="order-1")
+    assert found["task"] == driver.task
+
+
 def test_a_suspension_names_every_queue_that_it_stops(driver, open_deck, redis_server):
     driver.enqueue(["a"])
     rq.Queue("unwatched", connection=driver.client).enqueue("math.sin", 1)

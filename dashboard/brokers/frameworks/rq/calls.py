@@ -28,9 +28,14 @@ class Room:
             self._left -= size
 
 
+def names_a_function(description: bytes) -> bool:
+    """RQ gives a function with its module, unlike a producer's own `Invoice(7)`."""
+    return b"." in description.partition(b"(")[0]
+
+
 def is_whole_call(description: bytes | None) -> bool:
     """RQ cuts a long argument short with dots, and gives an object only as it describes itself."""
-    if not description or b"..." in description:
+    if not description or b"..." in description or not names_a_function(description):
         return False
     return is_literal_call(description.decode(errors="replace"))
 

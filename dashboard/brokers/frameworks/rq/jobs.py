@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from dashboard.brokers.frameworks.holders import Member
 from dashboard.brokers.frameworks.replies import is_wrong_type, or_else, required
-from dashboard.brokers.frameworks.rq.calls import Room, call_in, is_whole_call
+from dashboard.brokers.frameworks.rq.calls import Room, call_in, is_whole_call, names_a_function
 from dashboard.brokers.frameworks.tracebacks import python_error
 from dashboard.brokers.redis import bounded
 from dashboard.brokers.redis.pipelining import Pipelined
@@ -62,7 +62,7 @@ class Job(NamedTuple):
     @property
     def task(self) -> str | None:
         """None where its description is the producer's own text, which may quote arguments."""
-        return _name_in(self.description)
+        return _name_in(self.description) if names_a_function(self.description or b"") else None
 
 
 class Ending(NamedTuple):
