@@ -1,6 +1,7 @@
 """The audit record: every job, and every other act that someone may have to answer for."""
 
 import logging
+import math
 import sqlite3
 from collections.abc import Callable
 
@@ -51,15 +52,17 @@ class ActivityStore:
     def unsettled_jobs(self) -> list[Job]:
         return self._jobs(_is_open, "is_open", limit=-1)
 
-    def jobs_since(self, since: float, queue_id: str | None = None) -> list[Job]:
-        """Newest first."""
+    def jobs_since(
+        self, since: float, queue_id: str | None = None, until: float = math.inf
+    ) -> list[Job]:
+        """The latest 200, newest first."""
 
         def fits(each: Job | Act) -> bool:
-            return each.started_at >= since and queue_id in (None, each.queue)
+            return since <= each.started_at <= until and queue_id in (None, each.queue)
 
         if queue_id:
-            return self._jobs(fits, "queue = ? AND at >= ?", queue_id, since)
-        return self._jobs(fits, "at >= ?", since)
+            return self._jobs(fits, "queue = ? AND at BETWEEN ? AND ?", queue_id, since, until)
+        return self._jobs(fits, "at BETWEEN ? AND ?", since, until)
 
     def between(self, since: float, until: float) -> list[Job | Act]:
         """All of them, oldest first."""

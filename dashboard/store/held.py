@@ -31,7 +31,7 @@ class Write(Struct, frozen=True):
 
 
 class HeldWrites:
-    """In the order in which they were made. Past the limit, the oldest of least worth are dropped."""
+    """In the order they were made. Past the limit the oldest are dropped, audit records last."""
 
     def __init__(self) -> None:
         self.dropped = 0

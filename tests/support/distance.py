@@ -55,11 +55,6 @@ class DistantProxy:
     def round_trips(self):
         return sum(each.count for each in self._by_connection)
 
-    def trips_of(self, work):
-        before = self.round_trips
-        work()
-        return self.round_trips - before
-
     def __enter__(self):
         return self
 

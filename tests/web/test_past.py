@@ -5,6 +5,7 @@ import signal
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from dashboard.model.errors import BadRequest
 from dashboard.model.times import as_moment
@@ -239,3 +240,14 @@ def test_a_typed_time_is_read_in_the_browsers_zone(typed, minutes_ago):
 def test_an_impossible_or_ambiguous_time_is_refused(typed):
     with pytest.raises(BadRequest):
         as_moment(typed, "Europe/Berlin", NOW)
+
+
+def test_a_chart_of_the_past_marks_its_job_however_much_was_done_since(client, deck):
+    client.rpush("jobs", "a", "b")
+    job = deck.do("discard", deck.queue("jobs"), limit=1)
+    activity = deck.services.activity
+    stored, until = activity.job(job["id"]), job["started_at"] + 1
+    for number in range(200):
+        activity.save(replace(stored, id=str(number), started_at=until + 1))
+    marks = deck.ok("GET", f"/queues/{job['queue']}/history?until={until}")["marks"]
+    assert [each["at"] for each in marks if each["kind"] == "job"] == [job["started_at"]]

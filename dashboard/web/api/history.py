@@ -67,19 +67,14 @@ def _bounds(query: Range, now: float) -> tuple[float, float]:
 
 
 def _marks(queue_id: str, since: float, until: float) -> list[Mark]:
-    # All of them, since the latest may be after the range.
-    events = services().monitor.finding_events.since(since, queue_id, limit=-1)
+    events = services().monitor.finding_events.since(since, queue_id, _MOST_MARKS, until)
     marks = [
         Mark(
             e.at,
             e.finding.severity if e.change == "opened" else "cleared",
             f"{e.finding.code} {e.change}",
         )
-        for e in [each for each in events if each.at <= until][-_MOST_MARKS:]
+        for e in events
     ]
-    jobs = services().activity.jobs_since(since, queue_id)
-    return marks + [
-        Mark(job.started_at, "job", f"{job.user}: {job.summary}")
-        for job in jobs
-        if job.started_at <= until
-    ]
+    jobs = services().activity.jobs_since(since, queue_id, until)
+    return marks + [Mark(job.started_at, "job", f"{job.user}: {job.summary}") for job in jobs]

@@ -1,0 +1,31 @@
+"""Each library costs a megabyte or more, in a process that runs for months."""
+
+import json
+import subprocess
+import sys
+
+# In place of gunicorn: what is loaded when it would fork, and after a worker's first page.
+_SERVE = """
+import json, sys
+from dashboard import cli, server
+
+def run(settings, build):
+    print(json.dumps(list(sys.modules)))
+    with build(settings) as site:
+        assert site.test_client().get("/").status_code == 200
+        print(json.dumps(list(sys.modules)))
+    return 0
+
+server.run = run
+cli.main()
+"""
+
+
+def test_the_master_loads_no_application_and_the_worker_no_unused_library(redis_server, tmp_path):
+    command = [sys.executable, "-c", _SERVE, "serve", redis_server.url, "--data-dir", tmp_path]
+    printed = subprocess.check_output(command, text=True, timeout=120).splitlines()
+    master, worker = (set(json.loads(line)) for line in printed)
+    application = {"flask", "redis", "sqlite3", "dashboard.actions", "dashboard.messages"}
+    assert ("gunicorn" in master, master & application) == (True, set())
+    unused = {"pika", "urllib3", "rich", "apprise", "markdown_it", "google.protobuf", "limits"}
+    assert (application <= worker, worker & {*unused, "dashboard.demo"}) == (True, set())
