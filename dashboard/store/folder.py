@@ -141,6 +141,7 @@ class DataFolder:
         connection = sqlite3.connect(self.file, timeout=_BUSY_SECONDS, check_same_thread=False)
         try:
             connection.execute("PRAGMA journal_size_limit = 16000000")
+            connection.execute("PRAGMA cache_size = -500")  # KB; the system caches the file too
             connection.execute("PRAGMA secure_delete = ON")  # or a salvage could find deleted rows
             connection.execute("PRAGMA journal_mode = WAL")
             schema.migrate(connection)

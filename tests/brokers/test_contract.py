@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import streams
 from tests.support.deck import counts
+from tests.support.rabbit import quick_quorum_counts
 from tests.support.waiting import wait_for
 
 BODIES = [
@@ -84,7 +85,9 @@ class QuorumQueues(ClassicQueues):
     def fill(self, name, bodies):
         before_4 = self.deck.broker()["facts"]["version"] < "4"
         self.arguments = {"x-queue-type": "quorum"} | ({} if before_4 else {"x-delivery-limit": -1})
-        return super().fill(name, bodies)
+        with quick_quorum_counts(self.vhost.server):
+            super().fill(name, bodies)
+        return wait_for(lambda: (queue := self.deck.queue(name))["policy"] and queue)
 
 
 @pytest.fixture(params=[Lists, Streams, PendingEntries, ClassicQueues, QuorumQueues])

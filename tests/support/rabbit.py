@@ -23,6 +23,19 @@ def _call(server, function):
 
 
 @contextmanager
+def quick_quorum_counts(server):
+    """Quorum queues that are declared meanwhile report their counts twice a second, not every five.
+
+    Queuedeck may then list those before the queue's policy, so wait for that too.
+    """
+    _call(server, "application set_env [rabbit, quorum_tick_interval, 500]")
+    try:
+        yield
+    finally:
+        _call(server, "application set_env [rabbit, quorum_tick_interval, 5000]")
+
+
+@contextmanager
 def alarm(server, resource):
     """Moves the node's limit on "memory" or "disk" past what it has, as `rabbitmqctl` would."""
     function, tight, usual = {
