@@ -73,17 +73,18 @@ class Shape(NamedTuple):
     name: str
     kind: str
     write: Callable  # an order as a body, or as the fields of an entry
-    has_text: Callable  # the peer's test of a body or of fields, given the text as bytes
+    has_text: Callable  # the peer's test of a body or of fields, given the text
     has_field: Callable  # whether its `retry` is 7
     count: int = 100_000
     text: str = "Quimby"
+    is_decoded: bool = False  # the peer tests text, and not bytes
     goal: str = "1× (2×)"
 
 
 _JSON = (json.dumps, lambda raw, text: text in raw, lambda raw: json.loads(raw)["retry"] == 7)
 _MSGPACK = (
     msgpack.packb,
-    lambda raw, text: text.decode() in msgpack.unpackb(raw)["name"],
+    lambda raw, text: text in msgpack.unpackb(raw)["name"],
     lambda raw: msgpack.unpackb(raw)["retry"] == 7,
 )
 _GZIP = (
@@ -105,9 +106,10 @@ _SHAPES = (
         "1 KB with escaped text, by a Chinese word",
         "stream",
         _escaped,
-        lambda raw, text: text.decode() in json.loads(raw)["city"],
+        lambda raw, text: text in json.loads(raw)["city"],
         None,
         text="乌鲁木齐",
+        is_decoded=True,
     ),
     Shape(
         "12 fields",
@@ -116,8 +118,8 @@ _SHAPES = (
         lambda fields, text: text in b"\n".join(fields.values()),
         lambda fields: fields[b"retry"] == b"7",
     ),
-    Shape("MessagePack", "stream", *_MSGPACK),
-    Shape("MessagePack", "list", *_MSGPACK),
+    Shape("MessagePack", "stream", *_MSGPACK, is_decoded=True),
+    Shape("MessagePack", "list", *_MSGPACK, is_decoded=True),
     Shape("gzip", "stream", *_GZIP),
     Shape("gzip", "list", *_GZIP),
 )
@@ -187,9 +189,10 @@ def search(folder, shapes=_SHAPES):
             _fill(client, key := f"queue{number}", shape.kind, shape.write, shape.count)
             queue = program.queue(key, length=shape.count)
             path = "0.retry" if shape.write is _in_celery else "retry"
+            spell = str if shape.is_decoded else str.encode
             terms = {
-                "none": ({"match": "Nobody"}, shape.has_text, b"Nobody"),
-                "a few": ({"match": shape.text}, shape.has_text, shape.text.encode()),
+                "none": ({"match": "Nobody"}, shape.has_text, spell("Nobody")),
+                "a few": ({"match": shape.text}, shape.has_text, spell(shape.text)),
                 "a field": ({"where": {path: 7}}, shape.has_field),
             }
             if not shape.has_field:

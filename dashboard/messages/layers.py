@@ -24,7 +24,7 @@ _MOST_BYTES = 8_000_000  # in all the inner layers; the rest must be read one me
 _READERS = {
     bytes([byte]): each.as_searched
     for each in DECODERS
-    if each.as_searched
+    if each.as_searched and not each.only_if_named
     for byte in each.first_bytes
 }
 _MAY_HIDE_TEXT = [each.may_hide_text for each in DECODERS if each.may_hide_text]
@@ -91,12 +91,15 @@ class Layers:
 
     def _opened(self, payloads: Sequence[bytes], owners: Owners) -> list[bytes]:
         """With binary ones unpacked. If none can be, they are noted as unread and emptied."""
-        opened, size, reader_for = list(payloads), 0, _READERS.get
-        for index, payload in enumerate(payloads):
-            if (read := reader_for(payload[:1])) and (inner := read(payload)):
-                opened[index] = inner
-                if (size := size + len(inner)) > self._room // 2:
-                    break
+        opened, size, room = list(payloads), 0, self._room // 2
+        readers = [_READERS.get(each[:1]) for each in payloads]
+        for read in filter(None, set(readers)):
+            indexes = [index for index, each in enumerate(readers) if each is read]
+            for index, inner in zip(indexes, read([payloads[n] for n in indexes]), strict=True):
+                if inner:
+                    opened[index] = inner
+                    if (size := size + len(inner)) > room:
+                        return opened
         if not size:
             binary = [n for n, each in enumerate(opened) if not _is_text(each)]
             self.unread.update(owners(binary))
@@ -126,6 +129,8 @@ class Layers:
                 starts.append(start)
                 runs.append(raw[start:end])
             last = capital
+        if not runs:
+            return
         inners = base64.from_runs(runs)
         if kept := [n for n, inner in enumerate(inners) if base64.is_likely(inner)]:
             self._add(

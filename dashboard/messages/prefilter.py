@@ -71,7 +71,7 @@ class Prefilter:
 
     def candidates(self, messages: Payloads) -> list[int]:
         """The indexes of those that have the rarest word in some layer, or that cannot be read."""
-        sample = messages[:: len(messages) // 8 + 1]
+        sample = messages[:: len(messages) // 3 + 1]
         size = sum([len(m) if isinstance(m, bytes) else sum(map(len, m)) for m in sample])
         step = max(1, _PIECE_BYTES * len(sample) // (size + 1))
         return [

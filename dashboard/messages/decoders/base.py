@@ -1,6 +1,6 @@
 """What a decoder declares, and what it returns."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -111,9 +111,9 @@ class Decoder(Struct, frozen=True, eq=False):
     # Whether text may hide other text from that search in some other way. It is asked of every
     # batch, so it must be quick, and never of a JSON object.
     may_hide_text: Callable[[Container[bytes]], bool] | None = None
-    # Binary data is decoded in full to be searched, unless this quickly gives bytes in which every
-    # word that would be shown is spelled. They are looked into in turn. None means "cannot".
-    as_searched: Callable[[bytes], bytes | None] | None = None
+    # Binary bodies are decoded in full to be searched, unless this quickly gives, for each, bytes
+    # that spell every word that would be shown. Those are looked into in turn. None: it cannot.
+    as_searched: Callable[[Sequence[bytes]], Iterable[bytes | None]] | None = None
     roots: Callable[[Any], Iterable[Any]] = lambda _: ()  # where else a field path may begin
     # Asked of every message, with the decoder that read it, and its masked value and headers.
     task_name: Callable[["Decoder", Any, dict[str, Any]], object] | None = None

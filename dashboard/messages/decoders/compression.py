@@ -6,7 +6,7 @@ import gzip
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -68,16 +68,7 @@ def _streamed(decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes
     return bytes(unpacked)
 
 
-def _inflated(body: bytes, limit: int) -> bytes:
-    """Nearly every body is one small, sound stream, and the loop would double its time."""
-    stream = zlib.decompressobj(_EITHER_HEADER)
-    try:
-        unpacked = stream.decompress(body, limit if limit < _STEP else _STEP)
-        if stream.eof and not stream.unused_data:
-            return unpacked
-    except zlib.error:
-        pass
-    return _streamed(_inflater, body, limit)
+_inflate = partial(_streamed, _inflater)
 
 
 def _buffered(decompress_into: Callable[[Any, Any], int], body: bytes, limit: int) -> bytes:
@@ -178,16 +169,7 @@ def _declare(
         # Single letters and digits are valid, empty brotli.
         return Decoded((decoder,), unpacked) if unpacked or signatures else None
 
-    def as_searched(body: bytes) -> bytes | None:
-        """What cannot be read comes out as zeros: binary, and as large as the work that it took."""
-        if not body.startswith(signatures):
-            return None
-        try:
-            unpacked = unpack(body, _SEARCHED_BYTES)
-        except _Damaged as error:
-            return bytes(error.spent + 1)
-        return unpacked if len(unpacked) < _SEARCHED_BYTES else bytes(_SEARCHED_BYTES)
-
+    for_search = partial(map, partial(_as_searched, unpack, signatures))
     decoder = Decoder(
         name,
         decode,
@@ -196,9 +178,32 @@ def _declare(
         only_if_named=not signatures,
         wrap=lambda inner, original, hints: bytes(pack(inner)),
         compression=masks,
-        as_searched=as_searched if signatures else None,
+        as_searched=partial(_inflated, signatures) if unpack is _inflate else for_search,
     )
     return decoder
+
+
+def _as_searched(unpack: Unpack, signatures: tuple[bytes, ...], body: bytes) -> bytes | None:
+    """What cannot be read comes out as zeros: binary, and as large as the work that it took."""
+    if not body.startswith(signatures):
+        return None
+    try:
+        unpacked = unpack(body, _SEARCHED_BYTES)
+    except _Damaged as error:
+        return bytes(error.spent + 1)
+    return unpacked if len(unpacked) < _SEARCHED_BYTES else bytes(_SEARCHED_BYTES)
+
+
+def _inflated(signatures: tuple[bytes, ...], bodies: Sequence[bytes]) -> Iterator[bytes | None]:
+    """`_as_searched` for each. Nearly all are one small, sound stream, which needs no loop."""
+    for body in bodies:
+        stream = zlib.decompressobj(_EITHER_HEADER)
+        try:
+            unpacked = stream.decompress(body, _STEP)
+        except zlib.error:
+            unpacked = b""
+        is_whole = stream.eof and not stream.unused_data
+        yield unpacked if is_whole else _as_searched(_inflate, signatures, body)
 
 
 def _is_text(body: bytes) -> bool:
@@ -208,7 +213,7 @@ def _is_text(body: bytes) -> bool:
 
 def _from_zlib(name: str, pack: Callable[[bytes], bytes], *signatures: bytes) -> Decoder:
     masks = Compression(signatures, _inflater, zlib.error, occurs_by_chance=name == "zlib")
-    return _declare(name, _inflated, pack, *signatures, masks=masks)
+    return _declare(name, _inflate, pack, *signatures, masks=masks)
 
 
 def _bounded(name: str, unpack: Unpack, pack: Callable[[bytes], Any], signature: bytes) -> Decoder:

@@ -2,8 +2,10 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -27,10 +29,10 @@ _CONTAINERS = bytes((*range(0x80, 0xA0), *range(0xDC, 0xE0)))
 # Other binary data seldom begins as a map with a word for a key, or as nested or huge arrays.
 _LIKELY = re.compile(rb"[\x81-\x8f][\xa2-\xbf]\w\w|[\x91-\x9f]{4}|[\xdd\xdf]\0")
 _MAX_CONTAINERS = 1_000_000
-_FLOAT_32 = b"\xca"
+_FLOAT_32, _ARRAY_32 = b"\xca", b"\xdd"
 _skip = msgpack.Decoder(Raw).decode  # comes first, as it allocates nothing for false lengths
 _parse = msgpack.Decoder().decode
-_to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_json, _from_json = msgspec.json.Encoder(), msgspec.json.Decoder().decode
 _members = msgpack.Decoder(dict[Any, Raw]).decode
 _elements = msgpack.Decoder(list[Raw]).decode
 
@@ -50,20 +52,24 @@ def _decode(body: bytes, hints: Hints) -> Decoded | None:
     return None
 
 
-def _as_searched(body: bytes) -> bytes | None:
-    """As JSON, which spells out its numbers."""
-    if len(body) > _MAX_CONTAINERS:
-        return None
+def _as_searched(bodies: Sequence[bytes]) -> Iterable[bytes | None]:
+    """As JSON, which spells out their numbers. They are read as one array, if all are sound."""
+    joined = b"".join(bodies)
     try:
-        _skip(body)
-        value = _parse(body)
-        text = _to_json(value)
-        # JSON would have binary values in base64. Only a body with one of these bytes has any.
-        if (0xC4 in body or 0xC5 in body or 0xC6 in body) and _from_json(text) != value:
-            return _to_json(_like_json(value, binary=_as_hex))
+        if len(joined) > _MAX_CONTAINERS:
+            raise ValueError("They are too large to read together")
+        deque(map(_skip, bodies), 0)
+        values = _parse(_ARRAY_32 + len(bodies).to_bytes(4) + joined)
+        texts = _json.encode_lines(values).split(b"\n")[:-1]
+        # JSON has binary values in base64. Only a body with a byte that begins one can have any.
+        for index, body in enumerate(bodies):
+            if (0xC4 in body or 0xC5 in body or 0xC6 in body) and (
+                _from_json(texts[index]) != values[index]
+            ):
+                texts[index] = _json.encode(_like_json(values[index], binary=_as_hex))
     except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
-        return None
-    return text
+        return chain.from_iterable(_as_searched([b]) for b in bodies) if bodies[1:] else [None]
+    return texts
 
 
 def _as_hex(binary: bytes) -> str:

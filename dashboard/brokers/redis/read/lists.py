@@ -16,6 +16,7 @@ from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.read.ranges import Ranges
 from dashboard.brokers.scans import Batch
 from dashboard.messages.fingerprint import fingerprint
+from dashboard.messages.lazy import Lazy
 from dashboard.model.details import Side
 from dashboard.model.element_ids import ElementId, format_element_id
 from dashboard.model.errors import BadRequest
@@ -69,8 +70,11 @@ class ListReader:
         self.lists = tuple(lists) or (key,)
         self.head = head_of(push)
         self.guessed_head = self.head if is_guess or not push else None
-        self._ranges = [Ranges(keyspace, each, "list") for each in self.lists]
         self._length = 0  # of the list being read, when we last knew our place in it
+
+    @Lazy
+    def _ranges(self) -> list[Ranges]:
+        return [Ranges(self._keyspace, each, "list") for each in self.lists]
 
     def scan(
         self, selection: Selection, cursor: str | None = None, total: int | None = None

@@ -21,6 +21,7 @@ from dashboard.brokers.searching import (
     search_scan,
     search_states,
 )
+from dashboard.brokers.turns import DECODING
 from dashboard.model.details import real_deliveries
 from dashboard.model.errors import Problem
 from dashboard.model.message import MessageState
@@ -36,16 +37,23 @@ def search_database(
     left = {queue.id: queue for queue in queues}
     for batches in read_short_queues(keyspace, list(filter(is_plain, queues))):
         of_streams: list[News] = []  # held back, to ask about all their entries together
+        searched = []
         for queue, batch in batches:
             del left[queue.id]
             batch.matcher = wanted.matcher_for(queue)
+            with DECODING:
+                is_ruled_out = not batch.candidates()
+            if is_ruled_out:  # as nearly all are
+                yield News(queue, len(batch.items), is_done=True)
+                continue
+            searched.append(queue)
             for news in search_batches(queue, _shown(queue, "waiting"), [batch]):
                 if news.found and queue.traits.has_groups:
                     of_streams.append(news)
                 else:
                     yield news
         yield from _with_groups(keyspace, of_streams)
-        yield from (News(queue, is_done=True) for queue, _ in batches)
+        yield from (News(queue, is_done=True) for queue in searched)
 
     def search_state(queue: Queue, state: MessageState) -> Iterator[News]:
         batches = scan(queue, wanted.selection(queue, state))

@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.node import Command, failed
+from dashboard.brokers.redis.read.ahead import ReadAhead
 from dashboard.brokers.redis.read.lists import ListReader
 from dashboard.brokers.redis.read.schedules import schedule_batch
 from dashboard.brokers.redis.read.sizes import SHORT_LENGTH, weigh_short
@@ -17,7 +18,7 @@ from dashboard.model.queue import Queue
 
 _MEASURED_AT_ONCE = 250
 _ITEM_BYTES = 100  # what an item costs beyond its payload, to Redis and to us
-_ROUND_BYTES = 2 * BATCH_BYTES
+_ROUND_BYTES, _ROUND_QUEUES = 2 * BATCH_BYTES, 1000
 _ROUNDS_AHEAD = 2  # so that Redis prepares one reply while we go through another
 _SPARE = 8  # items that may arrive between measuring a queue and reading it
 _Round = list[tuple[Queue, int]]  # queues, each with the count of items to ask for
@@ -31,14 +32,27 @@ def read_short_queues(
     keyspace: Keyspace, queues: Sequence[Queue]
 ) -> Iterator[list[tuple[Queue, Batch]]]:
     """Those that were read whole, a round trip at a time. The others need a scan."""
-    asked: deque[tuple[_Round, Future[list[Any]]]] = deque()
-    with ThreadPoolExecutor(_ROUNDS_AHEAD, "read") as threads:
+    deployment = keyspace.deployment
+    asked: deque[tuple[_Round, ReadAhead]] = deque()
+
+    def receive() -> list[tuple[Queue, Batch]]:
+        each, ahead = asked.popleft()
+        with closing(ahead):
+            replies = ahead.receive() or keyspace.ask([_read(*pair) for pair in each])
+        return _batches(keyspace, each, replies)
+
+    try:
         for each in _rounds(keyspace, queues):
-            asked.append((each, threads.submit(keyspace.ask, [_read(*pair) for pair in each])))
+            asked.append((each, ahead := ReadAhead(deployment.primaries(keyspace.db)[0])))
+            if not deployment.clustered:
+                ahead.send([_read(*pair) for pair in each])
             if len(asked) > _ROUNDS_AHEAD:
-                yield _batches(keyspace, *asked.popleft())
+                yield receive()
         while asked:
-            yield _batches(keyspace, *asked.popleft())
+            yield receive()
+    finally:
+        for _, ahead in asked:
+            ahead.close()
 
 
 def _rounds(keyspace: Keyspace, queues: Sequence[Queue]) -> Iterator[_Round]:
@@ -49,7 +63,7 @@ def _rounds(keyspace: Keyspace, queues: Sequence[Queue]) -> Iterator[_Round]:
             total += size + length * _ITEM_BYTES
             # A reply with fewer items than were asked for shows that it is the whole queue.
             together.append((queue, length + _SPARE))
-            if total >= _ROUND_BYTES:
+            if total >= _ROUND_BYTES or len(together) == _ROUND_QUEUES:
                 yield together
                 together, total = [], 0
     if together:
@@ -72,12 +86,10 @@ def _read(queue: Queue, count: int) -> Command:
     return "XRANGE", key, "-", "+", "COUNT", count
 
 
-def _batches(
-    keyspace: Keyspace, asked: _Round, replies: Future[list[Any]]
-) -> list[tuple[Queue, Batch]]:
+def _batches(keyspace: Keyspace, asked: _Round, replies: list[Any]) -> list[tuple[Queue, Batch]]:
     read = (
         (queue, count, _batch(keyspace, queue, reply))
-        for (queue, count), reply in zip(asked, replies.result(), strict=True)
+        for (queue, count), reply in zip(asked, replies, strict=True)
         if not failed(reply)
     )
     return [(queue, batch) for queue, count, batch in read if len(batch.items) < count]

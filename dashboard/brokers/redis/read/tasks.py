@@ -11,6 +11,7 @@ from dashboard.brokers.frameworks.holders import Holder, Lists, Member, Page, ba
 from dashboard.brokers.redis.read.lists import ListReader
 from dashboard.brokers.redis.read.ranges import FIRST_ITEMS, MAX_ITEMS
 from dashboard.brokers.scans import Batch
+from dashboard.messages.match import searched_parts
 from dashboard.model.element_ids import is_element_id
 from dashboard.model.errors import Refused
 from dashboard.model.message import Message, Selection
@@ -157,6 +158,7 @@ def _as_batch(
         messages,
         messages.__getitem__,
         lambda index: f"{number}/{page.cursor(found[index][0])}",
+        payloads=searched_parts,
         members=[page.members[index] for index, _ in found],
         incomplete=page.incomplete,
         is_last=is_last,
