@@ -65,11 +65,20 @@ def encodable_error(error: Error) -> Error:
 
 
 def without_secrets_of(body: bytes, error: Error, masks: Masks) -> Error:
+    return without(quoted_secrets(body, error, masks), error)
+
+
+def quoted_secrets(body: bytes, error: Error, masks: Masks) -> re.Pattern[str] | None:
     """An error often quotes an argument, with no name beside it to show that it is a secret."""
-    if not (secrets := masks.hidden_in(body)):
+    said = "\n".join(filter(None, (error.message, error.traceback)))
+    secrets = [each for each in masks.hidden_in(body) if each in said]
+    return re.compile("|".join(map(re.escape, secrets))) if secrets else None
+
+
+def without(secrets: re.Pattern[str] | None, error: Error) -> Error:
+    if not secrets:
         return error
-    quoted = re.compile("|".join(map(re.escape, secrets)))
-    return Error(error.type, *(part and quoted.sub(MASK, part) for part in astuple(error)[1:]))
+    return Error(error.type, *(part and secrets.sub(MASK, part) for part in astuple(error)[1:]))
 
 
 def masked_error(error: Error, masks: Masks) -> Error:

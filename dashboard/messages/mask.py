@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from dashboard.messages.decoders.base import Budget, NestedDict, NestedList, Opaque
+from dashboard.messages.decoders.base import PARSE_BYTES, Budget, NestedDict, NestedList, Opaque
 from dashboard.messages.secret_names import SecretNames
 from dashboard.messages.secret_search import SecretSearch, may_hold_secrets
+from dashboard.messages.secret_shapes import may_have_secret_shape
 
 MASK = "••••••"
 WITHHELD = f"{MASK} (binary data that may hold a secret)"
 
 _UNPACKED_BYTES = 16_000_000  # in looking through one value, however many parts it has
-_SEARCHED_BYTES = 64_000
 _FEW = 16  # values, which are quicker masked one at a time
 _QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*+)\1(?!\s*:)""")  # but not a key
 _VALUES = frozenset(("value", "Value", "values", "val"))
@@ -163,8 +163,8 @@ class Masks:
 
     def hidden_in(self, raw: bytes) -> list[str]:
         """The values that are masked in it, longest first, so that they can be hidden elsewhere."""
-        text = raw[:_SEARCHED_BYTES].decode(errors="ignore")
-        if "@" not in text and not self._names.are_in(text):
+        text = raw[:PARSE_BYTES].decode(errors="ignore")
+        if not ("@" in text or may_have_secret_shape(text) or self._names.are_in(text)):
             return []
         found = set()
         search = SecretSearch(self._names, len(text), Budget(_UNPACKED_BYTES))

@@ -1,5 +1,6 @@
 """A message as a person may see it. Showing, searching and grouping all read only this."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from itertools import compress
@@ -10,7 +11,7 @@ import msgspec
 from dashboard.messages.decode import decode, decode_message, may_be_nested
 from dashboard.messages.decoders import DECODERS, base64
 from dashboard.messages.decoders.base import Decoded, Formats
-from dashboard.messages.errors import error_signature, masked_error, without_secrets_of
+from dashboard.messages.errors import error_signature, masked_error, quoted_secrets, without
 from dashboard.messages.lazy import Lazy
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.parked import parking_of
@@ -60,7 +61,10 @@ class View:
 
     @Lazy
     def headers(self) -> dict[str, Any]:
-        return self.message.headers and self._masks.apply(self.message.headers)
+        headers = self.message.headers and self._masks.apply(self.message.headers)
+        if not self.message.error:
+            return headers
+        return {name: self._without_quoted(each) for name, each in headers.items()}
 
     @Lazy
     def properties(self) -> dict[str, Any]:
@@ -72,13 +76,22 @@ class View:
 
     @Lazy
     def _own_error(self) -> Error | None:
-        """Without the secrets of its own body. A task's adapter has decoded that already."""
+        return self.message.error and without(self._quoted_secrets, self.message.error)
+
+    @Lazy
+    def _quoted_secrets(self) -> re.Pattern[str] | None:
+        """Those of its body that its error repeats. A task's adapter has decoded the body."""
         message = self.message
         if not message.error:
             return None
         is_plain = message.state or message.task or isinstance(self.decoded.value, bytes)
         body = message.body if is_plain else as_text(self.decoded.value).encode(errors="replace")
-        return without_secrets_of(body, message.error, self._masks)
+        return quoted_secrets(body, message.error, self._masks)
+
+    def _without_quoted(self, value: Any) -> Any:
+        """For the places that its error was read from."""
+        secrets = self._quoted_secrets if isinstance(value, str) else None
+        return secrets.sub(MASK, value) if secrets else value
 
     @property
     def routing_key(self) -> str:
@@ -88,7 +101,10 @@ class View:
     def origin(self) -> Origin | None:
         parking = parking_of(self.message.fields)
         origin = parking.origin if parking else self.message.origin
-        return origin and Origin(origin.queue, origin.reason, self._masks.apply(origin.exception))
+        if not origin:
+            return None
+        exception = self._masks.apply(self._without_quoted(origin.exception))
+        return Origin(origin.queue, origin.reason, exception)
 
     @property
     def task_id(self) -> str | None:

@@ -214,3 +214,18 @@ def test_a_diff_does_not_reveal_a_secret_whose_label_was_changed():
     lines = difference(before, reset_fields(before, {"name": "other"}), RULES)
     assert '+  "name": "other",' in lines
     assert "hunter2" not in "".join(lines)
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+@pytest.mark.parametrize("field", [{"password": "hunter2x"}, {"auth": "Bearer hunter2x"}])
+def test_a_secret_of_the_body_is_masked_wherever_its_failure_quotes_it(field, padding):
+    said = "cannot log in with hunter2x"
+    message = Message(
+        body=json.dumps({"note": "x " * padding} | field).encode(),
+        headers={"x-exception": said, "retries": 3},
+        origin=Origin("work", "rejected", said),
+        error=Error("Denied", said),
+    )
+    assert "hunter2" not in everything_said(message)
+    assert not finds("hunter2", message)
+    assert show(message, RULES).headers["x-exception"] == f"cannot log in with {MASK}"
