@@ -23,6 +23,7 @@ POLICY_COLUMNS = (
     *("consumers", "policy", "messages_by_priority"),
 )
 TOTALS_ONLY = {"disable_stats": "true", "enable_queue_totals": "true"}
+QUORUM_REPORT_SECONDS = 5.5  # a quorum queue reports its counts every five seconds
 _STATISTICS_SECONDS = 15
 _DEFAULT_DELIVERY_LIMIT = 20  # of a quorum queue, from 4.0
 

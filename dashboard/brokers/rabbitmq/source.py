@@ -21,6 +21,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.wording import listed
 
 IN_MEMORY_BYTES = 16_000_000  # about the most that a window of messages may take
+JOB_WAIT_SECONDS = 130  # for its source, since a look in progress ends within this
 _UNSEEN_BYTES = 100_000  # what to allow for a message where the statistics give no size
 _NEARLY_FULL = 0.8  # of a length limit
 _HOLD_SECONDS = 30  # a queue must have room for what arrives in this time

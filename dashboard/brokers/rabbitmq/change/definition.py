@@ -131,7 +131,10 @@ class Definition(Struct, frozen=True, kw_only=True):
 
 
 def missing_from(present: list[Binding], wanted: list[Binding]) -> list[Binding]:
-    """Whatever the AMQP types of their arguments, which may change when one is made again."""
+    """The wanted bindings that are not present.
+
+    The AMQP types of their arguments are ignored, as those may change when one is made again.
+    """
 
     def route(binding: Binding) -> bytes:
         return msgspec.json.encode(

@@ -24,17 +24,16 @@ from dashboard.brokers.rabbitmq.change.definition import (
     queue_row,
 )
 from dashboard.brokers.rabbitmq.change.draining import QueueDrain, StreamCopy
-from dashboard.brokers.rabbitmq.policy import withheld_of
+from dashboard.brokers.rabbitmq.policy import QUORUM_REPORT_SECONDS, withheld_of
 from dashboard.brokers.rabbitmq.read.streams import scan_stream
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session, amqp_name
+from dashboard.brokers.rabbitmq.source import JOB_WAIT_SECONDS
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Refused, Unavailable
 from dashboard.model.message import Message, Selection
 from dashboard.model.trash import KeptState
 from dashboard.model.wording import counted
 
-_WAIT_FOR_SOURCE_SECONDS = 130  # a search in progress ends within this
-_TICK_SECONDS = 5.5  # a quorum queue reports its counts every five
 _PATIENCE_SECONDS = 5  # for a moment in which nothing arrives
 _QUIET_SECONDS = 1
 _ROUNDS = 5  # of catching up with a stream queue's producers
@@ -116,7 +115,7 @@ class _Deletion:
         self, control: Control, tally: Tally, kept: list[int]
     ) -> Generator[Step, None, int]:
         drain = QueueDrain(self._source, control, tally, self._count if self._permanent else 0)
-        with self._source.opened(_WAIT_FOR_SOURCE_SECONDS) as channel:
+        with self._source.opened(JOB_WAIT_SECONDS) as channel:
             self._require_nothing_in_flight(channel, wait=False)
             if not (yield from drain.take(channel)):
                 return drain.copied
@@ -222,7 +221,7 @@ class _Deletion:
         if self._type == "stream":
             return
         if wait and is_quorum and consumers:
-            channel.session.pause(_TICK_SECONDS)
+            channel.session.pause(QUORUM_REPORT_SECONDS)
         deadline = monotonic() + (_PATIENCE_SECONDS if wait else 0)
         while True:
             vhost, name = amqp_name(self._context.vhost), amqp_name(self._name)

@@ -21,7 +21,7 @@ Pass = Generator[Step, None, bool]  # returns whether it went through, and was n
 
 
 class QueueDrain:
-    """Of a classic or quorum queue. Each message is acknowledged once the trash has it."""
+    """Empties a classic or quorum queue. Each message is acknowledged once the trash has it."""
 
     def __init__(self, source: Source, control: Control, tally: Tally, uncopied: int) -> None:
         """`uncopied`: how many were previewed for a deletion for good."""
@@ -30,19 +30,19 @@ class QueueDrain:
         self._previewed = uncopied
 
     def take(self, channel: Channel) -> Pass:
-        """Those that are ready now."""
+        """Take the messages that are ready now."""
         source, control = self._source, self._control
         ready, consumers = channel.depth(source.name)
         yield self._tally.expect(ready)
-        is_careful = source.harm_of_handing_back(ready) is not None
+        one_at_a_time = source.harm_of_handing_back(ready) is not None
         # Counting exactly, to see whether any has arrived, takes one request for each message.
         must_count = self._previewed and not self._keeps_its_order(consumers)
-        prefetch = None if is_careful or must_count else source.prefetch(WINDOW)
-        most = 1 if is_careful else max(1, source.prefetch(WINDOW) // 2)
+        prefetch = None if one_at_a_time or must_count else source.prefetch(WINDOW)
+        most = 1 if one_at_a_time else max(1, source.prefetch(WINDOW) // 2)
         is_in_order = not must_count and self._tally.handled + ready >= self._previewed
         reader, is_through = source.reader(channel, ready, consumers, prefetch), True
         while reader.taken < ready and (is_through := bool(room := control.allowance(most))):
-            if is_careful and not self._previewed:
+            if one_at_a_time and not self._previewed:
                 control.keep([])  # refuses a full trash before a message is in hand
             if not (batch := list(islice(iter(reader.next, None), room))):
                 break
@@ -50,7 +50,7 @@ class QueueDrain:
             if known and not is_in_order:
                 is_as_previewed = channel.depth(source.name) == (known - len(batch), 0)
                 known = known if is_as_previewed else 0
-            keys = self._keep(batch[known:], briefly=is_careful)
+            keys = self._keep(batch[known:], briefly=one_at_a_time)
             reader.ack([each.tag for each in batch])
             source.note_own_use(acks=len(batch))
             channel.depth(source.name)  # its answer proves that the acknowledgements arrived
@@ -73,7 +73,7 @@ class QueueDrain:
 
 
 class StreamCopy:
-    """Of a stream queue, which keeps all its messages until it is deleted."""
+    """Copies a stream queue, which keeps all its messages until it is deleted."""
 
     def __init__(self, source: Source, control: Control, cursor: str | None) -> None:
         """`cursor`: the first offset to copy."""
@@ -82,7 +82,7 @@ class StreamCopy:
         self._source, self._control, self._cursor = source, control, cursor
 
     def take(self) -> Pass:
-        """Those that have come since the last pass."""
+        """Copy the messages that have come since the last pass."""
         for read in scan_stream(self._source, Selection(), self._cursor):
             messages = [
                 replace(each, wire=wire.with_headers(each.wire, {}, ("x-stream-offset",)))

@@ -15,9 +15,8 @@ from dashboard.brokers.rabbitmq.change.scope import MoveScope
 from dashboard.brokers.rabbitmq.change.windowed import WindowedMove, WindowedScope
 from dashboard.brokers.rabbitmq.evidence.observer import QueueObserver
 from dashboard.brokers.rabbitmq.session import Session
+from dashboard.brokers.rabbitmq.source import JOB_WAIT_SECONDS
 from dashboard.model.errors import Refused
-
-_WAIT_FOR_SOURCE_SECONDS = 130  # a search in progress ends within this
 
 
 @contextmanager
@@ -65,7 +64,7 @@ def move_operation(
     def run(control: Control) -> Iterator[Step]:
         nonlocal move
         kind = OneAtATimeMove if scope.rotates else WindowedMove
-        with scope.source.opened(_WAIT_FOR_SOURCE_SECONDS) as channel:
+        with scope.source.opened(JOB_WAIT_SECONDS) as channel:
             move = kind(scope, decide, observer, channel, control)
             yield from move.run()
 

@@ -98,7 +98,7 @@ class OneAtATimeMove(Move):
             message = Taken(delivery, Decision("ignore"))
         self._ledger.copy_to_trash([message], copy_all=True)
         self._sender.drain()
-        if self._refused:  # the one before was, so the move ends, and this one goes to the tail
+        if self._refused:  # the previous one was refused: the move ends, and this one is put back
             message.decision = Decision("ignore")
             return False
         self._require_room([message])
@@ -114,7 +114,10 @@ class OneAtATimeMove(Move):
         return False
 
     def _may_overlap(self, message: Taken) -> bool:
-        """Not if the next step may wait, or this publish be refused with another one in hand."""
+        """Whether the next message may be taken before this one is confirmed.
+
+        Not if the next step may wait, or if this publish may be refused with that one in hand.
+        """
         target = message.decision.target
         if self._source.policy.is_limited or (target and not self._room.is_ample(target, 1)):
             return False

@@ -35,7 +35,7 @@ def may_use_private_exchange(session: Session, queue: str) -> bool:
 
 
 class PrivateExchanges:
-    """Those of one job, declared on the channel that publishes to them."""
+    """The private exchanges of one job, declared on the channel that publishes to them."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -66,7 +66,10 @@ class PrivateExchanges:
 
 
 class _Marker:
-    """It has a consumer, or a policy that expires idle queues would remove it during the job."""
+    """The exclusive queue that shows a job's exchanges to be in use.
+
+    It has a consumer, or a policy that expires idle queues would remove it during the job.
+    """
 
     def __init__(self, session: Session) -> None:
         self.prefix = name = private_name()

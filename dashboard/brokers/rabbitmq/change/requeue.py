@@ -151,8 +151,8 @@ def _decide(
             return Decision("skip", str(refusal))
         decision.new_body, decision.new_properties = sent.body, sent.wire
     properties = decision.new_properties or delivery.wire
-    if (user := wire.user_id(properties)) and not context.targets.may_send_as(user):
-        return Decision("skip", f"Only {user}, or an impersonator, may publish with its user_id.")
+    if why := context.targets.forbidden_user_id(properties):
+        return Decision("skip", why)
     if queue != source.name:
         key = delivery.routing_key if key is None else key
         decision.is_at_risk = context.observer.paths.can_destroy(target, key, properties)
@@ -162,7 +162,7 @@ def _decide(
 
 
 def _goes_to_consumer(found: Provenance, target: Target, scope: MoveScope) -> bool:
-    """As against being put aside, where a stack's failure keeps all that it says."""
+    """Whether the target will retry a stack's failure. One that is only put aside is unchanged."""
     if not found.stack or target.name == scope.source.name:
         return False
     if target.name == found.queue or target.name in found.candidates:

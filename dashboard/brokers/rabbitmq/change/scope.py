@@ -45,7 +45,7 @@ class MoveScope(ABC):
         return f"{counted(self.count, 'message')} from {self.source.name}"
 
     def size_of_all_bodies(self, *, may_look: bool) -> int | None:
-        """In the whole queue, if the preview has seen them or, with `may_look`, cheaply can."""
+        """The whole queue's, in bytes, if the preview saw them or, with `may_look`, cheaply can."""
         return None
 
     def begin(self) -> None:

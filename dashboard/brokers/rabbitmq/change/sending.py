@@ -67,8 +67,7 @@ class Sender(Generic[T]):
         self._channel.check()
         self._published += 1
         self.unconfirmed[self._published] = message
-        user = wire.user_id(properties)  # another user's would have the broker close the channel
-        if user and self._targets and not self._targets.may_send_as(user):
+        if self._targets and self._targets.forbidden_user_id(properties):
             properties = wire.user_id_as_header(properties)
         self._channel.publish(message.exchange, message.routing_key, properties, message.body)
 

@@ -5,9 +5,10 @@ from functools import cache
 
 from msgspec import Struct
 
+from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.private_exchanges import may_use_private_exchange
 from dashboard.brokers.rabbitmq.change.virtual_host import VirtualHost
-from dashboard.brokers.rabbitmq.policy import Inspection
+from dashboard.brokers.rabbitmq.policy import QUORUM_REPORT_SECONDS, Inspection
 from dashboard.brokers.rabbitmq.session import Channel, ChannelClosed, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology, display_name
 from dashboard.model.clock import monotonic
@@ -17,7 +18,6 @@ from dashboard.model.routing import QueuePolicy
 from dashboard.model.wording import counted, duration, listed
 
 _STATISTICS_SECONDS = 10  # for a queue's size in bytes to catch up with its count
-_TICK_SECONDS = 5.5  # a quorum queue reports its counts every five
 
 
 def is_over_limit(policy: QueuePolicy, count: int, size: int) -> bool:
@@ -123,8 +123,12 @@ class Targets:
         self._user, self._whoami = user, cache(lambda: host.management.get("whoami"))
         self._checked: dict[str, Target | None] = {}
 
-    def may_send_as(self, user: str) -> bool:
-        return user == self._user or "impersonator" in self._whoami()["tags"]
+    def forbidden_user_id(self, properties: bytes) -> str | None:
+        """Why the broker would refuse the `user_id` among these, and close the channel."""
+        user = wire.user_id(properties)
+        if not user or user == self._user or "impersonator" in self._whoami()["tags"]:
+            return None
+        return f"Only {user}, or an impersonator, may publish with its user_id."
 
     def forget(self) -> None:
         """Have each checked again, as a plan may be ten minutes old when its job starts."""
@@ -169,7 +173,7 @@ class Targets:
         if not target.may_drop:
             return
         if policy.delayed_retry:
-            session.pause(_TICK_SECONDS)
+            session.pause(QUORUM_REPORT_SECONDS)
             target.inspection = self._inspect(target.name) or target.inspection
         by_bytes = policy.max_bytes is not None and target.inspection.size_bytes is not None
         deadline = monotonic() + (_STATISTICS_SECONDS if by_bytes else 0)

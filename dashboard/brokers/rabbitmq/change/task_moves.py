@@ -10,7 +10,6 @@ from dashboard.actions.message_action import SelectionOrder
 from dashboard.actions.restore import RestoreOrder
 from dashboard.actions.retry import Retry
 from dashboard.brokers.base import Operation
-from dashboard.brokers.rabbitmq import wire
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.ledger import Decision
 from dashboard.brokers.rabbitmq.change.move_plan import choose, move_operation
@@ -50,10 +49,8 @@ def retry_tasks(
     name, key = order.source.name, amqp_name(order.source.name)
 
     def decide(session: Session, delivery: Delivery) -> Decision:
-        if (user := wire.user_id(delivery.wire)) and not context.targets.may_send_as(user):
-            return Decision(
-                "skip", f"Only {user}, or an impersonator, may publish with its user_id."
-            )
+        if why := context.targets.forbidden_user_id(delivery.wire):
+            return Decision("skip", why)
         if (body := rewrite(delivery.body)) is None:
             return Decision("skip", _UNREADABLE)
         target = context.targets.require(session, name)

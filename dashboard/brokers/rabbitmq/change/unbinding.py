@@ -25,7 +25,7 @@ _running: set[str] = set()
 
 
 class Unbinding:
-    """Of one broker."""
+    """Unbinds one broker's queues, and remembers their bindings until each job has ended."""
 
     def __init__(self, memory: Memory, endpoint: Endpoint, management: Management) -> None:
         self._memory, self._endpoint, self._management = memory, endpoint, management

@@ -29,7 +29,7 @@ _FAR_SECONDS, _FAR_WINDOW, _MANY = 0.025, 500, 5000
 
 
 def _is_far(channel: Channel) -> bool:
-    """By the quickest of a few round trips, as one may be slow for other reasons."""
+    """Judged by the quickest of a few round trips, as one may be slow for other reasons."""
     for _ in range(4):
         sent_at = monotonic()
         channel.call("basic_qos", prefetch_count=0)

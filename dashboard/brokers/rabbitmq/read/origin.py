@@ -38,7 +38,7 @@ _NOWHERE = Provenance()
 
 
 class Origins:
-    """Of the messages in one queue."""
+    """Works out where the messages in one queue failed."""
 
     def __init__(self, queue: str, topology: Topology, roles: dict[str, Role | None]) -> None:
         self._queue, self._topology, self._roles = queue, topology, roles
@@ -96,7 +96,7 @@ class Origins:
         return Provenance(candidates=tuple(bound), doubt=doubt)
 
     def _death(self, headers: dict[str, Any]) -> Provenance:
-        """The latest that is not a delay queue's own expiry."""
+        """The latest entry of `x-death` that is not a delay queue's own expiry."""
         noted = headers.get("x-death") or headers.get("x-queuedeck-death")
         if not isinstance(noted, list):
             return _NOWHERE

@@ -90,7 +90,7 @@ def _why_hidden(queue: Queue, ready: int, consumers: int) -> str | None:
 
 
 def _harm_of_looking(queue: Queue, ready: int, consumers: int) -> str | None:
-    """Beyond what could lose a message, which any look refuses."""
+    """Harm short of losing a message. Every look already refuses where it could lose one."""
     if queue.read_by == "rotate":
         return "A look would count as a failed delivery. Its own page can search it by rotation."
     if queue.role == "delay" and queue.policy and queue.policy.ttl_ms is None:
