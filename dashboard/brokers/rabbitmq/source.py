@@ -10,7 +10,7 @@ from dashboard.brokers.rabbitmq.endpoint import Endpoint
 from dashboard.brokers.rabbitmq.management import Management
 from dashboard.brokers.rabbitmq.policy import inspect
 from dashboard.brokers.rabbitmq.read.origin import Origins
-from dashboard.brokers.rabbitmq.read.taking import Delivery, QueueReader
+from dashboard.brokers.rabbitmq.read.taking import IN_MEMORY_BYTES, Delivery, QueueReader
 from dashboard.brokers.rabbitmq.session import Channel, Session
 from dashboard.brokers.rabbitmq.watch.topology import Topology
 from dashboard.brokers.rabbitmq.watch.watcher import Watcher
@@ -20,7 +20,6 @@ from dashboard.model.message import Message
 from dashboard.model.queue import Queue
 from dashboard.model.wording import listed
 
-IN_MEMORY_BYTES = 16_000_000  # about the most that a window of messages may take
 JOB_WAIT_SECONDS = 130  # for its source, since a look in progress ends within this
 _UNSEEN_BYTES = 100_000  # what to allow for a message where the statistics give no size
 _NEARLY_FULL = 0.8  # of a length limit
@@ -181,7 +180,13 @@ class Source:
             raise Refused("single-active-consumer", detail)
 
     def reader(
-        self, channel: Channel, depth: int, consumers: int, prefetch: int | None
+        self,
+        channel: Channel,
+        depth: int,
+        consumers: int,
+        prefetch: int | None,
+        *,
+        may_widen: bool = False,
     ) -> QueueReader:
         self.require_deliveries(consumers)
-        return QueueReader(channel, self.name, self.inspection, depth, prefetch)
+        return QueueReader(channel, self.name, self.inspection, depth, prefetch, may_widen)

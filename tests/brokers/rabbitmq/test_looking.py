@@ -1,10 +1,11 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from unittest.mock import Mock
 
 import pytest
 
-from dashboard.brokers.rabbitmq.read import looks, streams
+from dashboard.brokers.rabbitmq.read import looks, streams, taking
 from dashboard.brokers.rabbitmq.read.origin import Origins
 from dashboard.brokers.rabbitmq.watch.topology import Topology
 from dashboard.model.message import Message
@@ -81,11 +82,14 @@ def test_a_rotation_sees_each_message_once_whatever_its_priority(vhost, rabbit_d
     assert sorted(bodies(vhost, "dead")) == sorted(NUMBERS[:33])
 
 
-def test_an_export_is_whole_however_long_the_queue(vhost, rabbit_deck):
+def test_an_export_is_whole_however_long_the_queue(vhost, rabbit_deck, monkeypatch):
+    monkeypatch.setattr(taking, "subscribe", subscribe := Mock(wraps=taking.subscribe))
     vhost.declare("work")
     vhost.publish("work", *NUMBERS * 3)
     queue = rabbit_deck.queue("work", ready=7500)
     assert rabbit_deck.ok("POST", f"/queues/{queue['id']}/export").count(b'"masked"') == 7500
+    # Each consumer costs the broker a pass over all that is handed back.
+    assert [call.args[2] for call in subscribe.call_args_list] == [1000, 2000, 4000, 500]
 
 
 def exporting(deck, queue):

@@ -44,7 +44,9 @@ class Move(ABC):
             raise Refused("changed", f"Since the preview: {harm}")
         prefetch = self._prefetch()
         self._step_size = self._step_size_for(prefetch) if prefetch else 1
-        self._reader = self._source.reader(channel, min(scope.depth, ready), consumers, prefetch)
+        self._reader = self._source.reader(
+            channel, min(scope.depth, ready), consumers, prefetch, may_widen=self._reads_far_ahead
+        )
         targets = scope.context.targets
         self._sender = Sender(channel.session, self._on_confirm, targets, observer, scope.window)
         self._ledger = Ledger(scope, control, observer)
@@ -64,6 +66,11 @@ class Move(ABC):
     @abstractmethod
     def _put_back(self, message: Taken) -> None:
         """Return a message that its target will not take. The move ends next."""
+
+    @property
+    def _reads_far_ahead(self) -> bool:
+        """Whether something other than the prefetch bounds what a crash can repeat."""
+        return False
 
     def _step_size_for(self, prefetch: int) -> int:
         """A part of it, so that deliveries, publishes and confirms are on their way together."""

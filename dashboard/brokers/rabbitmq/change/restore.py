@@ -13,8 +13,8 @@ from dashboard.brokers.rabbitmq.change.sending import WINDOW
 from dashboard.brokers.rabbitmq.change.targets import Target
 from dashboard.brokers.rabbitmq.change.undelete import undelete
 from dashboard.brokers.rabbitmq.evidence.target import RETENTION_MS
+from dashboard.brokers.rabbitmq.read.taking import IN_MEMORY_BYTES
 from dashboard.brokers.rabbitmq.session import amqp_name
-from dashboard.brokers.rabbitmq.source import IN_MEMORY_BYTES
 from dashboard.model.jobs import Risk
 from dashboard.model.trash import Kept, KeptState
 from dashboard.model.wording import counted

@@ -53,8 +53,8 @@ class Look:
         self._ready, consumers = channel.depth(source.name)
         if harm := source.harm_of_handing_back(self._ready):
             raise Refused("look-would-harm", harm)
-        prefetch = source.prefetch(1000)
-        self._reader = source.reader(channel, min(self._ready, depth), consumers, prefetch)
+        most, prefetch = min(self._ready, depth), source.prefetch(1000)
+        self._reader = source.reader(channel, most, consumers, prefetch, may_widen=True)
         self._matched = self._counted = 0  # `_counted`: deliveries that a batch has accounted for
         self._body_bytes = 0
         self._is_in_step = not skip  # the queue still matches the earlier pages

@@ -20,8 +20,10 @@ from dashboard.model.errors import Refused
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
 
+IN_MEMORY_BYTES = 16_000_000  # about the most that a window of messages may take
+_WIDEST_PREFETCH = 8000
 _CATCH_UP_EVERY = 50  # deliveries
-_PREFETCH_SECONDS = 0.1  # a prefetch that has not filled by then is taken to be all there is
+_PREFETCH_SECONDS = 0.1  # after so long with no delivery, none is taken to be on its way
 # From 4.3 a quorum queue takes back what is held past its timeout, and then ignores the
 # acknowledgement without a word. A consumer's own timeout replaces the queue's.
 _NO_TIMEOUT = {"x-consumer-timeout": 7 * 86_400_000}
@@ -81,8 +83,15 @@ class QueueReader:
     """
 
     def __init__(
-        self, channel: Channel, queue: str, seen: Inspection, depth: int, prefetch: int | None
+        self,
+        channel: Channel,
+        queue: str,
+        seen: Inspection,
+        depth: int,
+        prefetch: int | None,
+        may_widen: bool,
     ) -> None:
+        """`may_widen`: the prefetch may grow while messages are held, as nothing relies on it."""
         policy, is_quorum = seen.policy, seen.policy.type == "quorum"
         is_timed, is_single = policy.consumer_timeout_ms is not None, policy.single_active_consumer
         # Only a consumer can lift a timeout. Where none can, nothing is fetched ahead.
@@ -90,6 +99,8 @@ class QueueReader:
         self._can_get = not ((is_quorum and is_single) or (is_timed and lifts_timeout))
         must_get = self._can_get and (policy.auto_delete or is_single or is_timed)
         self._prefetch = None if must_get else prefetch
+        self._may_widen = may_widen and policy.type == "classic"
+        self._typical_bytes, self._received_bytes = seen.typical_bytes or 0, 0
         self.taken = self._handed_back = 0
         self._is_idle_quorum = is_quorum and not seen.consumers
         self._channel, self._queue, self._depth = channel, queue, depth
@@ -106,7 +117,11 @@ class QueueReader:
     @property
     def out_of_queue(self) -> int:
         """How many the broker has delivered to us, less those that were handed back."""
-        return self.taken + len(self._arrived) - self._handed_back
+        return self._received - self._handed_back
+
+    @property
+    def _received(self) -> int:
+        return self.taken + len(self._arrived)
 
     @property
     def upcoming(self) -> Iterable[Delivery]:
@@ -119,11 +134,11 @@ class QueueReader:
             return None
         if not self._arrived:
             if self._prefetch and not singly:
-                self._await_delivery(min(self._prefetch, self._depth))
+                self._await_delivery()
             elif self._can_get:
                 self._get()
             else:
-                self._await_delivery(1)
+                self._await_delivery(credit=1)
                 self._cancel()
         elif self._consumer and not self.taken % _CATCH_UP_EVERY:
             self._catch_up()
@@ -151,9 +166,12 @@ class QueueReader:
 
     def await_prefetch(self) -> None:
         """Wait until no delivery is on its way, so that `out_of_queue` is exact."""
-        self._channel.session.wait(
-            lambda: not self._consumer or len(self._outstanding) >= self._credit, _PREFETCH_SECONDS
-        )
+        before = None
+        while before != (before := len(self._arrived)):
+            self._channel.session.wait(
+                lambda: not self._consumer or len(self._outstanding) >= self._credit,
+                _PREFETCH_SECONDS,
+            )
 
     def finish(self) -> None:
         """Hand back all the rest at once, which keeps a classic queue's order."""
@@ -193,14 +211,14 @@ class QueueReader:
 
     def _receive(self, delivery: Delivery) -> None:
         self._arrived.append(delivery)
+        self._received_bytes += len(delivery.body) + len(delivery.wire)
         self._unsettled[delivery.tag] = None
         self._outstanding.add(delivery.tag)
 
-    def _await_delivery(self, credit: int) -> None:
-        self._credit = credit
+    def _await_delivery(self, credit: int | None = None) -> None:
         quiet_since, empty_since = monotonic(), None
         while not self._arrived:
-            self._give_credit()
+            self._give_credit(credit)
             if self._channel.session.wait(lambda: self._arrived or self._is_starved(), 0.1):
                 continue
             ready, consumers = self._channel.depth(self._queue)
@@ -216,21 +234,33 @@ class QueueReader:
     def _catch_up(self) -> None:
         """Give the broker work to do while we go through the deliveries that have arrived."""
         self._channel.session.pause(0)
-        if self.taken + len(self._arrived) < self._depth:
+        if self._received < self._depth:
             self._give_credit()
 
     def _is_starved(self) -> bool:
         return len(self._outstanding) >= self._credit and 2 * self._held >= self._credit
 
-    def _give_credit(self) -> None:
+    def _give_credit(self, credit: int | None = None) -> None:
         """Held messages use up a consumer's prefetch. A new consumer starts with all of it."""
         if self._consumer and self._is_starved():
             self._cancel()
+            self._widen()
         if self._consumer is None:
+            self._credit = credit or max(1, min(self._prefetch or 1, self._depth - self._received))
             self._outstanding, self._held = set(), 0
             self._consumer = subscribe(
                 self._channel, self._queue, self._credit, self._receive, self._arguments
             )
+
+    def _widen(self) -> None:
+        """A classic queue goes through all that is handed back once for each consumer that had any.
+
+        So with a fixed prefetch, a look would cost the broker the square of its depth.
+        """
+        if self._may_widen and self._prefetch:
+            size = max(1, self._typical_bytes, self._received_bytes // self._received)
+            wider = min(2 * self._prefetch, _WIDEST_PREFETCH, IN_MEMORY_BYTES // size)
+            self._prefetch = max(self._prefetch, wider)
 
     def _cancel(self) -> None:
         consumer, self._consumer = self._consumer, None
