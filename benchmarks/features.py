@@ -7,6 +7,7 @@ import time
 from benchmarks.measuring import Fleet, median_seconds, redis_at, serving, small_and_large, timed
 from benchmarks.messages import finish
 from benchmarks.past import write_a_week
+from benchmarks.rabbitmq import THIRTY, fill_with_dead_letters
 from benchmarks.viewers import p99, panel_times
 from dashboard.demo.servers import RabbitServer
 from tests.support.deck import address
@@ -108,14 +109,9 @@ def _on_rabbitmq(folder, size, count):
                 durable=False,
             )
             vhost.channel.queue_bind(f"q{number}", "amq.topic", f"key.{number}")
-        died = {"x-death": [{"queue": "q1", "reason": "rejected", "routing-keys": ["key.1"]}]}
-        vhost.publish(
-            "dead",
-            *(b'{"order": {"id": %d}}' % (n % (count // 30)) for n in range(count)),
-            headers=died,
-        )
+        fill_with_dead_letters(vhost, "dead", count)
         with serving(folder / "amqp", vhost.url, size + 1) as program:
-            dead, where = program.queue("dead", ready=count, role="dead-letter"), {"order.id": 15}
+            dead, where = program.queue("dead", ready=count, role="dead-letter"), THIRTY
             polls = [program.polls(1) or program.broker()["poll_ms"] / 1000 for _ in range(9)]
             return {
                 "RabbitMQ poll, mean": statistics.mean(polls),

@@ -1,48 +1,77 @@
-"""Freshness against the management API, and a move against the shovel, on default settings."""
+"""RabbitMQ requeues on default settings, against the shovel and a client that checks nothing."""
 
-import random
 import statistics
 import time
+from collections import deque
+from functools import partial
 
 from benchmarks.measuring import serving, timed
+from benchmarks.messages import finish
+from dashboard.brokers.rabbitmq import wire
+from dashboard.brokers.rabbitmq.change.sending import WINDOW
+from dashboard.brokers.rabbitmq.endpoint import parse_endpoint
+from dashboard.brokers.rabbitmq.read.taking import subscribe
+from dashboard.brokers.rabbitmq.session import Session
 from dashboard.demo.servers import RabbitServer
 from tests.support.rabbit import Vhost
 from tests.support.waiting import wait_for
 
+THIRTY = {"order.id": 15}  # selects 30 or 31 of the dead letters, spread over the whole queue
 
-def freshness(folder):
-    with RabbitServer(folder / "rabbit") as server, Vhost(server) as vhost:
-        vhost.declare("work")
-        with serving(folder, vhost.url, 1) as program:
-            askers = {
-                "ours": lambda: program.listing()["queues"][0]["ready"],
-                "theirs": lambda: vhost.api("GET", f"queues/{vhost.path}")[0].get("messages_ready"),
-            }
-            wait_for(lambda: askers["theirs"]() == 0)
-            delays, chance = {name: [] for name in askers}, random.Random(1)
-            for count in range(1, 11):
-                time.sleep(chance.uniform(0, 2))
-                vhost.publish("work", b"x")
-                sent_at = time.perf_counter()
-                while late := [name for name in askers if len(delays[name]) < count]:
-                    for name in late:
-                        if askers[name]() == count:
-                            delays[name].append(time.perf_counter() - sent_at)
-                    time.sleep(0.05)
-    ours, theirs = map(statistics.mean, delays.values())
-    yield (
-        "Until a new RabbitMQ message is counted",
-        f"{ours:.1f} s",
-        f"management API {theirs:.1f} s",
-        f"{theirs / ours:.1f}× sooner",
-        "2× (4×)",
+
+def _session(vhost):
+    return Session(parse_endpoint(vhost.url, "the benchmark"), vhost.name)
+
+
+def _fill(vhost, queue, bodies, headers):
+    properties = wire.encode(headers, {})
+    with _session(vhost) as session:
+        channel = session.channel()
+        for body in bodies:
+            channel.publish("", queue, properties, body)
+        wait_for(lambda: channel.depth(queue)[0] == len(bodies))
+    time.sleep(1)  # until the broker has written them
+
+
+def fill_with_dead_letters(vhost, queue, count):
+    died = {"x-death": [{"queue": "q1", "reason": "rejected", "routing-keys": ["key.1"]}]}
+    _fill(
+        vhost, queue, [b'{"order": {"id": %d}}' % (n % (count // 30)) for n in range(count)], died
     )
+
+
+def _bare_move(vhost, count):
+    """The least that any client must do: the same window, with no plan, record or evidence."""
+    with _session(vhost) as session:
+        reading, publishing, arrived = session.channel(), session.channel("publishing"), deque()
+
+        def acknowledge(frame):
+            reading.raw.basic_ack(frame.method.delivery_tag, frame.method.multiple)
+
+        publishing.call("confirm_delivery", ack_nack_callback=acknowledge)
+        subscribe(reading, "source", WINDOW, arrived.append, None)
+        for _ in range(count):
+            session.require(lambda: arrived)
+            delivery = arrived.popleft()
+            publishing.publish("", "target", delivery.wire, delivery.body)
+        session.require(lambda: publishing.depth("target")[0] == count)
+
+
+def _bare_look(vhost, queue, count):
+    """Takes every message and hands it back, reading none."""
+    with _session(vhost) as session:
+        channel, arrived = session.channel(), []
+        consumer = subscribe(channel, queue, 0, arrived.append, None)
+        session.require(lambda: len(arrived) == count)
+        channel.cancel(consumer)
+        channel.raw.basic_nack(count, multiple=True)
+        wait_for(lambda: channel.depth(queue)[0] == count)
 
 
 def move(folder):
     shapes = (
-        ("20,000 persistent messages of 1 KB", 20_000, 1000, None, "0.5× (1×)"),
-        ("5,000 of 20 KB with headers", 5000, 20_000, {"a": 1, "trace": "x" * 50}, ""),
+        ("20,000 persistent messages of 1 KB", 20_000, 1000, {}),
+        ("5,000 of 20 KB with headers", 5000, 20_000, {"a": 1, "trace": "x" * 50}),
     )
     with (
         RabbitServer(folder / "rabbit", plugins=["rabbitmq_shovel"]) as server,
@@ -72,25 +101,59 @@ def move(folder):
                 wait_for(lambda: vhost.depth("target") == count)
                 assert program.ended(job)["state"] == "done"
 
-            for shape, count, size, headers, goal in shapes:
-                seconds = {with_ours: [], with_shovel: []}
+            for shape, count, size, headers in shapes:
+                seconds = {with_ours: [], with_shovel: [], partial(_bare_move, vhost): []}
                 for mover in (*seconds,) * 5:
-                    vhost.publish("source", *[b"x" * size] * count, headers=headers)
-                    wait_for(lambda count=count: vhost.depth("source") == count)
-                    time.sleep(1)  # until the broker has written them
-                    seconds[mover].append(timed(lambda mover=mover, count=count: mover(count))[0])
-                    program.queue("source", length=0)
-                    assert (vhost.depth("source"), vhost.depth("target")) == (0, count)
+                    _fill(vhost, "source", [b"x" * size] * count, headers)
+                    seconds[mover].append(timed(partial(mover, count))[0])
+                    assert vhost.depth("target") == count
+                    if mover is with_ours:
+                        assert vhost.depth("source") == 0
                     if mover is with_shovel:
                         vhost.api("DELETE", f"parameters/shovel/{vhost.path}/move")
-                        wait_for(lambda: not consumers_of_source())
-                        vhost.channel.queue_purge("source")  # what it had not yet acknowledged
+                    wait_for(lambda: not consumers_of_source())
+                    vhost.channel.queue_purge("source")  # what a peer had not yet acknowledged
                     vhost.channel.queue_purge("target")
-                ours, theirs = (count / statistics.median(each) for each in seconds.values())
+                    program.queue("source", length=0)
+                ours, theirs, bare = (count / statistics.median(each) for each in seconds.values())
                 yield (
                     f"Requeue {shape}, plan and job",
                     f"{ours:,.0f}/s",
-                    f"shovel {theirs:,.0f}/s",
-                    f"{ours / theirs:.2f}×",
-                    goal,
+                    f"shovel {theirs:,.0f}/s; a bare client {bare:,.0f}/s",
+                    f"{ours / theirs:.2f}×; {ours / bare:.2f}×",
+                    "0.7× (1×)",
+                )
+
+
+def dead_letters(folder, count=50_000):
+    """RabbitMQ 3.10 gets slower at a queue that has been gone through, so both cases are timed."""
+    with RabbitServer(folder / "rabbit") as server, Vhost(server) as vhost:
+        vhost.declare("q1")
+        with serving(folder, vhost.url, 1) as program:
+
+            def with_ours(name):
+                plan = program.plan("requeue", program.queue(name), to="origin", where=THIRTY)
+                assert finish(program, plan)["done"] == vhost.depth("q1") >= 30
+
+            def with_two_looks(name):
+                _bare_look(vhost, name, count), _bare_look(vhost, name, count)
+
+            for looks in (0, 3):
+                seconds = []
+                for work in (with_ours, with_two_looks):
+                    vhost.declare(name := f"dead.{looks}.{len(seconds)}")
+                    fill_with_dead_letters(vhost, name, count)
+                    for _ in range(looks):
+                        _bare_look(vhost, name, count)
+                    path = f"queues/{vhost.path}/{name}"
+                    wait_for(lambda p=path: vhost.api("GET", p).get("messages_ready") == count)
+                    program.queue(name, ready=count)
+                    seconds.append(timed(partial(work, name))[0])
+                    vhost.channel.queue_delete(name), vhost.channel.queue_purge("q1")
+                yield (
+                    f"Requeue 30 of {count:,} dead letters after {looks} searches, plan and job",
+                    f"{seconds[0]:.1f} s",
+                    f"two passes by a bare client {seconds[1]:.1f} s",
+                    f"{seconds[1] / seconds[0]:.2f}×",
+                    "4 s (2 s)",
                 )
