@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dashboard.model.finding import Finding, FindingEvent, LiveFinding, Silence, Symptom
 from dashboard.store.memory import StoredMemory
-from dashboard.triage.findings import Key, Subject, next_findings, recalled
+from dashboard.triage.findings import Key, Subject, finding_id, next_findings, recalled
 from dashboard.triage.rules import worst_first
 
 QueueId = str | None  # None for the broker's own findings
@@ -22,6 +22,7 @@ class FindingTracker:
         self._open = memory.load_structs("open", Finding)  # by id, as each was when it opened
         self._silences = memory.load_structs("silences", Silence)
         self._dismissed = memory.load("dismissed")  # the count at which each was dismissed
+        self._dismissed_on: dict[QueueId, set[str]] = {}  # those of them that were seen in this run
         self._unconfirmed: dict[QueueId, dict[Key, Finding]] = {}
         self._events: list[FindingEvent] = []
         self.note_break()
@@ -51,6 +52,8 @@ class FindingTracker:
     ) -> bool:
         """Whether a finding is on its way to clearing. `is_new`: watched for less than a window."""
         queue_id = subject.queue
+        if queue_id in self._dismissed_on and not is_new:
+            self._end_dismissals(queue_id, {finding_id(subject, key) for key in symptoms})
         if not (symptoms or queue_id in self._live or queue_id in self._unconfirmed):
             return False
         before, unconfirmed = self._live.get(queue_id, {}), self._unconfirmed.pop(queue_id, {})
@@ -75,6 +78,7 @@ class FindingTracker:
         """Clear the findings of a queue that has gone or, with `ids`, those of a group that has."""
         live, unconfirmed = self._live.get(queue_id, {}), self._unconfirmed.pop(queue_id, {})
         if ids is None:
+            self._end_dismissals(queue_id, set())
             ids = {each.id for each in live.values()} | {each.id for each in unconfirmed.values()}
         if in_doubt := {key: each for key, each in unconfirmed.items() if each.id not in ids}:
             self._unconfirmed[queue_id] = in_doubt
@@ -107,6 +111,7 @@ class FindingTracker:
         if live := rest.pop((finding.code, finding.group, finding.consumer), None):
             self._dismissed[finding.id] = count = str(live.symptom.dismissible_at)
             self._memory.save("dismissed", {finding.id: count})
+            self._dismissed_on.setdefault(finding.queue, set()).add(finding.id)
             self._replace(finding.queue, rest, [finding], now)
 
     def end_silences(self, now: float) -> None:
@@ -131,11 +136,20 @@ class FindingTracker:
         self._memory.save_structs("open", changed)
         return events
 
+    def _end_dismissals(self, queue_id: QueueId, still_seen: Set[str]) -> None:
+        """The group has gone, and one that is made under its name counts from nothing."""
+        own = self._dismissed_on.pop(queue_id, set())
+        if lasting := own & still_seen:
+            self._dismissed_on[queue_id] = lasting
+        if ended := [each for each in own - still_seen if self._dismissed.pop(each, None)]:
+            self._memory.save("dismissed", dict.fromkeys(ended))
+
     def _undismissed(self, finding: LiveFinding) -> LiveFinding | None:
         """The finding, about only what has come since it was last dismissed."""
         symptom, total = finding.symptom, finding.symptom.dismissible_at
         if total is None or finding.id not in self._dismissed:
             return finding
+        self._dismissed_on.setdefault(finding.queue, set()).add(finding.id)
         if (dismissed := int(self._dismissed[finding.id])) == total:
             return None
         if dismissed > total:  # the count has begun again, as in a group that was made anew

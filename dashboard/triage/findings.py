@@ -21,6 +21,10 @@ class Subject(Struct, frozen=True):
     seconds: float  # the length of its window
 
 
+def finding_id(subject: Subject, key: Key) -> str:
+    return stable_id(subject.queue or subject.name, *map(str, key))
+
+
 def next_findings(
     subject: Subject,
     symptoms: Mapping[Key, Symptom],
@@ -51,7 +55,7 @@ def next_findings(
         elif key in after:
             continue
         code, group, consumer = key
-        own_id = earlier.id if earlier else stable_id(subject.queue or subject.name, *map(str, key))
+        own_id = earlier.id if earlier else finding_id(subject, key)
         where = subject.broker, subject.queue, subject.name, group, consumer
         after[key] = LiveFinding(own_id, code, severity, since, now, symptom, *where)
     return after

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.support.clock import SkippingClock
+from tests.support.polling import later
 from tests.support.streams import add, read, strand
 from tests.support.traffic import repeating
 from tests.support.waiting import wait_for
@@ -103,6 +104,22 @@ def test_a_second_loss_leaves_out_what_was_dismissed(client, deck):
     assert sorted(
         each["count"] for each in deck.ok("GET", "/incidents") if each["cause"] == "lost"
     ) == [3, 7]
+
+
+@pytest.mark.parametrize("removal", ["DEL orders", "XGROUP DESTROY orders billing"])
+def test_a_dismissal_does_not_hide_the_loss_of_a_group_that_is_made_anew(
+    client, redis_server, open_deck, removal
+):
+    clock = SkippingClock()
+    deck = open_deck(redis_server.url, clock=clock)
+    for _ in range(2):
+        client.xgroup_create("orders", "billing", "$", mkstream=True)
+        add(client, 2)
+        deck.queue("orders", ready=2)
+        client.xtrim("orders", maxlen=1, approximate=False)
+        deck.ok("POST", f"/findings/{deck.finding('lost')['id']}/dismiss")
+        client.execute_command(*removal.split())
+        later(deck, clock, 1200, step=400)
 
 
 def test_a_reader_that_a_capped_stream_keeps_overtaking_is_reported(client, deck):
