@@ -28,4 +28,5 @@ def test_the_master_loads_no_application_and_the_worker_no_unused_library(redis_
     application = {"flask", "redis", "sqlite3", "dashboard.actions", "dashboard.messages"}
     assert ("gunicorn" in master, master & application) == (True, set())
     unused = {"pika", "urllib3", "rich", "apprise", "markdown_it", "google.protobuf", "limits"}
-    assert (application <= worker, worker & {*unused, "dashboard.demo"}) == (True, set())
+    unused |= {"cramjam", "dashboard.demo", "dashboard.brokers.redis.change.requeue"}
+    assert (application <= worker, worker & unused) == (True, set())

@@ -1,7 +1,6 @@
 """Static files under names that change with their content, and compression of what is sent."""
 
 import gzip
-import mimetypes
 import zlib
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,6 +14,7 @@ _PACKAGE = Path(__file__).parent.parent
 # An installed wheel has them inside the package; a checkout has them beside it.
 ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 _WORTH_COMPRESSING = 1000
+_MIMETYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 # What every page loads is sent as three files, which saves a fifth in headers and compression.
 _STYLES = ("base", "panels", "incidents", "tasks", "routes", "dialog")
 _LIBRARIES = ("htmx.min", "idiomorph-ext.min")
@@ -42,7 +42,7 @@ def _compressed(response: Response, pack: Callable[[], bytes]) -> Response:
 
 def serve_assets(site: Flask) -> None:
     files = {
-        name: CachedBody(content, mimetypes.guess_type(name)[0] or "text/plain", level=9)
+        name: CachedBody(content, _MIMETYPES.get(Path(name).suffix, "text/plain"), level=9)
         for name, content in _read_assets().items()
     }
     versions = {name: f"{zlib.crc32(body.plain):08x}" for name, body in files.items()}

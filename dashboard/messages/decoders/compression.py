@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import cramjam
-
 from dashboard.messages.decoders.base import (
     BINARY,
     PARSE_BYTES,
@@ -71,6 +69,13 @@ def _streamed(decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes
 _inflate = partial(_streamed, _inflater)
 
 
+def _cramjam() -> Any:
+    """It takes over a megabyte, and most queues never hold one of its formats."""
+    import cramjam
+
+    return cramjam
+
+
 def _buffered(decompress_into: Callable[[Any, Any], int], body: bytes, limit: int) -> bytes:
     """With cramjam, whose only bound is the size of the buffer that it is given."""
     size = max(_FIRST_BUFFER, 4 * len(body))
@@ -78,7 +83,7 @@ def _buffered(decompress_into: Callable[[Any, Any], int], body: bytes, limit: in
         buffer = bytearray(min(size, limit))
         try:
             return bytes(memoryview(buffer)[: decompress_into(body, buffer)])
-        except cramjam.DecompressionError as error:
+        except _cramjam().DecompressionError as error:
             if "write whole buffer" not in str(error):
                 raise _Damaged(len(buffer)) from None
         if size >= limit:
@@ -90,16 +95,16 @@ def _brotli(body: bytes, limit: int) -> bytes:
     # Standard brotli never begins so. cramjam would take it for a window of up to 1 GB.
     if body and body[0] & 0x7F == 0x11:
         raise _Damaged(0, "asks for too large a window")
-    return _buffered(cramjam.brotli.decompress_into, body, limit)
+    return _buffered(_cramjam().brotli.decompress_into, body, limit)
 
 
 def _raw_snappy(body: bytes, limit: int) -> bytes:
     size = 0
     try:
-        if (size := cramjam.snappy.decompress_raw_len(body)) >= limit:
+        if (size := _cramjam().snappy.decompress_raw_len(body)) >= limit:
             raise _Damaged(0, "is damaged, or unpacks to too much")
-        return bytes(cramjam.snappy.decompress_raw(body))
-    except cramjam.DecompressionError:
+        return bytes(_cramjam().snappy.decompress_raw(body))
+    except _cramjam().DecompressionError:
         raise _Damaged(size) from None
 
 
@@ -124,7 +129,7 @@ def _to_xerial(data: bytes) -> bytes:
     def pieces() -> Iterator[bytes]:
         yield _XERIAL + (1).to_bytes(4) * 2  # its version, and the oldest that can read it
         for at in range(0, len(data) or 1, _XERIAL_BLOCK):
-            block = bytes(cramjam.snappy.compress_raw(data[at : at + _XERIAL_BLOCK]))
+            block = bytes(_cramjam().snappy.compress_raw(data[at : at + _XERIAL_BLOCK]))
             yield len(block).to_bytes(4) + block
 
     return b"".join(pieces())
@@ -221,8 +226,10 @@ def _bounded(name: str, unpack: Unpack, pack: Callable[[bytes], Any], signature:
 
 
 def _from_cramjam(name: str, signature: bytes) -> Decoder:
-    codec = getattr(cramjam, name)
-    return _bounded(name, partial(_buffered, codec.decompress_into), codec.compress, signature)
+    def unpack(body: bytes, limit: int) -> bytes:
+        return _buffered(getattr(_cramjam(), name).decompress_into, body, limit)
+
+    return _bounded(name, unpack, lambda data: getattr(_cramjam(), name).compress(data), signature)
 
 
 GZIP = _from_zlib("gzip", partial(gzip.compress, mtime=0), b"\x1f\x8b\x08")
@@ -248,8 +255,8 @@ WITH_SIGNATURES = (
     ),
 )
 WITHOUT_SIGNATURES = (
-    _declare("brotli", _brotli, partial(cramjam.brotli.compress, level=5)),
-    _declare("snappy", _raw_snappy, cramjam.snappy.compress_raw),
+    _declare("brotli", _brotli, lambda data: _cramjam().brotli.compress(data, level=5)),
+    _declare("snappy", _raw_snappy, lambda data: _cramjam().snappy.compress_raw(data)),
     _declare(
         "deflate",
         partial(_streamed, partial(zlib.decompressobj, -zlib.MAX_WBITS)),
