@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from dashboard.brokers.frameworks.bullmq.events import Event, read_events
 from dashboard.brokers.frameworks.bullmq.shared import BullShared
-from dashboard.brokers.frameworks.retrying import SAMPLE
+from dashboard.brokers.frameworks.recent_failures import HOUR, SAMPLE
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.tasks import Error, Failure, Failures
 
-_HOUR = 3600
 _EVENTS_IN_FLEET = 1000  # for one look at every queue
 _FEWEST_EVENTS = 10  # the whole lives of two tasks
 _MAX_KEPT = 10_000
@@ -48,7 +47,7 @@ class DeletedWatch:
                 break
             if end == b"+":
                 self._start = b"(" + events[0][0]
-            failures, is_last = _still_failed(events, moved, now - _HOUR)
+            failures, is_last = _still_failed(events, moved, now - HOUR)
             kept = (yield [("EXISTS", self._root + id_) for id_, _ in failures]) if failures else []
             deleted = [at for (_, at), exists in zip(failures, kept, strict=True) if exists == 0]
             found += deleted
@@ -57,7 +56,7 @@ class DeletedWatch:
             end, size = b"(" + events[-1][0], self._shared.allow(_MAX_KEPT)
         self.failed_at += reversed(found)
         count = len(self.failed_at)
-        while self.failed_at and self.failed_at[0] < now - _HOUR:
+        while self.failed_at and self.failed_at[0] < now - HOUR:
             self.failed_at.popleft()
         return bool(found) or count != len(self.failed_at)
 

@@ -11,8 +11,8 @@ from dashboard.brokers.frameworks.bullmq.watching import DelayWatch, FailureWatc
 from dashboard.brokers.frameworks.bullmq.workers import Holds
 from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.frameworks.holders import Few, Holder, Lists, Member, SortedSet
+from dashboard.brokers.frameworks.recent_failures import with_retrying
 from dashboard.brokers.frameworks.replies import required
-from dashboard.brokers.frameworks.retrying import with_retrying
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.message import Message
 from dashboard.model.names import to_text

@@ -15,14 +15,13 @@ from dashboard.brokers.frameworks.bullmq.jobs import (
 )
 from dashboard.brokers.frameworks.bullmq.shared import BullShared
 from dashboard.brokers.frameworks.holders import Member, SortedSet
+from dashboard.brokers.frameworks.recent_failures import HOUR, SAMPLE, count_from
 from dashboard.brokers.frameworks.replies import required
-from dashboard.brokers.frameworks.retrying import SAMPLE
 from dashboard.brokers.redis import bounded
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.names import to_text
 from dashboard.model.tasks import Error, Failure, Failures, TaskState
 
-_HOUR = 3600
 _SKEW_SECONDS = 5  # between a worker's clock and ours
 _TASKS_PER_SECOND = 500  # on average, of a set that keeps changing
 _STILL_SECONDS = 300  # between passes over a set that shows no change
@@ -46,17 +45,13 @@ class FailureWatch:
         (top,) = yield [("ZREVRANGE", self._key, 0, 0, "WITHSCORES")]
         if (count, required(top)) != self._outline:
             yield from self._read_sample()
-        elif self.failures and (self.failures.first_at or now) > now - _HOUR:
+        elif self.failures and (self.failures.first_at or now) > now - HOUR:
             return  # none has come or gone, or grown an hour old
-        since = (now - _HOUR) * 1000
-        recent, first = yield [
-            ("ZCOUNT", self._key, since, "+inf"),
-            ("ZRANGEBYSCORE", self._key, since, "+inf", "WITHSCORES", "LIMIT", 0, 1),
-        ]
+        recent, first = yield from count_from(self._key, (now - HOUR) * 1000)
         sample = tuple(self._known.values())
         self.failures = Failures(
-            last_hour=required(recent),
-            first_at=float(first[1]) / 1000 if required(first) else None,
+            last_hour=recent,
+            first_at=first and first / 1000,
             last_at=sample[0].at if sample else None,
             sample=sample,
         )

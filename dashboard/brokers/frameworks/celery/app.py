@@ -12,14 +12,13 @@ from dashboard.brokers.base import Memory
 from dashboard.brokers.frameworks.celery.events import Events, HeardTask
 from dashboard.brokers.frameworks.celery.failed_tasks import FailedTasks
 from dashboard.brokers.frameworks.celery.failures import (
-    SAMPLE,
     Failed,
     Listing,
     Origin,
     newest_first,
 )
 from dashboard.brokers.frameworks.celery.retry_errors import Attempt
-from dashboard.brokers.frameworks.retrying import with_retrying
+from dashboard.brokers.frameworks.recent_failures import SAMPLE, with_retrying
 from dashboard.model.clock import Clock, monotonic
 from dashboard.model.errors import StartupError
 from dashboard.model.queue import Refusal

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.events import Events, HeardTask
-from dashboard.brokers.frameworks.celery.failures import MAX_LISTED, SAMPLE, Failed
+from dashboard.brokers.frameworks.celery.failures import MAX_LISTED, Failed
 from dashboard.brokers.frameworks.celery.records import (
     NO_RECORD,
     Record,
@@ -31,6 +31,7 @@ from dashboard.brokers.frameworks.changes import (
     Task,
 )
 from dashboard.brokers.frameworks.holders import Holder, Member, Page, bad_cursor
+from dashboard.brokers.frameworks.recent_failures import SAMPLE
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.redis import bounded
 from dashboard.brokers.redis.limits import fitting

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.records import KEY, NO_RECORD, Record, moment
+from dashboard.brokers.frameworks.recent_failures import SAMPLE
 from dashboard.model.tasks import Error
 
 MAX_LISTED = 150_000
-SAMPLE = 20
 _MAX_REMOVED = 100_000
 
 

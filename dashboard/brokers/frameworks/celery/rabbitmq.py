@@ -26,7 +26,7 @@ from dashboard.brokers.frameworks.celery.workers import (
     read_workers,
 )
 from dashboard.brokers.frameworks.rabbitmq_base import Host, RabbitAdapter, with_tasks
-from dashboard.brokers.frameworks.retrying import SAMPLE
+from dashboard.brokers.frameworks.recent_failures import SAMPLE
 from dashboard.brokers.rabbitmq.change.context import Context
 from dashboard.brokers.rabbitmq.change.task_moves import state_of
 from dashboard.brokers.scans import Batches

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.bindings import BINDINGS
-from dashboard.brokers.frameworks.celery.failures import SAMPLE, Failed, FailureIndex, Listing
+from dashboard.brokers.frameworks.celery.failures import Failed, FailureIndex, Listing
 from dashboard.brokers.frameworks.celery.records import (
     HEAD_BYTES,
     KEY,
@@ -23,6 +23,7 @@ from dashboard.brokers.frameworks.celery.records import (
     status_in,
 )
 from dashboard.brokers.frameworks.celery.retry_errors import RetryErrors
+from dashboard.brokers.frameworks.recent_failures import SAMPLE
 from dashboard.brokers.frameworks.replies import or_else
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.listening import Listener

@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.records import moment
 from dashboard.brokers.frameworks.celery.retry_errors import Attempt
+from dashboard.brokers.frameworks.recent_failures import SAMPLE
 from dashboard.brokers.frameworks.replies import or_else
-from dashboard.brokers.frameworks.retrying import SAMPLE
 from dashboard.brokers.redis import bounded
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.clock import monotonic

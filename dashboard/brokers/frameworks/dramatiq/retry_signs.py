@@ -12,10 +12,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from dashboard.brokers.frameworks.recent_failures import HOUR
 from dashboard.model.retries import InferredFailures
 from dashboard.model.tasks import Failures
 
-_HOUR = 3600
 _STEP_SECONDS = 4
 _KEPT_SECONDS = 520
 # By when the backoff differs from any steady delay. Tasks that go on arriving blur it for longer.
@@ -58,7 +58,7 @@ class RetrySigns:
         while samples[0].at < sample.at - _KEPT_SECONDS:
             samples.popleft()
         known = self._suspicion
-        if known and (sample.length <= known.base or sample.at - known.last_at > _HOUR):
+        if known and (sample.length <= known.base or sample.at - known.last_at > HOUR):
             self._suspicion = None
         if sample.length >= _LEAST:
             start = min(reversed(samples), key=lambda each: each.length)

@@ -8,12 +8,11 @@ from msgspec import Struct
 from dashboard.brokers.frameworks.dramatiq import hashes
 from dashboard.brokers.frameworks.dramatiq.envelope import Envelope, read_envelope, seconds
 from dashboard.brokers.frameworks.dramatiq.workers import Heartbeats
+from dashboard.brokers.frameworks.recent_failures import HOUR, SAMPLE, count_from
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.tasks import Error, Failure, Failures, TaskState
 
-_SAMPLE = 20
-_HOUR = 3600
 _STEP = 500
 _SMALL = 100
 _TASKS_PER_SECOND = 500  # on average, of a hash that keeps changing
@@ -30,14 +29,14 @@ class _Pass(Struct):
 
     def add(self, envelopes: dict[bytes, Envelope], now: float) -> None:
         dated = ((each.due_at, id_) for id_, each in envelopes.items() if each.due_at)
-        self.soonest = nsmallest(_SAMPLE, [*self.soonest, *dated])
+        self.soonest = nsmallest(SAMPLE, [*self.soonest, *dated])
         failures = [
             _failure(each, seconds(each.options.requeue_timestamp), "retrying")
             for each in envelopes.values()
             if each.delayed_state == "retrying"
         ]
         self.retrying += len(failures)
-        self.failed_at += [each.at for each in failures if each.at and each.at > now - _HOUR]
+        self.failed_at += [each.at for each in failures if each.at and each.at > now - HOUR]
         self.latest = _latest([*self.latest, *failures])
 
 
@@ -64,7 +63,7 @@ class DelayWatch:
             self.retrying, self._last, self._cursor, self._size = 0, _Pass(), None, 0
             self.is_behind = False
         times, latest = self._last.failed_at, self._last.latest
-        del times[: bisect_left(times, now - _HOUR)]
+        del times[: bisect_left(times, now - HOUR)]
         self.failures = Failures(
             last_hour=None if self.retrying is None else len(times),
             first_at=times[0] if times else None,
@@ -115,13 +114,8 @@ class FailureWatch:
         if not count:
             self.failures, self._sample = Failures(last_hour=0), {}
             return
-        since = int((now - _HOUR) * 1000)
-        replies = yield [
-            ("ZREVRANGE", self._key, 0, _SAMPLE - 1, "WITHSCORES"),
-            ("ZCOUNT", self._key, since, "+inf"),
-            ("ZRANGEBYSCORE", self._key, since, "+inf", "WITHSCORES", "LIMIT", 0, 1),
-        ]
-        top, recent, first = map(required, replies)
+        top = required((yield [("ZREVRANGE", self._key, 0, SAMPLE - 1, "WITHSCORES")])[0])
+        recent, first = yield from count_from(self._key, (now - HOUR) * 1000)
         latest = list(zip(top[::2], top[1::2], strict=True))
         new = {id_: score for id_, score in latest if (id_, score) not in self._sample}
         failures = yield from hashes.read_envelopes(
@@ -133,7 +127,7 @@ class FailureWatch:
         self._sample = {each: self._sample[each] for each in latest}
         self.failures = Failures(
             last_hour=recent,
-            first_at=float(first[1]) / 1000 if first else None,
+            first_at=first and first / 1000,
             last_at=float(top[1]) / 1000 if top else None,
             sample=tuple(self._sample.values()),
         )
@@ -160,4 +154,4 @@ def _failure(envelope: Envelope, at: float | None, state: TaskState) -> Failure:
 
 
 def _latest(failures: list[Failure]) -> list[Failure]:
-    return nlargest(_SAMPLE, failures, key=lambda each: each.at or 0)
+    return nlargest(SAMPLE, failures, key=lambda each: each.at or 0)

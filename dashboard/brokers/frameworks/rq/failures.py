@@ -4,6 +4,7 @@ from bisect import bisect_left
 from functools import partial
 from heapq import nlargest
 
+from dashboard.brokers.frameworks.recent_failures import HOUR, SAMPLE, count_from
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.frameworks.rq.jobs import (
     first_errors,
@@ -19,8 +20,6 @@ from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.tasks import Error, Failure, Failures
 
 _DEFAULT_TTL = 31_536_000
-_SAMPLE = 20
-_HOUR = 3600
 _Dated = tuple[float, bytes]  # when a task failed, and its id
 
 
@@ -50,20 +49,14 @@ class FailureWatch:
         if self._ttl is None:
             yield from self._read_each(count, top, now)
         elif has_changed or (self.failures and self.failures.last_hour):
-            since = now - _HOUR + self._ttl
-            recent, first = yield [
-                ("ZCOUNT", self._key, since, "+inf"),
-                ("ZRANGEBYSCORE", self._key, since, "+inf", "WITHSCORES", "LIMIT", 0, 1),
-            ]
-            self._conclude(
-                required(recent), float(first[1]) - self._ttl if required(first) else None
-            )
+            recent, first = yield from count_from(self._key, now - HOUR + self._ttl)
+            self._conclude(recent, first and first - self._ttl)
 
     def _read_ends(self, count: int) -> Pipelined[None]:
         """Tasks that are kept for an unusual time sort toward one of the ends."""
         spread = sorted({count * step // 4 for step in range(4)})
         top, *others = yield [
-            ("ZREVRANGE", self._key, 0, _SAMPLE - 1, "WITHSCORES"),
+            ("ZREVRANGE", self._key, 0, SAMPLE - 1, "WITHSCORES"),
             *(("ZRANGE", self._key, rank, rank) for rank in spread),
         ]
         ids = list({*required(top)[::2], *(id_ for each in others for id_ in required(each))})
@@ -82,15 +75,15 @@ class FailureWatch:
             for member, (ttl, ended_at) in rows
         ]
         known = [(at, id_) for at, id_ in dated if at and at < now + 60]
-        self._times_so_far += [at for at, _ in known if at > now - _HOUR]
-        self._latest_so_far = nlargest(_SAMPLE, [*self._latest_so_far, *known])
+        self._times_so_far += [at for at, _ in known if at > now - HOUR]
+        self._latest_so_far = nlargest(SAMPLE, [*self._latest_so_far, *known])
         if is_whole:
             latest, self._latest_so_far = self._latest_so_far, []
             self._times, self._times_so_far = sorted(self._times_so_far), []
             yield from self._read_sample(latest)
         if self._times is None:
             return self._conclude(None, None)
-        self._times = self._times[bisect_left(self._times, now - _HOUR) :]
+        self._times = self._times[bisect_left(self._times, now - HOUR) :]
         return self._conclude(len(self._times), self._times[0] if self._times else None)
 
     def _read_sample(self, latest: list[_Dated]) -> Pipelined[None]:

@@ -7,6 +7,7 @@ from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple
 
+from dashboard.brokers.frameworks.recent_failures import HOUR, SAMPLE
 from dashboard.brokers.frameworks.replies import required
 from dashboard.brokers.frameworks.sidekiq.index import PAGE, Budget, Row, SetIndex
 from dashboard.brokers.frameworks.sidekiq.jobs import Job, parse, seconds
@@ -15,10 +16,8 @@ from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.model.errors import Refused
 from dashboard.model.tasks import Failure, Failures, TaskState
 
-_SAMPLE = 20
 _MAX_TIED = 2000
 _SAMPLED_AT_ONCE = 100  # queues
-_HOUR = 3600
 _Dated = tuple[float, float]  # when a task failed, and its score
 
 
@@ -92,11 +91,11 @@ class SharedSet:
         """It may read only some. A queue stays unsampled until it has all of its latest."""
         new: list[tuple[str | None, float]] = []
         for queue in queues:
-            scores = {score for _, score in self.dated.get(queue, [])[-_SAMPLE:]}
+            scores = {score for _, score in self.dated.get(queue, [])[-SAMPLE:]}
             known = self.samples.get(queue, {})
             self.samples[queue] = {score: known[score] for score in scores & known.keys()}
             new += [(queue, score) for score in scores - known.keys()]
-        asked = [(repr(score), repr(score), _SAMPLE) for _, score in new]
+        asked = [(repr(score), repr(score), SAMPLE) for _, score in new]
         pages = yield from bounded.members_scored(self.key, asked)
         for (queue, score), (flat, is_last) in zip(new, pages, strict=False):
             self._budget.spend_on(flat[::2])
@@ -116,7 +115,7 @@ class SharedSet:
             flat, is_last = yield from bounded.members(self.key, rank, min(PAGE, end - rank))
             self._budget.spend_on(flat[::2])
             if (jobs := _of_queue(flat[::2], queue)) or is_last:
-                return jobs[:_SAMPLE]
+                return jobs[:SAMPLE]
             rank += len(flat) // 2
         return []
 
@@ -134,7 +133,7 @@ def failures_in(sets: Sequence[SharedSet], queue: str, now: float) -> Failures:
     states = tuple(each.state for each in sets)
     if any(each.counts is None for each in sets):
         return Failures(states=states)
-    since, count = now - _HOUR, 0
+    since, count = now - HOUR, 0
     firsts: list[float] = []
     lasts: list[float] = []
     sampled: list[_Sampled] = []
@@ -147,7 +146,7 @@ def failures_in(sets: Sequence[SharedSet], queue: str, now: float) -> Failures:
         sampled += [one for tied in each.samples.get(queue, {}).values() for one in tied]
     # A task that keeps failing is dated by its latest failure, but the trouble began at its first.
     firsts += [at for _, at in sampled if at and at > since]
-    latest = nlargest(_SAMPLE, (each.failure for each in sampled), key=lambda each: each.at or 0)
+    latest = nlargest(SAMPLE, (each.failure for each in sampled), key=lambda each: each.at or 0)
     return Failures(
         states=states,
         last_hour=count,
