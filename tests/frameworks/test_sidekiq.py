@@ -6,7 +6,7 @@ import pytest
 from dashboard.demo.servers import RedisServer
 from tests.frameworks.contract import Contract, Stage
 from tests.frameworks.sidekiq_driver import SidekiqDriver
-from tests.support.deck import Deck, counts
+from tests.support.deck import Deck, counts, risks
 from tests.support.waiting import wait_for
 
 _AWKWARD = '[2**70, 0.1, 1.0, 1e25, [], {}, nil, "é/\\u2028", {"retry_count" => 7}]'
@@ -14,6 +14,17 @@ _AWKWARD = '[2**70, 0.1, 1.0, 1e25, [], {}, nil, "é/\\u2028", {"retry_count" =>
 
 class TestSidekiq(Contract):
     driver_type = SidekiqDriver
+
+    def test_the_copies_of_an_unproven_retry_are_restored_as_they_were(self, stage):
+        deck, client = stage.deck, stage.driver.client
+        stage.driver.kill_worker()
+        stage.add(2, delay=3600)
+        before = client.zrange("schedule", 0, -1, withscores=True)
+        job = deck.do("retry", stage.queue(scheduled=2), state="scheduled")
+        client.delete("queue:mail")
+        plan = deck.plan("restore", job=job["id"])
+        assert (risks(plan), counts(deck.run(plan))) == (["duplicates"], {"done": 2})
+        assert client.zrange("schedule", 0, -1, withscores=True) == before
 
     def test_each_change_leaves_the_bytes_that_sidekiqs_own_does(self, stage):
         driver, deck = stage.driver, stage.deck

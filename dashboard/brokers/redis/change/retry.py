@@ -14,6 +14,7 @@ from dashboard.brokers.redis.change.task_trash import TaskCopier
 from dashboard.brokers.redis.change.tasks import SelectedTasks, guarded, owner_allowing
 from dashboard.brokers.redis.evidence.tasks import TaskObserver
 from dashboard.brokers.redis.node import refusal
+from dashboard.model.errors import OutcomeUnknown
 from dashboard.model.queue import Queue
 
 
@@ -26,21 +27,35 @@ def prepare(order: SelectionOrder[Retry], context: Context) -> Operation:
         owner, state, source.id, lambda: context.watcher.queues.get(source.id), context.overlap
     )
 
-    def retry(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
-        batch, copies = _keep_copies(control, copier, batch, owner.may_vanish)
+    def send(batch: list[Task], done: list[Task]) -> Generator[Step, None, int]:
+        """Sends the first few, adds those that went to `done`, and returns how many it came to."""
         at = owner.database.now()
         outcomes = context.keyspace.run(owner.retry(state, batch), writing=True)
         reasons = outcomes.why_skipped
-        done = [task for task, why in zip(batch, reasons, strict=False) if why is None]
-        observer.note_sent(done, at)
-        if copies:
-            control.keep_until_proven([copies.pop(id(t)) for t in done if id(t) in copies])
-            control.forget_kept(list(copies.values()))
-        yield Step(done=len(done), skipped=Counter(filter(None, reasons)))
+        sent = [task for task, why in zip(batch, reasons, strict=False) if why is None]
+        done += sent
+        observer.note_sent(sent, at)
+        yield Step(done=len(sent), skipped=Counter(filter(None, reasons)))
         if outcomes.error:
             raise refusal(outcomes.error)
-        observer.look_for_purge(len(done))
         return len(reasons)
+
+    def retry(control: Control, batch: list[Task]) -> Generator[Step, None, int]:
+        batch, copies = _keep_copies(control, copier, batch, owner.may_vanish)
+        done, handled, unneeded = list[Task](), 0, copies
+        try:
+            handled = yield from send(batch, done)
+            while copies and handled < len(batch):  # or the rest would be copied again
+                handled += yield from send(batch[handled:], done)
+        except OutcomeUnknown:
+            unneeded = {}  # any of them may have gone
+            raise
+        finally:
+            if copies:
+                control.keep_until_proven([copies.pop(id(t)) for t in done if id(t) in copies])
+                control.forget_kept(list(unneeded.values()))
+        observer.look_for_purge(len(done))
+        return handled
 
     verb, ending = ("Retry", "") if state == "failed" else ("Run", " now")
     operation = selected.operation(verb, retry, owner.retry_batch, ending)
@@ -66,8 +81,8 @@ def _keep_copies(
     """The first few tasks, and the trash's key for each that needed a copy, by its `id()`."""
     if not any(map(may_vanish, batch)):
         return batch, {}
-    copied, _, count = copier.copy(batch)
-    needed = {id(each.task): each.message for each in copied if may_vanish(each.task)}
+    spares, count = copier.spares(batch)
+    needed = {id(task): message for task, message in spares if may_vanish(task)}
     messages = list(needed.values())
     if not control.wants_copies(sum(each.size + len(each.record) for each in messages)):
         return batch, {}

@@ -30,7 +30,7 @@ from dashboard.brokers.redis.scripts.results import Receipt, Result
 from dashboard.brokers.scans import BATCH_BYTES
 from dashboard.model.message import Message
 from dashboard.model.names import to_text
-from dashboard.model.tasks import TaskState
+from dashboard.model.tasks import Error, TaskState
 from dashboard.model.trash import Kept, KeptState
 from dashboard.model.wording import counted
 
@@ -88,6 +88,19 @@ class TaskCopier:
 
     def estimate_bytes(self, sample_sizes: list[int]) -> int:
         return sum(sample_sizes) * self._selected.count // max(1, len(sample_sizes))
+
+    def spares(self, tasks: list[Task]) -> tuple[list[tuple[Task, Message]], int]:
+        """Copies of the first few, for a change that checks each itself. Also of how many."""
+        footprints = self._keyspace.run(self._owner.footprints(self._state, tasks))
+        if not all(len(f.places) == 1 and f.places[0].kind == "zset" for f in footprints):
+            copied, _, count = self.copy(tasks)
+            return [(each.task, each.message) for each in copied], count
+        # Each is a whole member, which the preview has read, so Redis need not be asked.
+        return [
+            (task, replace(message, record=_record_of_member(task), error=_brief(message.error)))
+            for task, message in zip(tasks, self._selected.messages(tasks), strict=True)
+            if message
+        ], len(tasks)
 
     def copy(self, tasks: list[Task]) -> tuple[list[_Copied], Counter[str], int]:
         """Of the first few: those that are as previewed, why others are skipped, and how many."""
@@ -152,6 +165,18 @@ class _Discard:
         script = scripts.for_tasks("remove", self._owner.trash_hooks)
         command = scripts.command(script, [self._key], arguments, receipt)
         return Result(*self._keyspace.write(*command))
+
+
+def _record_of_member(task: Task) -> bytes:
+    """Redis's MessagePack knows only the type for text, so bytes are packed as that."""
+    parts = b"zset", task.key, task.value, task.score
+    copy = b"\x91\x94" + b"".join(b"\xdb" + len(each).to_bytes(4) + each for each in parts)
+    return msgspec.msgpack.encode(_Record(copy, [-1], 0))
+
+
+def _brief(error: Error | None) -> Error | None:
+    """The body has the traceback too, and unpacked it would double the size of a copy."""
+    return error and replace(error, traceback=None)
 
 
 def _places(footprint: Footprint) -> list[Any]:
