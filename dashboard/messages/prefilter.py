@@ -22,9 +22,9 @@ from dashboard.model.message import Payloads
 _WORD = re.compile(r"[^\W_\U00010000-\U0010ffff]+")
 _DECODERS_WORDS = {word for each in DECODERS for word in _WORD.findall(each.own_words)}
 _MOST_WORDS = 3
-# Letters and digits that were escaped although they are ASCII, or that fold to ASCII, like ß.
-_ESCAPED_ASCII = re.compile(rb"\\u(?:00(?:[4-7]|3[0-9]|df)|01[347f]|1e9|212|fb0)")
-_ESCAPED_ASCII_STARTS = [b"\\u" + each for each in b"003 00df 01 1e9 212 fb0".split()]
+# Letters that are not ASCII, but have some when case is folded, as ß has.
+_FOLDING_TO_ASCII = "ßİŉſǰẖẗẘẙẚẞ\u212aﬀﬁﬂﬃﬄﬅﬆ"
+_ESCAPED_ASCII = re.compile(rb"\\u00(?:[4-7]|3[0-9])")  # letters and digits, and a few more
 _FOUR_TO_SEVEN_AS_THREE = bytes.maketrans(b"4567", b"3333")
 _OTHER_BACKSLASH = re.compile(rb"\\(?!u[0-9a-fA-F]{4})")
 _LABEL_WORDS = (b"content", b"compression")  # each of `LABEL_FIELDS` has one
@@ -68,6 +68,11 @@ class Prefilter:
         ranked = sorted(words, key=lambda word: (word.isalpha(), -len(word)))  # ids are rarest
         self.words = [_Word(word, is_whole=word in wholes) for word in ranked[:_MOST_WORDS]]
         self._is_ascii = all(word.folded.isascii() for word in self.words)
+        self._rare_escapes = [
+            b"\\u%04x" % ord(letter)
+            for letter in _FOLDING_TO_ASCII
+            if any(_may_stand_in(letter, word) for word in ranked[:_MOST_WORDS])
+        ]
 
     def candidates(self, messages: Payloads) -> list[int]:
         """The indexes of those that have the rarest word in some layer, or that cannot be read."""
@@ -109,14 +114,25 @@ class Prefilter:
         """Case-folded: as it is, and without its escapes if those may spell a word."""
         yield (folded := stringzilla.utf8_uncased_fold(raw))
         has_escapes = ord("\\") in raw and stringzilla.contains(raw, b"\\u")
-        if has_escapes and (not self._is_ascii or _has_escaped_ascii(folded)):
+        if has_escapes and self._may_spell_a_word(folded):
             yield stringzilla.utf8_uncased_fold(_unescaped(raw))
 
+    def _may_spell_a_word(self, folded: bytes) -> bool:
+        """Whether its escapes may."""
+        if not self._is_ascii or any(stringzilla.contains(folded, e) for e in self._rare_escapes):
+            return True
+        merged = stringzilla.translate(folded, _FOUR_TO_SEVEN_AS_THREE)
+        return stringzilla.contains(merged, b"\\u003") and bool(_ESCAPED_ASCII.search(folded))
 
-def _has_escaped_ascii(folded: bytes) -> bool:
-    merged = stringzilla.translate(folded, _FOUR_TO_SEVEN_AS_THREE)
-    is_likely = any(stringzilla.contains(merged, start) for start in _ESCAPED_ASCII_STARTS)
-    return is_likely and bool(_ESCAPED_ASCII.search(folded))
+
+def _may_stand_in(letter: str, word: str) -> bool:
+    """Whether the letter, once folded, can supply some of an ASCII word."""
+    folded = letter.casefold()
+    if not folded.isascii():  # the word must end before its accent, or begin after it
+        return word.endswith(folded[0]) or word.startswith(folded[-1])
+    ends = range(1, len(folded))
+    overlaps = any(word.endswith(folded[:n]) or word.startswith(folded[n:]) for n in ends)
+    return overlaps or folded in word or word in folded
 
 
 def _unescaped(raw: bytes) -> bytes:

@@ -5,8 +5,10 @@ import gzip
 import json
 import pickle
 import random
+import re
 import tracemalloc
 import uuid
+from itertools import combinations
 
 import cramjam
 import msgpack
@@ -117,6 +119,14 @@ def test_only_the_message_that_has_the_word_is_decoded(name):
 def test_a_fields_value_rules_out_longer_words():
     bodies = [b'{"retry": 13}', b'{"retry": 3}', b'{"retry": 0, "id": "3f"}']
     assert Search(None, {"retry": "3"}, RULES).candidates(bodies) == [1]
+
+
+def test_any_letter_that_folds_to_ascii_is_found_when_it_is_escaped():
+    letters = [c for c in map(chr, range(0x30, 0x10000)) if re.search("[a-z0-9]", c.casefold())]
+    for letter in letters:
+        body, folded = b'{"v": "q\\u%04Xq"}' % ord(letter), f"q{letter}q".casefold()
+        for start, end in combinations(range(len(folded) + 1), 2):
+            assert Search(folded[start:end], {}, RULES).candidates([body]), (letter, start, end)
 
 
 def test_bombs_are_not_all_unpacked_together():
