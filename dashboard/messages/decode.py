@@ -24,7 +24,14 @@ from dashboard.messages.decoders.base import (
     Undecodable,
 )
 from dashboard.messages.decoders.json import JSON, STRING, is_deeper_than
-from dashboard.messages.decoders.signatures import MAY_BE_NESTED, RECOGNISABLE, may_hold_nested
+from dashboard.messages.decoders.signatures import (
+    BASE64_RUN,
+    BYTE_CLASSES,
+    MAY_BE_NESTED,
+    QUOTED_BASE64,
+    QUOTED_STRUCTURE,
+    RECOGNISABLE,
+)
 from dashboard.messages.decoders.text import TEXT, UNREAD_TEXT
 from dashboard.messages.labels import LABEL_FIELDS, hints_for
 from dashboard.messages.paths import with_values
@@ -38,7 +45,7 @@ _TOO_MANY_VALUES = f"Only the first {MAX_NESTED:,} nested values were decoded."
 _NO_FORMATS = Formats()
 _STREAM_FIELDS = Decoder("fields", roots=dict.values)
 _PLAIN = ((TEXT,), (JSON,))
-_ENVELOPES = [(each.envelope_key, each.open_envelope) for each in DECODERS if each.open_envelope]
+ENVELOPES = [(each.envelope_key, each.open_envelope) for each in DECODERS if each.open_envelope]
 
 
 def decode_message(message: Message, formats: Formats = _NO_FORMATS) -> Decoded:
@@ -128,8 +135,8 @@ def _unwrapped(outer: Decoded, body: bytes, hints: Hints) -> Decoded | None:
 def _opened(parsed: Decoded, hints: Hints) -> Decoded:
     value = parsed.value
     if type(value) is dict and len(hints.outer) < MAX_WRAPPINGS:
-        for key, envelope in _ENVELOPES:
-            if key is None or key in value:
+        for key, envelope in ENVELOPES:
+            if key in value:
                 opened = envelope(value, lambda raw: decode(raw, within(hints, JSON)))
                 if opened:
                     return opened
@@ -209,6 +216,14 @@ def may_be_nested(text: str) -> bool:
         return False
     is_plain = text[0] in '{["' or text[1] == ":"
     return is_plain or base64.holds_readable(text[:64].encode(errors="replace"))
+
+
+def may_hold_nested(json: bytes) -> bool:
+    """The same for any of its strings, so that most bodies need not be walked."""
+    if QUOTED_STRUCTURE.search(json):
+        return True
+    heads = QUOTED_BASE64.findall(json) if BASE64_RUN.search(json.translate(BYTE_CLASSES)) else ()
+    return any(ord("\\") in each or base64.holds_readable(each) for each in heads)
 
 
 def _as_nested(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 
 from dashboard.messages.decoders.base import PARSE_BYTES, Budget, NestedDict, NestedList, Opaque
 from dashboard.messages.secret_names import SecretNames
-from dashboard.messages.secret_search import SecretSearch, may_hold_secrets
+from dashboard.messages.secret_search import SecretSearch, suspects
 from dashboard.messages.secret_shapes import may_have_secret_shape
 
 MASK = "••••••"
@@ -147,19 +147,13 @@ class Masks:
         return self._names.are_in(",".join({each for each in items if isinstance(each, str)}))
 
     def _texts(self, values: list[str], budget: Budget) -> list[str]:
-        suspects = list(self._suspects(list(set(values))))
-        mask = self._apply if len(suspects) <= _FEW else self._mask_uncached
-        masked = ((each, mask(each, budget)) for each in suspects)
+        masked = (
+            (each, self._mask_text(each, budget))
+            for each in suspects(list(set(values)), self._names)
+            if not _HARMLESS.fullmatch(each)
+        )
         changes = {text: shown for text, shown in masked if shown != text}
         return list(map(changes.get, values, values)) if changes else values
-
-    def _suspects(self, texts: list[str]) -> Iterator[str]:
-        if len(texts) <= _FEW:
-            yield from texts
-        elif may_hold_secrets(texts, self._names):
-            step = max(_FEW, len(texts) // 8 + 1)
-            for start in range(0, len(texts), step):
-                yield from self._suspects(texts[start : start + step])
 
     def hidden_in(self, raw: bytes) -> list[str]:
         """The values that are masked in it, longest first, so that they can be hidden elsewhere."""
@@ -195,9 +189,6 @@ class Masks:
             if not text[start:end].lstrip("\\\"'").startswith(MASK):
                 return self._mask_text(text, budget)
         return masked
-
-    def _mask_uncached(self, text: str, budget: Budget) -> str:
-        return text if _HARMLESS.fullmatch(text) else self._mask_text(text, budget)
 
     def _mask_if_cheap(self, text: str) -> str | None:
         """None if something must be unpacked, which has to come out of a whole value's budget."""

@@ -5,8 +5,9 @@ are marked whole. What is too deep or too large to look through counts as a secr
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TypeVar
 
 from dashboard.messages.decoders import DECODERS
 from dashboard.messages.decoders.base import Budget, Compression
@@ -19,6 +20,8 @@ from dashboard.messages.secret_shapes import (
     secrets_by_shape,
 )
 
+T = TypeVar("T")
+_MANY = 16  # values that are tested together, once some among more have failed
 _MAX_LAYERS = 40
 _LARGEST_STEP = 4096
 _DIGIT = "[A-Za-z0-9+/_-]"
@@ -67,17 +70,36 @@ def _may_be_encoded(text: str) -> bool:
     return b"\1" * 12 in raw.translate(_DIGITS)
 
 
-def may_hold_secrets(texts: Iterable[str], names: SecretNames) -> bool:
-    """A test of many together. If it is false, a `SecretSearch` would find nothing in any."""
-    text = ",".join(texts)
-    if names.are_in(text) or may_have_any_shape(text) or "\0" in text or outermost_escaping(text):
-        return True
-    if not text.isprintable() and _BINARY.search(text):
-        return True
-    runs = _ENCODED.findall(text) if _may_be_encoded(text) else ()
-    raw = b"\1".join(chain.from_iterable(map(_possible_decodings, runs)))
-    narrow = raw.replace(b"\0", b"")
-    return names.are_in_binary(narrow) or _has_text(narrow) or bool(_COMPRESSED.search(raw))
+def suspects(texts: list[str], names: SecretNames) -> set[str]:
+    """Tests many together. A `SecretSearch` would find nothing in those that are left out."""
+
+    def may_spell_one(some: list[str]) -> bool:
+        text = ",".join(some)
+        if names.are_in(text) or may_have_any_shape(text) or outermost_escaping(text):
+            return True
+        return not text.isprintable() and ("\0" in text or bool(_BINARY.search(text)))
+
+    def may_encode_one(some: list[tuple[str, bytes]]) -> bool:
+        raw = b"\1".join([each for _, each in some])
+        narrow = raw.replace(b"\0", b"")
+        return names.are_in_binary(narrow) or _has_text(narrow) or bool(_COMPRESSED.search(raw))
+
+    found = set(chain(*_failing(texts, _MANY, may_spell_one))) if may_spell_one(texts) else set()
+    if _may_be_encoded(",".join(texts)):
+        decoded = [
+            (text, raw)
+            for text in texts
+            if text not in found
+            for run in _ENCODED.findall(text)
+            for raw in _possible_decodings(run)
+        ]
+        for some in _failing(decoded, _MANY, may_encode_one):
+            found.update(text for ((text, _),) in _failing(some, 1, may_encode_one))
+    return found
+
+
+def _failing(items: list[T], size: int, fails: Callable[[list[T]], bool]) -> Iterator[list[T]]:
+    return filter(fails, (items[start : start + size] for start in range(0, len(items), size)))
 
 
 class SecretSearch:

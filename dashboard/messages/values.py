@@ -7,18 +7,19 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import stringzilla
 
-from dashboard.messages.decoders import DECODERS
+from dashboard.messages.decode import ENVELOPES, may_hold_nested
 from dashboard.messages.decoders.base import MAX_DEPTH, PARSE_BYTES
 from dashboard.messages.decoders.json import parse_json
-from dashboard.messages.decoders.signatures import MAY_BE_BASE64, may_hold_nested
+from dashboard.messages.decoders.signatures import MAY_BE_BASE64
 from dashboard.messages.labels import LABEL_FIELDS
 from dashboard.model.message import Payloads
 
-_ENVELOPE_KEYS = frozenset(each.envelope_key for each in DECODERS if each.open_envelope)
+_TOGETHER = 64  # few enough that an odd one slows few others
+_ENVELOPE_KEYS = frozenset(key for key, _ in ENVELOPES)
 # No format can begin so, but base64. Other text that is not ASCII may be MessagePack.
 _WORDS = re.compile(rb"\d[\w .:@+-]*+|[\w .@-]*+")
 
@@ -44,6 +45,11 @@ def plain_values(payloads: Payloads) -> list[Any]:
 
 
 def _column(payloads: Sequence[bytes]) -> list[Any]:
+    starts = range(0, len(payloads), _TOGETHER)
+    return [value for start in starts for value in _some(payloads[start : start + _TOGETHER])]
+
+
+def _some(payloads: Sequence[bytes]) -> list[Any]:
     joined = b" ".join(payloads)
     if len(joined) > PARSE_BYTES or may_hold_nested(joined):
         return [None if len(e) > PARSE_BYTES or may_hold_nested(e) else _plain(e) for e in payloads]
@@ -59,10 +65,15 @@ def _plain(raw: bytes) -> Any:
     if raw[:1] != b"{":
         return raw.decode() if _WORDS.fullmatch(raw) and not MAY_BE_BASE64.match(raw) else None
     try:
-        value = parse_json(raw) if _are_shallow([raw]) else None
+        value = parse_json(raw) if _are_shallow([raw]) else {}
+        is_envelope = any(opened(value, _refuse) for key, opened in ENVELOPES if key in value)
     except ValueError:
         return None
-    return value if value is None or _ENVELOPE_KEYS.isdisjoint(value) else None
+    return None if is_envelope else value or None
+
+
+def _refuse(inner: bytes) -> NoReturn:
+    raise ValueError("An envelope asked for its content to be decoded")
 
 
 def _are_shallow(objects: Sequence[bytes]) -> bool:

@@ -20,6 +20,12 @@ ODD_VALUES = (
     *(["Authorization", "hunter2"], {"name": "cvv", "value": 123}, {"name": "a", "value": "b"}),
     *({"mobile": "138"}, {"Bearer hunter2": 1}, '{"secret": "hunter2"}', "a:0:{}", [[["x"]]]),
 )
+ENVELOPES = (
+    {"body": "hello", "headers": {}},
+    {"body": '{"token": 1}', "headers": {"type": "App\\Mail"}},
+    {"data": "a:0:{}", "headers": {"correlation_id": 1}},
+    {"body": "dG9rZW49MQ==", "properties": {"body_encoding": "base64"}},
+)
 ODD_FIELDS = (b"i:5;", b"N;", b"BZh9", b"x^", b"\xff", b"", b'"a"', b"[1]", b"{", b"{}\n", b"1:a")
 
 
@@ -46,6 +52,8 @@ def order(chance, odd_share):
 def message(chance, odd_share, is_entry):
     is_odd = chance.random() < odd_share
     body = any_message(chance) if is_odd else json.dumps(order(chance, odd_share)).encode()
+    if chance.random() < odd_share:
+        body = json.dumps(chance.choice(ENVELOPES)).encode()
     if not is_entry:
         return Message(
             id="7", body=body, headers={"cookie": "hunter2"} if chance.random() < odd_share else {}

@@ -99,7 +99,7 @@ class Decoder(Struct, frozen=True, eq=False):
     # An envelope opens parsed JSON, given a function that decodes the bytes within.
     # One that can be edited leaves them alone, and says where they are with `Decoded.payload`.
     open_envelope: Callable[[Any, Callable[[bytes], "Decoded"]], "Decoded | None"] | None = None
-    envelope_key: str | None = None  # if set, `open_envelope` is tried only on objects that have it
+    envelope_key: str | None = None  # `open_envelope` is tried only on objects that have it
     # Writes an edited value, given the bytes that it replaces. Without it, edits are refused.
     encode: Callable[[Any, bytes, Hints], bytes] | None = None
     # The same for a wrapping, which is given the new bytes to go inside it.

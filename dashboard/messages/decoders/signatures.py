@@ -50,7 +50,7 @@ def _combined(high_bits: set[int], low_bits: set[int]) -> set[int]:
 
 def _readable_in_base64() -> str:
     """How all that begins in base64, and how UTF-8 text does: far quicker than decoding to see."""
-    starts = dict.fromkeys(_in_base64(each[:1], each[1:2]) for each in _FIXED)
+    starts = dict.fromkeys(_in_base64(*(bytes([b]) for b in each[:3])) for each in _FIXED)
     starts |= dict.fromkeys(
         (
             _in_base64(b"{[", b'\n -0["fnt{'),
@@ -64,7 +64,7 @@ def _readable_in_base64() -> str:
         (
             _in_base64(_LEAD, _FOLLOWING),
             _in_base64(_ASCII, _LEAD, _FOLLOWING),
-            _in_base64(_ASCII, _ASCII, _LEAD),
+            f"{_in_base64(_ASCII, _ASCII, _LEAD)}.{_in_base64(_FOLLOWING)}",
         )
     )
     return "|".join((*starts, wide, f"{three}.(?:{three}|{wide})"))
@@ -94,12 +94,6 @@ _ARRAY = _in_base64(bytes(range(0x91, 0xA0)))  # of MessagePack
 MAY_BE_BASE64 = re.compile(rf"{_BASE64}|{_ARRAY}".encode())
 _STRUCTURE = r'[{\[]|\\?"[{\[]|[aO]:\d'
 MAY_BE_NESTED = re.compile(f"{_STRUCTURE}|{_BASE64}", re.ASCII)  # a string that begins so
-_QUOTED_STRUCTURE = re.compile(rf'"[{{\[\\"aO](?<=(?={_STRUCTURE}).)'.encode())
-_QUOTED_BASE64 = re.compile(f'"{_BASE64}'.encode())
-
-
-def may_hold_nested(json: bytes) -> bool:
-    """Whether one of its strings may be `MAY_BE_NESTED`, so that most bodies need not be walked."""
-    if _QUOTED_STRUCTURE.search(json):
-        return True
-    return bool(BASE64_RUN.search(json.translate(BYTE_CLASSES)) and _QUOTED_BASE64.search(json))
+# The same within JSON. The first tests one byte before it tries the rest, which is quicker.
+QUOTED_STRUCTURE = re.compile(rf'"[{{\[\\"aO](?<=(?={_STRUCTURE}).)'.encode())
+QUOTED_BASE64 = re.compile(rf'"(?={_BASE64})([^"]{{0,64}})'.encode())
