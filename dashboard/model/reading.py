@@ -65,6 +65,8 @@ class Hazards(Struct, frozen=True, kw_only=True):
 class Reading(Struct, frozen=True, kw_only=True):
     facts: BrokerFacts
     queues: dict[str, Queue]  # by id; never changed once returned
+    # Ids of those that have only their counts from this poll, and the rest from a few polls ago.
+    deferred: frozenset[str] = frozenset()
     routes: tuple[Route, ...] = ()
     traffic: BrokerTraffic | None = None
     hazards: Hazards = Hazards()

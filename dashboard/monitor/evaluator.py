@@ -1,70 +1,31 @@
-"""Runs the rules over one broker's readings. An unchanged queue is judged less often."""
+"""Runs the rules over one broker's readings.
 
+An unchanged queue is judged less often, and a deferred one once all of it has been read again.
+"""
+
+import math
 import random
 from collections.abc import Callable
-from itertools import chain
 
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Memory
-from dashboard.model.details import Group
 from dashboard.model.finding import Code, Symptom
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Reading
 from dashboard.model.settings import Settings
 from dashboard.model.snapshot import Trend
 from dashboard.monitor.findings import FindingTracker
-from dashboard.triage.arrivals import Arrivals
+from dashboard.monitor.queue_state import QueueState
 from dashboard.triage.backlog import Backlog
 from dashboard.triage.findings import Key, Subject
 from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight
-from dashboard.triage.rules import BROKER_CHECKS, GROUP_CHECKS, QUEUE_CHECKS, WHOLE_CHECKS
+from dashboard.triage.rules import BROKER_CHECKS, checks_for
 from dashboard.triage.window import RATE_SECONDS, Window
 
 _SMALL_BROKER = 200  # queues; with no more than this, every one is judged at every poll
 _OWN_CHANGE_SECONDS = 10
 _LATE_COUNT_SECONDS = 7
-
-
-class _QueueState:
-    """What is kept about one queue from poll to poll."""
-
-    __slots__ = ("arrivals", "due", "positions", "queue", "settings", "since", "subject", "windows")
-
-    def __init__(self, queue: Queue, settings: Settings, now: float) -> None:
-        self.queue = queue
-        rule = settings.rule_for(queue.broker, queue.scope, queue.name)
-        self.settings = replace(rule, mask=settings.masked_on(queue.broker))
-        seconds = self.settings.stale_after or settings.stale_after
-        self.subject = Subject(queue.broker, queue.id, queue.name, seconds)
-        self.since = now  # watched without a break from here on
-        self.due = 0.0  # when to judge it again, even if it has not changed
-        self.windows: dict[str | None, Window] = {}  # by group; None for the queue's own
-        self.positions: dict[str, tuple[str, float | None]] = {}  # and when each last moved
-        self.arrivals: dict[str | None, Arrivals] = {}  # by group, like the windows
-
-    def note_arrivals(self, group: Group | None, now: float) -> Arrivals | None:
-        if not (self.settings.max_age or self.settings.min_rate):
-            return None
-        figures, name = self.queue.figures, group.name if group else None
-        counts = group or next(iter(self.queue.groups), None)  # any group sees all that arrives
-        exits = counts.exits if counts else figures.exits
-        waiting, held = (
-            (counts.lag, counts.pending) if counts else (figures.ready, figures.in_flight)
-        )
-        if exits is None or waiting is None:
-            return None
-        arrivals = self.arrivals.get(name)
-        if arrivals is None or arrivals.counted_since != exits.since:
-            arrivals = self.arrivals[name] = Arrivals(self.subject.seconds, exits.since)
-        arrivals.add(now, waiting, held or 0, exits)
-        return arrivals
-
-    def moved_at(self, group: Group, now: float) -> float | None:
-        position, moved_at = self.positions.get(group.name, (group.position, None))
-        moved_at = now if position != group.position else moved_at
-        self.positions[group.name] = (group.position, moved_at)
-        return moved_at
 
 
 class Evaluator:
@@ -78,10 +39,11 @@ class Evaluator:
     ) -> None:
         self._hindsight = hindsight
         self.trends: dict[str, Trend] = {}  # a new dict at each poll, since snapshots keep it
+        self.wanted: list[str] = []  # ids of the deferred queues that the next poll should judge
         self.watched_since: float | None = None
         self._subject = Subject(broker, None, broker, settings.stale_after)
         self._settings, self._memory, self._findings = settings, memory, findings
-        self._states: dict[str, _QueueState] = {}
+        self._states: dict[str, QueueState] = {}
         self._drains = memory.load("drains")
         self._own_changes: dict[str, float] = {}
         self._previous_poll = 0.0
@@ -93,9 +55,9 @@ class Evaluator:
         if (before.queues, before.mask) == (settings.queues, settings.mask):
             return
         for queue_id, state in self._states.items():
-            fresh = _QueueState(state.queue, settings, now)
+            fresh = QueueState(state.queue, settings, now)
             if fresh.subject == state.subject:
-                state.settings, state.due = fresh.settings, 0
+                state.settings, state.due, state.needed_at = fresh.settings, 0, 0
                 if not (state.settings.max_age or state.settings.min_rate):
                     state.arrivals = {}
             else:
@@ -108,7 +70,7 @@ class Evaluator:
 
     def judge_soon(self, queue_id: str) -> None:
         if state := self._states.get(queue_id):
-            state.due = 0
+            state.due = state.needed_at = 0
 
     def has_drained(self, queue_id: str) -> bool:
         """Whether something other than Queuedeck has been seen to shorten this list."""
@@ -117,12 +79,16 @@ class Evaluator:
     def evaluate(self, reading: Reading, now: float) -> None:
         self.watched_since = self.watched_since or now
         trends, states, queues = dict(self.trends), self._states, reading.queues
-        may_skip = len(queues) > _SMALL_BROKER
+        may_skip, deferred = len(queues) > _SMALL_BROKER, reading.deferred
+        self.wanted = []
         for queue_id, queue in queues.items():
             state = states.get(queue_id)
             if state is None:
-                state = states[queue_id] = _QueueState(queue, self._settings, now)
-            elif state.queue is queue and now < state.due and may_skip:
+                state = states[queue_id] = QueueState(queue, self._settings, now)
+            if queue_id in deferred:
+                trends[queue_id] = self._follow(state, queue, now)
+                continue
+            if state.queue is queue and now < state.due and may_skip and not state.deferred_after:
                 continue
             if queue.is_down:
                 state.queue, state.windows, state.since, state.due = queue, {}, now, 0
@@ -157,7 +123,18 @@ class Evaluator:
         symptoms: dict[Key, Symptom] = {(failure.code, None, None): failure}
         self._findings.update(self._subject, symptoms, now, is_new=True)
 
-    def _judge(self, state: _QueueState, queue: Queue, delay: float, now: float) -> Trend:
+    def _follow(self, state: QueueState, queue: Queue, now: float) -> Trend:
+        """A deferred queue keeps its findings and its rates until all of it is read."""
+        state.deferred_after = state.deferred_after or self._previous_poll
+        state.note_counts(queue, now)
+        if state.needed_at <= now + self._settings.interval:
+            self.wanted.append(queue.id)
+        trend, is_empty = self.trends.get(queue.id) or Trend(), queue.figures.ready == 0
+        if is_empty == (trend.outlook == "empty"):
+            return trend
+        return replace(trend, outlook="empty" if is_empty else "unknown", clears_in=None)
+
+    def _judge(self, state: QueueState, queue: Queue, delay: float, now: float) -> Trend:
         """`delay` is how late the broker may report an acknowledgement."""
         seconds, groups, figures = state.subject.seconds, queue.groups, queue.figures
         if len(groups) != len(state.queue.groups):
@@ -167,68 +144,62 @@ class Evaluator:
         # What expires, or is flushed or trimmed, has not been seen to drain.
         before, after = state.queue.figures.exits, figures.exits
         was_dropped = bool(before and after and after.dropped > before.dropped)
-        state.queue = queue
+        previous = state.deferred_after or self._previous_poll
+        state.queue, state.deferred_after = queue, None
         since_change = now - self._own_changes.get(queue.id, 0)
         was_acted_on = since_change < _OWN_CHANGE_SECONDS + self._settings.interval
         size = figures.backlog if figures.ready_exact else None
-        window = self._update_window(state, None, size, figures.taken_total, now)
+        window = state.update_window(None, size, figures.taken_total, previous, now)
 
         symptoms: dict[Key, Symptom] = {}
+        own_checks, group_checks = checks_for(queue, state.settings)
         watched = queue, state.settings, now, seconds, state.since
         for group in groups:
             lag, moved_at = group.lag if group.lag_exact else None, state.moved_at(group, now)
-            group_window = self._update_window(state, group.name, lag, group.read_total, now)
+            group_window = state.update_window(group.name, lag, group.read_total, previous, now)
             if group_window:
-                group_window.follow_rise(self._previous_poll, now, queue, group)
+                group_window.follow_rise(previous, now, queue, group)
             known = self._hindsight(queue.id, group.name), state.note_arrivals(group, now)
             backlog = Backlog(*watched, 0, group, moved_at, *known)
-            for detect in GROUP_CHECKS:
+            for detect in group_checks:
                 for symptom in detect(backlog, group_window):
                     symptoms[symptom.code, group.name, symptom.consumer] = symptom
         if window and not groups:
-            window.follow_rise(self._previous_poll, now, queue, None)
+            window.follow_rise(previous, now, queue, None)
             # What a job puts back has not newly arrived.
             window.rose_from = window.latest.backlog if was_acted_on else window.rose_from
             self._remember_draining(queue, window, was_acted_on or was_dropped)
         known = self._hindsight(queue.id, None), state.note_arrivals(None, now)
         backlog = Backlog(*watched, delay, None, None, *known)
-        for detect in WHOLE_CHECKS if groups else chain(WHOLE_CHECKS, QUEUE_CHECKS):
+        for detect in own_checks:
             for symptom in detect(backlog, window):
                 symptoms[symptom.code, None, symptom.consumer] = symptom
 
         is_new = now - state.since < max(seconds, delay)
         is_clearing = self._findings.update(state.subject, symptoms, now, is_new, was_acted_on)
+        self._schedule(state, window, now, is_changing=is_clearing or was_acted_on)
+        return self._trend(state, window, delay, now) if window else Trend()
+
+    def _schedule(
+        self, state: QueueState, window: Window | None, now: float, *, is_changing: bool
+    ) -> None:
+        seconds = state.subject.seconds
+        state.needed_at = 0 if is_changing or state.arrivals or state.settings.max_age else math.inf
+        for each in self._findings.by_queue.get(state.queue.id, ()):
+            proven_at = max(each.symptom.since or each.since, state.since) + seconds
+            if now < proven_at < state.needed_at:
+                state.needed_at = proven_at
         # Rates go on changing after the last change. The random share spreads the work over polls.
         has_rates = window is not None and now - window.latest.at < RATE_SECONDS + 2
         rest = min(seconds / 4, 12 if has_rates else 60) * random.uniform(0.7, 1)
-        state.due = 0 if is_clearing or state.arrivals or state.settings.max_age else now + rest
-        for each in symptoms.values():
-            if now < (proven_at := max(each.since or now, state.since) + seconds) < state.due:
-                state.due = proven_at
-        return self._trend(state, window, delay, now) if window else Trend()
+        state.due = min(now + rest, state.needed_at)
 
-    def _trend(self, state: _QueueState, window: Window, delay: float, now: float) -> Trend:
+    def _trend(self, state: QueueState, window: Window, delay: float, now: float) -> Trend:
         if changed_at := self._own_changes.get(state.queue.id):
             # A poll that was under way may have missed the change, and some brokers count late.
             lateness = self._settings.interval + min(delay, _LATE_COUNT_SECONDS)
             window.note_own_change(changed_at + lateness, now)
         return window.trend(state.queue, state.subject.seconds, now)
-
-    def _update_window(
-        self, state: _QueueState, group: str | None, size: int | None, taken: int | None, now: float
-    ) -> Window | None:
-        if size is None:
-            state.windows.pop(group, None)
-            return None
-        added = state.queue.figures.added_total
-        if window := state.windows.get(group):
-            window.add(self._previous_poll, now, size, added, taken)
-        else:
-            # Growth cannot be told from fewer than three polls.
-            seconds = max(state.subject.seconds, 2.5 * self._settings.interval)
-            may_be_log = state.queue.is_named_like_log
-            window = state.windows[group] = Window(seconds, now, size, added, taken, may_be_log)
-        return window
 
     def _remember_draining(self, queue: Queue, window: Window, was_acted_on: bool) -> None:
         """Having been seen to drain may be all that marks a queue, so it outlives a restart."""

@@ -40,7 +40,8 @@ class IncidentTracker:
             store,
         )
         self._open: dict[QueueId, dict[_Key, OpenIncident]] = {}
-        self._deferred: dict[tuple[QueueId, _Key], float] = {}  # since when each could have opened
+        self.wanted: list[str] = []  # ids of the deferred queues that the next poll should review
+        self._waiting: dict[QueueId, dict[_Key, float]] = {}  # since when each could have opened
         # What was last seen of each queue that needs no review until one of the two changes.
         self._reviewed: dict[QueueId, tuple[Findings, Queue | None]] = {}
         # Until when a new incident would be the same trouble coming back.
@@ -66,14 +67,21 @@ class IncidentTracker:
             self._poll = Poll(now, reading, self._settings.brokers[self._broker], was_moved)
             self._group_moves = reading.group_moves
         self._ended = {key: until for key, until in self._ended.items() if until > now}
-        deferred, self._deferred = self._deferred, {}
         reviewed, self._reviewed = {} if was_moved else self._reviewed, {}
+        self.wanted, counted_only = [], reading.deferred if reading else ()
         for queue_id in by_queue.keys() | self._open.keys():
+            if queue_id and queue_id in counted_only:
+                if queue_id in reviewed:
+                    self._reviewed[queue_id] = reviewed[queue_id]
+                else:
+                    self.wanted.append(queue_id)
+                continue
             seen = by_queue.get(queue_id, ()), queues.get(queue_id or "")
             before = reviewed.get(queue_id)
             is_same = before and before[0] is seen[0] and before[1] is seen[1]
-            if is_same or self._review(queue_id, *seen, now, deferred):
+            if is_same or self._review(queue_id, *seen, now):
                 self._reviewed[queue_id] = seen
+        self._waiting = {key: each for key, each in self._waiting.items() if key in by_queue}
 
     def reconfigure(self, settings: Settings) -> None:
         self._settings, self._reviewed = settings, {}
@@ -163,26 +171,21 @@ class IncidentTracker:
         return (incident for own in self._open.values() for incident in own.values())
 
     def _review(
-        self,
-        queue_id: QueueId,
-        findings: Findings,
-        queue: Queue | None,
-        now: float,
-        deferred: dict[tuple[QueueId, _Key], float],
+        self, queue_id: QueueId, findings: Findings, queue: Queue | None, now: float
     ) -> bool:
         """Whether there is nothing more to do until the queue or its findings change."""
         families: dict[_Key, list[LiveFinding]] = defaultdict(list)
         for finding in sorted(findings, key=causes.likeliest_cause_first):
             families[finding.group, FAMILY[finding.code]].append(finding)
-        is_at_rest = True
+        is_at_rest, waiting = True, self._waiting.pop(queue_id, {})
         for key in families.keys() | self._open.get(queue_id, {}).keys():
             family = families[key]
             proven = [each for each in family if each.severity != "info" and not each.is_fading]
             incident = self._open.get(queue_id, {}).get(key)
             if proven and not incident:
-                since = deferred.get((queue_id, key), now)
+                since = waiting.get(key, now)
                 if self._must_wait(family, proven, queue, now - since):
-                    self._deferred[queue_id, key], is_at_rest = since, False
+                    self._waiting.setdefault(queue_id, {})[key], is_at_rest = since, False
                     continue
                 incident = self._start(key, family, proven, queue, now)
             if incident:

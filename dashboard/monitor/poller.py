@@ -55,6 +55,7 @@ class Poller(threading.Thread):
         self._lock = threading.Lock()  # findings are changed by polls and by web requests
         self._woken = threading.Event()
         self.is_stopping = self._is_finished = False
+        self._deferred: frozenset[str] = frozenset()
         self._successor: Poller | None = None
         self._earlier: Snapshot | None = None  # the last run's, until this one has its own
 
@@ -97,6 +98,9 @@ class Poller(threading.Thread):
                 return self.snapshot
             evaluator.evaluate(reading, now)
             self._incidents.update(reading, now)
+            for queue_id in (*evaluator.wanted, *self._incidents.wanted):
+                self.broker.refresh(queue_id)
+            self._deferred = reading.deferred
             snapshot = Snapshot(
                 name=self.broker.name,
                 kind=self.broker.kind,
@@ -120,6 +124,11 @@ class Poller(threading.Thread):
         if ended:
             self.broker.refresh(queue_id)
             self._woken.set()
+
+    def note_viewed(self, queue_id: str) -> None:
+        """Someone is looking at this queue's details, so they should not be deferred for long."""
+        if queue_id in self._deferred:
+            self.broker.refresh(queue_id)
 
     def has_drained(self, queue_id: str) -> bool:
         return self._evaluator.has_drained(queue_id)

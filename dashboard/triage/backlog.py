@@ -71,6 +71,8 @@ class Backlog(Struct, frozen=True, gc=False):
 class BacklogSymptom(Symptom, frozen=True):
     # queues: those without groups. groups: each group of a stream. whole: every queue, once.
     applies_to: ClassVar[Literal["queues", "groups", "both", "whole"]] = "both"
+    # What a queue must have for the rule to find anything. limits: stated in the settings.
+    needs: ClassVar[Literal["policy", "tasks", "limits"] | None] = None
 
     backlog: Backlog
 

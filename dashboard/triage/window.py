@@ -66,6 +66,7 @@ class Window:
     ) -> None:
         """`added` and `taken` are counters. If `added` has gone back, the window starts anew."""
         before, samples = self.latest, self._samples
+        self.waiting_since = (self.waiting_since or now) if backlog else None
         if before.backlog == backlog and before.added == added and before.taken == taken:
             return
         self.latest = _Sample(now, backlog, added, taken, backlog, backlog, backlog)
@@ -82,7 +83,6 @@ class Window:
             samples.append(self.latest)
         while len(samples) > 1 and samples[1].at <= now - self._kept_seconds:
             del samples[0]
-        self.waiting_since = (self.waiting_since or now) if backlog else None
         if backlog > before.backlog:
             if now - (self.rose_at or 0) > self.seconds:
                 self.rose_from = before.backlog
@@ -91,6 +91,15 @@ class Window:
         if backlog < before.backlog:
             self.drains |= self._is_consumed(now, before.backlog, backlog)
             self.fell_at, self.fell_to = now, backlog
+
+    def note_backlog(self, now: float, backlog: int) -> None:
+        """Between two calls of `add`, so that a sawtooth's dips do not pass unseen."""
+        last = self._samples[-1]
+        if backlog < last.low:
+            last.low = backlog
+        elif backlog > last.high:
+            last.high = backlog
+        self.waiting_since = (self.waiting_since or now) if backlog else None
 
     def note_own_change(self, shown_by: float, now: float) -> None:
         """After `add`. A job of ours changed the backlog, which the figures show by `shown_by`."""

@@ -4,12 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from dashboard.actions.base import Action, Order
-from dashboard.brokers.amendments import Amendments
 from dashboard.brokers.base import Memory, Operation
-from dashboard.brokers.deleting import with_deletion
 from dashboard.brokers.halves import halves_in
 from dashboard.brokers.live_settings import LiveSettings
 from dashboard.brokers.overlap import Overlap
@@ -17,7 +13,6 @@ from dashboard.brokers.redis.change.context import Context, not_possible
 from dashboard.brokers.redis.change.failover_guard import FailoverGuard
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.endpoint import parse_endpoint
-from dashboard.brokers.redis.parking import with_parking
 from dashboard.brokers.redis.read.lists import ListReader
 from dashboard.brokers.redis.read.schedules import scan_schedule
 from dashboard.brokers.redis.read.search import search_database
@@ -51,7 +46,6 @@ class RedisBroker:
         self._tails = Subscriptions(clock)
         self._overlap = Overlap()
         self._deleted = deque[Address]()
-        self._amendments = Amendments(with_parking, with_deletion)
         self._watcher = Watcher(name, self._deployment, settings, memory, self._tails)
 
     def poll(self) -> Reading:
@@ -61,8 +55,7 @@ class RedisBroker:
             live.applied = settings
         while self._deleted:
             self._watcher.forget(self._deleted.popleft())
-        reading = self._watcher.poll()
-        return replace(reading, queues=self._amendments.apply(reading.queues))
+        return self._watcher.poll()
 
     def reconfigure(self, settings: Settings) -> None:
         self._live.current = settings

@@ -8,11 +8,14 @@ round trip for each part, so it is sent one every few milliseconds, without wait
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import hiredis
-from redis.exceptions import ResponseError
+from redis import exceptions
+from redis._parsers.hiredis import NOT_ENOUGH_DATA
 
 from dashboard.brokers.redis.pipelining import Command
 from dashboard.brokers.redis.rate_limit import MOST_IN_A_PART, RateLimit, cost
@@ -22,6 +25,8 @@ _PART_SECONDS = 0.004  # more than one part should take Redis
 _QUICK_SHARE = 1 / 2048  # of a part, for an ordinary command
 FAR_SECONDS = 0.002  # a round trip
 _REMEMBER_SECONDS = 10
+# Packed commands, how many, how much of a part they fill, and what they cost against a rate limit.
+_Part = tuple[bytes, int, float, int]
 
 
 class SlowCommand(Command):
@@ -36,6 +41,14 @@ class SlowCommand(Command):
         slow = cls(command)
         slow.share, slow.calls = share, calls
         return slow
+
+
+class Repeated(list[Command]):
+    """Commands that are sent again and again, and so packed only once. It must not be changed."""
+
+    @cached_property
+    def parts(self) -> list[_Part]:
+        return list(_parts(self, is_counted=False))
 
 
 class Pacer:
@@ -57,7 +70,10 @@ class Pacer:
         most_unanswered = parts_in_flight(self.round_trip)
         sent_at, shares = 0.0, list[float]()
         limit = self.limit
-        for packed, share, count in _parts(commands, is_counted=limit is not None):
+        parts: Iterable[_Part] = _parts(commands, is_counted=limit is not None)
+        if isinstance(commands, Repeated) and not limit:
+            parts = commands.parts
+        for packed, size, share, count in parts:
             if len(unanswered) == most_unanswered:
                 _read(connection, unanswered.popleft(), replies)
             if unanswered:
@@ -65,8 +81,8 @@ class Pacer:
             if limit:
                 limit.admit(count)
             sent_at = monotonic()
-            connection.send_packed_command([b"".join(packed)], check_health=False)
-            unanswered.append(len(packed))
+            connection.send_packed_command([packed], check_health=False)
+            unanswered.append(size)
             shares.append(share)
         _read(connection, sum(unanswered), replies)
         if len(shares) == 1 and shares[0] < 0.1:
@@ -85,27 +101,30 @@ def parts_in_flight(round_trip: float) -> int:
     return 1 + int(round_trip / _PART_SECONDS)
 
 
-def _parts(
-    commands: Sequence[Command], *, is_counted: bool
-) -> Iterator[tuple[list[bytes], float, int]]:
-    """Each with how full it is, and if `is_counted`, what it costs against a limit on the rate."""
+def _parts(commands: Sequence[Command], *, is_counted: bool) -> Iterator[_Part]:
     packed, share, count = list[bytes](), 0.0, 0
     for command in commands:
         own = cost(command) if is_counted else 0
         if share >= 1 or count + own > MOST_IN_A_PART:
-            yield packed, share, count
+            yield b"".join(packed), len(packed), share, count
             packed, share, count = [], 0.0, 0
         packed.append(hiredis.pack_command(command))  # type: ignore[arg-type]
         share += command.share if type(command) is SlowCommand else _QUICK_SHARE
         count += own
     if packed:
-        yield packed, share, count
+        yield b"".join(packed), len(packed), share, count
 
 
 def _read(connection: Any, count: int, replies: list[Any]) -> None:
-    read = connection.read_response
-    for _ in range(count):
+    """redis-py waits for a reply. Those that came with it are taken straight from its hiredis."""
+    end = len(replies) + count
+    while len(replies) < end:
         try:
-            replies.append(read())
-        except ResponseError as error:
+            replies.append(connection.read_response())
+        except exceptions.ResponseError as error:
             replies.append(error.with_traceback(None))
+        if len(replies) < end and (reader := connection._parser._reader):
+            arrived = list(islice(iter(reader.gets, NOT_ENOUGH_DATA), end - len(replies)))
+            if any(issubclass(each, exceptions.ConnectionError) for each in {*map(type, arrived)}):
+                raise next(each for each in arrived if isinstance(each, exceptions.ConnectionError))
+            replies += arrived

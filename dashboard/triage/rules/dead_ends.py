@@ -19,6 +19,7 @@ _ONGOING = 3  # readings with a rise
 
 class DeadEnd(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "dead-end", "queues", False
+    needs = "policy"
     policy: QueuePolicy
 
     @classmethod
@@ -48,6 +49,7 @@ class DeadEnd(BacklogSymptom, frozen=True):
 
 class Jammed(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "dead-end", "queues", False
+    needs = "policy"
     policy: QueuePolicy
 
     @classmethod

@@ -18,6 +18,7 @@ _NO_PURGE = 3  # readings with a loss; fewer could be someone's purge
 
 class NearLimit(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "near-limit", "queues", False
+    needs = "policy"
     policy: QueuePolicy
     used: int
     limit: int
@@ -68,6 +69,7 @@ def _pushed_out(backlog: Backlog, policy: QueuePolicy) -> Spell | None:
 
 class Expiring(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "expiring", "queues", False
+    needs = "policy"
     policy: QueuePolicy
     spell: Spell
 
@@ -113,6 +115,7 @@ class ExpiringQueue(BacklogSymptom, frozen=True):
     """A queue that will be deleted for lack of use. Publishing to it does not count as use."""
 
     code, applies_to, escalates = "expiring", "queues", False
+    needs = "policy"
     waiting: int
     unused_seconds: float
 

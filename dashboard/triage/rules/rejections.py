@@ -22,6 +22,7 @@ def _goes_on(backlog: Backlog, spell: Spell) -> bool:
 
 class Looping(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching = "poison", "queues", True
+    needs = "policy"
     policy: QueuePolicy
     spell: Spell
 
@@ -63,6 +64,7 @@ class Looping(BacklogSymptom, frozen=True):
 
 class Exhausted(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "poison", "queues", False
+    needs = "policy"
     limit: int
 
     @classmethod
@@ -86,6 +88,7 @@ class Exhausted(BacklogSymptom, frozen=True):
 
 class Failing(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching = "failing", "queues", True
+    needs = "policy"
     policy: QueuePolicy
     spell: Spell
     share: float

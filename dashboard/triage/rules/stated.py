@@ -25,6 +25,7 @@ def _next_step(backlog: Backlog) -> str:
 
 class TooOld(BacklogSymptom, frozen=True):
     code = "too-old"
+    needs = "limits"
     age: float | None  # None where it cannot be measured
     limit: float
 
@@ -72,6 +73,7 @@ def _age(backlog: Backlog, window: Window | None) -> float | None:
 
 class TooDeep(BacklogSymptom, frozen=True):
     code = "too-deep"
+    needs = "limits"
     waiting: int
     limit: int
 
@@ -89,6 +91,7 @@ class TooDeep(BacklogSymptom, frozen=True):
 
 class TooQuiet(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching = "too-quiet", "whole", True
+    needs = "limits"
     rate: float | None  # None where it cannot be measured
     limit: float
 

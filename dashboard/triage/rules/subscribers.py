@@ -112,6 +112,7 @@ class StuckSubscriber(Stuck, frozen=True):
 
 class PriorityDefeated(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching, must_last = "priority-defeated", "queues", True, True
+    needs = "policy"
     escalates = False
 
     @classmethod

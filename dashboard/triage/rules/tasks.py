@@ -22,6 +22,7 @@ _FAST = 10 / 60  # failures a second
 
 class FailedTasks(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "failed-tasks", "whole", False
+    needs = "tasks"
     total: int
     failures: Failures
 
@@ -149,6 +150,7 @@ def _in_last_window(backlog: Backlog, failures: Failures) -> float:
 
 class Overdue(BacklogSymptom, frozen=True):
     code, applies_to = "overdue", "queues"
+    needs = "tasks"
     due_at: float
     has_scheduler: bool | None
 
@@ -177,6 +179,7 @@ class Overdue(BacklogSymptom, frozen=True):
 
 class Paused(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching, must_last = "paused", "queues", True, True
+    needs = "tasks"
     escalates = False
 
     @classmethod

@@ -19,6 +19,7 @@ _SEND_AGAIN = (
 
 class _HoldsTasks(BacklogSymptom, frozen=True):
     code, applies_to, needs_watching = "consumer-stuck", "queues", True
+    needs = "tasks"
     worker: Worker
 
     def _who(self) -> str:

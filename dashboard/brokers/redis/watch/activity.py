@@ -42,6 +42,7 @@ class Activity:
         self.read_at: dict[Popped, float] = {"list": 0, "schedule": 0}  # in place, by others
         self.popped_before = 0.0  # as it was at the previous poll
         self.polls = 0
+        self.deferred_polls = 0.0  # for how many a queue that changes may go without being read
         self.is_pushed_to = True
         self._deployment, self._db, self._interval = deployment, db, interval
         self._failing_since: float | None = None
@@ -99,6 +100,14 @@ class Activity:
             self._latest = servers, change_between(self.previous.servers, servers)
             self._note_reads(servers, has_restarted=False)
         return self._latest[1]
+
+    def change_so_far(self) -> Change | None:
+        """From before the last poll's reads until now, in the midst of this one's."""
+        servers = self._read() if self.current.servers else None
+        return change_between(self.previous.servers, servers)
+
+    def polls_since(self, moment: Moment) -> float:
+        return max(1, (self.current.at - moment.at) / self._interval)
 
     def cause_of_loss(self, expires_at: float | None) -> LossCause | None:
         """What has removed a key, if no consumer has. None if a command may have named it."""

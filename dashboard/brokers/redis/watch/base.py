@@ -12,6 +12,7 @@ from dashboard.brokers.redis.deployment import Deployment
 from dashboard.brokers.redis.node import Command, CommandRefused, ErrorKind, failed
 from dashboard.brokers.redis.pacing import FAR_SECONDS
 from dashboard.brokers.redis.pipelining import Pipelined
+from dashboard.brokers.redis.watch.deferral import LONGEST_SECONDS, Deferral
 from dashboard.brokers.redis.watch.departures import Departures
 from dashboard.brokers.redis.watch.ends import Budget
 from dashboard.model.names import to_bytes
@@ -32,13 +33,18 @@ class Poll:
     """What every watch needs to know about the poll under way."""
 
     def __init__(
-        self, deployment: Deployment, replica: bool = False, has_expiring_keys: bool = False
+        self,
+        deployment: Deployment,
+        replica: bool = False,
+        has_expiring_keys: bool = False,
+        is_busy: bool = False,
     ) -> None:
         self.clock = deployment.clock
         self.now = self.clock.local.now()
         self.read_script = deployment.read_script
         self.replica = replica
         self.has_expiring_keys = has_expiring_keys
+        self.is_busy = is_busy  # many queues changed in the last poll
         self.entries_left: float = _ENTRIES_COUNTED_PER_POLL  # the budget for counting lag
         # A count that takes many steps makes few round trips to a far server, each with more.
         self.counting_trips = deployment.trips_in_a_poll
@@ -52,14 +58,22 @@ class DetailsTurn:
     def __init__(self, interval: float, stale_after: float) -> None:
         # Several times in a rule's window, and within ten seconds once a poll's delay is added.
         self.period = min(9 - interval, stale_after / 4)
+        # Once a poll's delay is added, this makes a finding later by a tenth of a window at most.
+        self.longest_deferral = min(LONGEST_SECONDS - interval / 2, stale_after / 10 - interval)
+        self.is_wished = False  # for the next poll, unless that is a busy one
         self.request()
 
     def request(self) -> None:
-        self.is_requested, self.at = True, 0.0
+        self.is_requested, self.at, self.is_spread = True, 0.0, False
+
+    def defer(self, now: float, seconds: float) -> None:
+        """Queues that were all read in one poll wait at random, so they are not all due again."""
+        self.at = now + seconds * (1 if self.is_spread else random.uniform(-0.2, 1))
+        self.is_spread = True
 
     def postpone(self, now: float, *, is_first: bool = False) -> None:
         """The first wait is random, which spreads a fleet's reads over the polls."""
-        self.is_requested = False
+        self.is_requested = self.is_wished = False
         self.at = now + self.period * (random.random() if is_first else 1)
 
     def hurry(self) -> None:
@@ -75,7 +89,7 @@ class Watch:
     """One queue: counts at every poll, details in turn, and sooner where the counts call for it.
 
     Every poll sends the `probe`. While its replies are as `expected` and the turn has not come, the
-    queue costs nothing more.
+    queue costs nothing more. In a busy poll other replies may be taken as they are: see `defer`.
     """
 
     def __init__(self, template: Queue, probe: list[Command], turn: DetailsTurn) -> None:
@@ -86,19 +100,37 @@ class Watch:
         self.expected: list[Any] | None = None  # None: read the counts whatever the replies are
         self.turn = turn
         self.departures: Departures | None = None  # a stream's are its groups'
+        self.is_deferred = False  # only the counts in `queue` are those of the last poll
         self._is_read = False
         self._expiry_due = 0.0
 
+    def defer(self, replies: list[Any], poll: Poll, deferral: Deferral) -> bool:
+        """Take in only the counts, unless all must be read now."""
+        turn, queue = self.turn, self.queue
+        if not (queue and self.expected) or turn.is_requested or self.template.expires_at:
+            return False
+        if not self.is_deferred:
+            if (seconds := self.deferrable_seconds()) <= 0:
+                return False
+            turn.defer(poll.now, seconds)
+        if replies != self.expected:
+            queue = self.with_counts(queue, replies, poll, deferral)
+        if queue is None or poll.now >= turn.at:
+            self.is_deferred = True  # so that `update` reads all of it
+            return False
+        self.queue, self.expected, self.is_deferred = queue, replies, True
+        return True
+
     def update(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
-        self._is_read = False
+        self._is_read, was_deferred, self.is_deferred = False, self.is_deferred, False
         try:
             if poll.has_expiring_keys or self.template.expires_at or self.queue is None:
                 yield from self._read_expiry(replies, poll)
-            if replies != self.expected:
+            if was_deferred or replies != self.expected:
                 yield from self.read_counts(replies, poll)
             elif not self.turn.is_requested and (yield from self.is_untouched(poll)):
                 return self.rest(poll)
-            yield from self.read_details(poll, in_turn=poll.now >= self.turn.at)
+            yield from self.read_details(poll, in_turn=was_deferred or poll.now >= self.turn.at)
         except CommandRefused as refused:
             self.queue, self.error, self.expected = self.describe_error(refused), refused.kind, None
         else:
@@ -132,6 +164,16 @@ class Watch:
 
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         """Take in the probe's replies, read what else the counts need, and set `expected`."""
+        raise NotImplementedError
+
+    def deferrable_seconds(self) -> float:
+        """For how long its counts alone will do."""
+        return 0
+
+    def with_counts(
+        self, queue: Queue, replies: list[Any], poll: Poll, deferral: Deferral
+    ) -> Queue | None:
+        """`queue` with the counts in the probe's replies. None where those may not tell all."""
         raise NotImplementedError
 
     def is_untouched(self, poll: Poll) -> Pipelined[bool]:

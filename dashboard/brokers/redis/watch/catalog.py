@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from dashboard.brokers.base import Memory
+from dashboard.brokers.deleting import with_deletion
 from dashboard.brokers.frameworks import FRAMEWORKS
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.database import Database
@@ -21,6 +22,7 @@ from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.brokers.redis.watch.inclusion import is_included, may_be_included
 from dashboard.brokers.redis.watch.links import link_lists
 from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
+from dashboard.brokers.redis.watch.probing import Prober
 from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys
 from dashboard.brokers.redis.watch.schedules import ScheduleWatch
 from dashboard.brokers.redis.watch.streams import StreamWatch
@@ -54,6 +56,7 @@ class Catalog:
         self.watches: dict[bytes, Watch] = {}
         self.owners: dict[bytes, FrameworkQueue] = {}  # by each key of a framework's queue
         self.overflowed = False
+        self.prober = Prober(keyspace, activity)
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self.own_changes = OwnChanges()
         self._activity, self._losses = activity, losses
@@ -71,14 +74,8 @@ class Catalog:
         """Other databases may be read meanwhile. `room`: for how many more queues, in them all."""
         self._add_new(room)
         self.database.poll(poll.now, is_replica=poll.replica)
-        watches = list(self.watches.items())
         self._review_empty_lists()
-        replies = self.keyspace.ask([command for _, watch in watches for command in watch.probe])
-        due, end = [], 0
-        for key, watch in watches:
-            start, end = end, end + len(watch.probe)
-            if replies[start:end] != watch.expected or poll.now >= watch.turn.at:
-                due.append((key, watch, replies[start:end]))
+        due = self.prober.due(self.watches, poll)
         self._updated = [(key, watch, watch.queue) for key, watch, _ in due]
         try:
             self.keyspace.run(gather(watch.update(own, poll) for _, watch, own in due))
@@ -281,12 +278,12 @@ class Catalog:
             return StreamWatch(template, key, turn, stale_after, record.losses)
         if found.kind == "schedule":
             template = replace(template, details=Schedule())
-            return ScheduleWatch(template, key, turn, stale_after, self._activity)
+            return ScheduleWatch(with_deletion(template), key, turn, stale_after, self._activity)
         self._watch_touches(found, rule)
         direction = Direction(record.seen_push, partial(self.own_changes.version, key))
         flow = Flow(self._activity, self.keyspace.db, stale_after, direction, record.head)
         if not owner:
-            return ListWatch(replace(template, can=LIST_ACTIONS), (key,), turn, flow)
+            return ListWatch(with_deletion(replace(template, can=LIST_ACTIONS)), (key,), turn, flow)
         template = replace(template, name=to_text(owner.name), key=name)
         return FrameworkQueueWatch(template, owner, turn, flow)
 

@@ -27,6 +27,8 @@ _COMMANDS = {
     "flushes": "flushdb flushall sflush cluster|flushslot",
     "handovers": "rename renamenx move migrate swapdb dump copy sort zrangestore zunionstore",
     "sure writes": "lpush rpush xadd hset hmset mset setex psetex incr incrby decr decrby hincrby",
+    "entry deletions": "xdel xdelex xackdel",
+    "replacements": "xgroup|create xsetid restore rename renamenx swapdb",  # of a stream or group
     "group moves": "xgroup xgroup|setid",  # Redis 6.2 does not count subcommands apart
 }
 _FIELDS = [(name, f"cmdstat_{each}") for name, words in _COMMANDS.items() for each in words.split()]

@@ -27,7 +27,7 @@ class Pace:
     def most_unseen(self, *, is_wiped: bool) -> int | None:
         """None if none was at work. Of a certain wipe, one that had paused gets no credit."""
         activity = self._activity
-        has_paused = activity.polls - self._poll > _ACTIVE_POLLS
+        has_paused = activity.polls - self._poll > _ACTIVE_POLLS + activity.deferred_polls
         if activity.previous.at - self._at >= self._window or (is_wiped and has_paused):
             return None
         return math.ceil(_PACE_MARGIN * self._most_in_a_poll * activity.polls_unseen)
@@ -55,6 +55,9 @@ class Departures:
             self.is_trimmed = True
         self._count(dropped, count - dropped)
         return dropped
+
+    def note_pace(self, taken_in_a_poll: float) -> None:
+        self._pace.note(math.ceil(taken_in_a_poll))
 
     def add_unproven(self, count: int) -> None:
         self._count(0, count)

@@ -1,6 +1,7 @@
 """A queue's traffic, measured from poll to poll over the lists that it keeps messages in."""
 
 import math
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -37,7 +38,20 @@ class _Part(Struct):
     size: int | None = None  # of its elements
     last_added: int = 0
     is_unclear: bool = False
+    counted: int | None = None  # its latest length, if that is newer than `last`
+    fallen: int = 0  # the sum of the falls in its length, from `last` to `counted`
     unsettled: tuple[Look, Step | None] | None = None  # read in this poll
+
+    def latest_length(self, last: Look) -> int:
+        return last.length if self.counted is None else self.counted
+
+    def with_falls(self, before: Look, after: Look, step: Step) -> Step:
+        """The lengths between two looks may show that more has passed than the looks do."""
+        taken = self.fallen + max(0, self.latest_length(before) - after.length)
+        if taken <= step.taken:
+            return step
+        kind: Literal["renewed", "unclear"] = "renewed" if step.kind == "renewed" else "unclear"
+        return Step(taken + after.length - before.length, taken, kind)
 
 
 class Flow:
@@ -49,6 +63,7 @@ class Flow:
         self.is_busy = False  # its length alone may not show the next change
         self.is_untouched = False  # Redis says that nothing has changed it since the last poll
         self.changed_at = activity.current.at
+        self.stay_seconds = math.inf  # how long a new element stays, as last measured
         self._activity, self._window, self._stored_head = activity, window, head
         self._parts: dict[bytes, _Part] = {}
         self._push: Side | None = None
@@ -104,6 +119,12 @@ class Flow:
                 after, step = yield from look(key, before, SIDES, depth, push)
         return after, step
 
+    def note_length(self, key: bytes, length: int) -> None:
+        """In a poll that reads no more of it."""
+        if (part := self._parts[key]).last:
+            part.fallen += max(0, part.latest_length(part.last) - length)
+            part.counted = length
+
     def tail(self, key: bytes) -> Tail | None:
         """None where reading one end would not show that nothing has changed."""
         part, side = self._parts.get(key), self._push or "right"
@@ -134,7 +155,8 @@ class Flow:
                 (after, step), before, part.unsettled = part.unsettled, part.last, None
                 if before is None or step is None:
                     self._start(part, after)
-                elif before.length or after.length:
+                elif before.length or after.length or part.counted is not None:
+                    step = part.with_falls(before, after, step)
                     is_exact &= self._advance(part, before, after, step, queue, is_ours=is_ours)
                 self._keep(part, after)
                 is_empty, is_unclear = is_empty and not after.length, is_unclear or part.is_unclear
@@ -162,6 +184,7 @@ class Flow:
         if after.size is not None or not part.last or part.last.length != after.length:
             head = OPPOSITE[self._push] if self._push else None
             part.arrivals.note_ends(after.digests, head, self._activity.current.at)
+        part.counted, part.fallen = None, 0
         part.last, part.size = after, after.size or (part.size if after.length else None)
         is_idle = self._activity.current.at - self.changed_at > self._window
         if is_idle and (part.size or 0) > SMALL_BYTES:  # to bound our memory
@@ -193,6 +216,8 @@ class Flow:
             self.direction.note(step, before.length, has_consumers=self._has_consumers())
         is_timely = activity.is_on_time and not activity.has_replaced_server
         if step.kind == "exact":
+            seconds = now - self._read_in.at
+            self.stay_seconds = seconds * after.length / step.taken if step.taken else math.inf
             part.arrivals.advance(step.added, after.length, now, is_exact=is_timely)
         else:
             is_new = step.kind == "renewed" and is_timely
@@ -205,15 +230,18 @@ class Flow:
         """Returns how many of them were dropped."""
         activity, judged = self._activity, 0 if is_ours else step.taken
         # Where the last poll did not read it, only the fall in length is known to be since then.
-        if self._read_in is not activity.previous and not activity.has_replaced_server:
-            judged = min(judged, max(0, before.length - after.length))
-        if step.kind == "unclear":
-            judged = min(judged, max(0, before.length - after.length))
-        if step.taken > judged:
-            self.departures.add_unproven(step.taken - judged)
+        was_unread = self._read_in is not activity.previous
+        was_left_alone = activity.has_replaced_server and part.counted is None
+        if step.kind == "unclear" or (was_unread and not was_left_alone):
+            judged = min(judged, max(0, part.latest_length(before) - after.length))
+        if earlier := step.taken - judged:
+            self.departures.add_unproven(earlier)
+            if activity.deferred_polls and not is_ours:
+                self.departures.note_pace(earlier / activity.polls_since(self._read_in))
         if not judged:
             return 0
-        there_by = part.arrivals.oldest.at if part.arrivals.oldest else 0.0
+        first_seen = activity.previous.at if part.counted else 0.0
+        there_by = part.arrivals.oldest.at if part.arrivals.oldest else first_seen
         remaining = max(0, before.length - step.taken)
         return self.departures.add(judged, remaining, queue.expires_at, there_by)
 

@@ -96,7 +96,7 @@ class LagIndex:
         self._provisional = {}
         if len(self._marks) > _MAX_MARKS:
             del self._marks[1::2]
-        self._mark(stream.last, self.added)
+        self.mark(stream.last, self.added)
         return same
 
     def lag(
@@ -130,6 +130,15 @@ class LagIndex:
         above = bisect_left(self._marks, (position,))
         found = above < len(self._marks) and self._marks[above][0] == position
         return self._marks[above][1] if found else None
+
+    def mark(self, entry: EntryId, rank: int) -> None:
+        if self.rank(entry) is None:
+            insort(self._marks, (entry, rank))
+
+    def is_whole_after(self, position: EntryId) -> bool:
+        """Whether the stream still has every entry that was ever added after this one."""
+        first = self.stream.first
+        return first is not None and first <= position and self.last_deleted <= position
 
     def is_certain(self, position: EntryId) -> bool:
         return position not in self._provisional
@@ -170,10 +179,6 @@ class LagIndex:
     def _drop_marks_before(self, limit: EntryId) -> None:
         self._marks = [m for m in self._marks if self._provisional.get(m[0], m[0]) >= limit]
 
-    def _mark(self, entry: EntryId, rank: int) -> None:
-        if self.rank(entry) is None:
-            insort(self._marks, (entry, rank))
-
     def _count(
         self, poll: Poll, verb: str, start: bytes, end: bytes, step: int
     ) -> Pipelined[tuple[int, EntryId]]:
@@ -197,7 +202,7 @@ class LagIndex:
             reached, rank = (lower, rank - count) if count < step else (last, rank - count + 1)
             if mark in self._provisional:
                 self._provisional.setdefault(reached, self._provisional[mark])
-            self._mark(reached, rank)
+            self.mark(reached, rank)
             if count == step:  # the stretches below cannot be ranked until this one is finished
                 break
 
@@ -219,7 +224,7 @@ class LagIndex:
         reached = position if count < step else reached
         if self.rank(reached) is None:
             self._provisional[reached] = self._provisional.get(mark, mark)
-            self._mark(reached, rank + count)
+            self.mark(reached, rank + count)
 
     def _count_new(self, after: EntryId, poll: Poll) -> Pipelined[int]:
         """Redis 6.2 has no `entries-added`. If the budget runs out, all ranks are lost."""

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from dashboard.brokers.redis.node import checked
 from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
+from dashboard.brokers.redis.watch.deferral import Deferral
 from dashboard.brokers.redis.watch.flow import Flow
+from dashboard.model.details import ListDetails
 from dashboard.model.queue import Queue
 
 LIST_ACTIONS = frozenset(("requeue", "discard", "publish"))
@@ -39,6 +41,30 @@ class ListWatch(Watch):
         self._replies = self.expected = list(map(checked, replies))
         yield from ()
 
+    def deferrable_seconds(self) -> float:
+        """A list of what workers hold is judged by ages, which must not be late."""
+        details = self.template.details
+        if len(self.probe) > 1 or (type(details) is ListDetails and details.taken_from):
+            return 0
+        return min(self.turn.longest_deferral, self.flow.stay_seconds / 3)
+
+    def with_counts(
+        self, queue: Queue, replies: list[Any], poll: Poll, deferral: Deferral
+    ) -> Queue | None:
+        (length,), figures = replies, queue.figures
+        if type(length) is not int or figures.length is None:
+            return None
+        if (fall := figures.length - length) > deferral.most_popped:
+            return None
+        self.flow.note_length(self._keys[0], length)
+        oldest = figures.oldest_waiting_at if figures.length else poll.now
+        if oldest and figures.length and (fall > 0 or self.flow.is_busy):
+            oldest += deferral.seconds  # its head moves on, so it keeps the age last read
+        figures = replace(
+            figures, length=length, ready=length, oldest_waiting_at=oldest if length else None
+        )
+        return replace(queue, figures=figures)
+
     def is_untouched(self, poll: Poll) -> Pipelined[bool]:
         """Nothing has left a list that is as long as it was, and has the same newest elements."""
         tail = self.flow.tail(self._keys[0]) if len(self.probe) == 1 else None
@@ -67,7 +93,7 @@ class ListWatch(Watch):
         if not any(self._replies):
             self.turn.cancel()
         elif self.flow.is_busy:
-            self.turn.hurry()
+            self.turn.is_wished = True
 
     def _with_figures(self) -> Queue:
         self.flow.settle(self.template)

@@ -1,10 +1,11 @@
 """Who holds a group's pending entries, and whether they acknowledge any."""
 
 from collections import defaultdict
+from operator import itemgetter
 from typing import Any
 
 from dashboard.brokers.redis.ids import ZERO, EntryId, is_released, parse_id
-from dashboard.brokers.redis.node import Command, as_dict, checked, failed
+from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.lag import LagIndex
@@ -17,6 +18,9 @@ _HOLDERS_ENTRIES, _MAX_HOLDERS = 4000, 2000  # the more holders, the shorter the
 _TRIP_MS = 250  # by which a round trip may make our clock differ from Redis's idle times
 _Entry = list[Any]  # as XPENDING gives it, since there are too many to convert
 ID, OWNER, IDLE_MS, DELIVERIES = range(4)
+_IDLE_OF, _DELIVERIES_OF = itemgetter(IDLE_MS), itemgetter(DELIVERIES)
+# In a row of XINFO CONSUMERS, each value follows its field's name. Before 7.2 there is no fourth.
+_NAME, _PENDING, _IDLE_MS, _INACTIVE_MS = 1, 3, 5, 7
 
 
 class Releases:
@@ -57,7 +61,6 @@ class PendingWatch:
             commands.append((*self._range, "-", "+", _HEAD))
         listed, *heads = map(checked, (yield commands))
         now = poll.clock.local.now()
-        infos = list(map(as_dict, listed))
         entries = self._head = heads[0] if heads else []
         self.oldest = parse_id(entries[0][ID]) if entries else None
         whole = len(entries) < _HEAD
@@ -65,20 +68,18 @@ class PendingWatch:
         if whole:
             self._stretch = []
         else:
-            entries, others = yield from self._sample(infos, entries)
-        self.most_delivered = max(
-            entries + others, key=lambda entry: entry[DELIVERIES], default=None
-        )
+            entries, others = yield from self._sample(listed, entries)
+        self.most_delivered = max(entries + others, key=_DELIVERIES_OF, default=None)
         held = defaultdict(list)
         for entry in entries:
             held[entry[OWNER]].append(entry)
         if self.released or b"" in held:
-            self._note_released(pending - sum(info[b"pending"] for info in infos), now)
+            self._note_released(pending - sum(info[_PENDING] for info in listed), now)
         still_pending = {entry[ID] for entry in entries}
         group_moved, self._position = position != self._position, position
         self.consumers = {
-            info[b"name"]: self._consumer(info, held, still_pending, whole, group_moved, now)
-            for info in infos
+            info[_NAME]: self._consumer(info, held, still_pending, whole, group_moved, now)
+            for info in listed
         }
         self._held, self._read_at, self._listed = held, now, listed
 
@@ -97,8 +98,8 @@ class PendingWatch:
             return False
         quiet_ms = (at - self._read_at) * 1000 - _TRIP_MS
         for now, then in zip(listed, self._listed, strict=True):
-            # Each is ["name", name, "pending", count, "idle", milliseconds, ...].
-            if now[:5] != then[:5] or then[5] <= _TRIP_MS or now[5] < then[5] + quiet_ms:
+            is_same, idle = now[:_IDLE_MS] == then[:_IDLE_MS], then[_IDLE_MS]
+            if not is_same or idle <= _TRIP_MS or now[_IDLE_MS] < idle + quiet_ms:
                 return False
         return True
 
@@ -132,11 +133,11 @@ class PendingWatch:
         return [parse_id(reply[0][ID]) for reply in replies if checked(reply)]
 
     def _sample(
-        self, infos: list[dict[bytes, Any]], head: list[_Entry]
+        self, listed: list[Any], head: list[_Entry]
     ) -> Pipelined[tuple[list[_Entry], list[_Entry]]]:
         after = self._stretch[-1] if len(self._stretch) == _STRETCH else head[-1]
         worst = self.most_delivered or head[0]
-        holders = [info[b"name"] for info in infos if info[b"pending"]][:_MAX_HOLDERS]
+        holders = [info[_NAME] for info in listed if info[_PENDING]][:_MAX_HOLDERS]
         share = min(_CONSUMER_HEAD, _HOLDERS_ENTRIES // max(1, len(holders)))
         replies = yield [
             (*self._range, b"(" + after[ID], "+", _STRETCH),
@@ -149,37 +150,39 @@ class PendingWatch:
 
     def _consumer(
         self,
-        info: dict[bytes, Any],
+        info: list[Any],
         held: dict[bytes, list[_Entry]],
         still_pending: set[bytes],
         whole: bool,
         group_moved: bool,
         now: float,
     ) -> Consumer:
-        name, pending, idle = info[b"name"], info[b"pending"], info[b"idle"]
-        inactive = info.get(b"inactive", idle)  # before 7.2, `idle` had this meaning
+        name, pending, idle = info[_NAME], info[_PENDING], info[_IDLE_MS]
+        inactive = (
+            info[_INACTIVE_MS] if len(info) > _INACTIVE_MS else idle
+        )  # before 7.2, `idle` had this meaning
         received_at = now - inactive / 1000 if inactive >= 0 else None
         acked_at = None
         if before := self.consumers.get(name):
-            had = self._held.get(name, [])
-            had_count = before.pending or 0
+            acked_at, had_count = before.acked_at, before.pending or 0
             # In a sample only the oldest entry is sure to be seen again if it is still pending.
-            left = any(entry[ID] not in still_pending for entry in (had if whole else had[:1]))
-            fell = not whole and pending < had_count
-            # A read just before our last one can seem to have come after it, unless its idle time
-            # has fallen, which only a new read explains.
-            known = (before.received_at or 0) + _TRIP_MS / 1000
-            has_idle_fallen = (
-                0 <= inactive < round((self._read_at - (before.received_at or 0)) * 1000)
-            )
-            is_new_read = not pending or has_idle_fallen or (received_at or 0) > known
-            took_more = group_moved and is_new_read and (received_at or 0) > self._read_at
-            acked = left or fell or (took_more and pending <= had_count)
-            acked_at = now if acked else before.acked_at
+            for entry in self._held.get(name, ())[: None if whole else 1]:
+                if entry[ID] not in still_pending:
+                    acked_at = now
+                    break
+            if pending < had_count and not whole:
+                acked_at = now
+            elif group_moved and pending <= had_count and (received_at or 0) > self._read_at:
+                # A read just before our last one can seem to have come after it, unless its idle
+                # time has fallen, which only a new read explains.
+                known = before.received_at or 0
+                has_idle_fallen = inactive < round((self._read_at - known) * 1000)
+                if not pending or has_idle_fallen or (received_at or 0) > known + _TRIP_MS / 1000:
+                    acked_at = now
         # Without a sample, it has held its entries at least since it last received any.
         held_since = received_at if pending else None
         if own := held.get(name):
-            held_since = now - max([entry[IDLE_MS] for entry in own]) / 1000
+            held_since = now - max(map(_IDLE_OF, own)) / 1000
         return Consumer(
             name=before.name if before else to_text(name),
             pending=pending,

@@ -1,30 +1,27 @@
-"""Watching one stream and its groups."""
+"""Watching one stream."""
 
 from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.brokers.redis.ids import (
-    ZERO,
-    EntryId,
-    just_after,
-    parse_id,
-    producer_ids_refusal,
-)
+from dashboard.brokers.redis.ids import ZERO, just_after, producer_ids_refusal
 from dashboard.brokers.redis.node import Command, CommandRefused, as_dict, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined, gather
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
-from dashboard.brokers.redis.watch.group_exits import GroupExits, GroupState
-from dashboard.brokers.redis.watch.lag import LagIndex, StreamInfo, parse_span
-from dashboard.brokers.redis.watch.loss import Losses, UnreadCheck
-from dashboard.brokers.redis.watch.pending import DELIVERIES, ID, PendingWatch
+from dashboard.brokers.redis.watch.deferral import Deferral
+from dashboard.brokers.redis.watch.group_exits import GroupExits
+from dashboard.brokers.redis.watch.groups import GroupWatch
+from dashboard.brokers.redis.watch.lag import LagIndex, StreamInfo
+from dashboard.brokers.redis.watch.loss import Losses
+from dashboard.brokers.redis.watch.stream_counts import has_known_fields, ranks, with_new_counts
 from dashboard.brokers.stacks.symfony import is_failure_stream
+from dashboard.messages.parked import DEAD_SUFFIX
 from dashboard.model.details import Group, StreamDetails
 from dashboard.model.names import to_text
 from dashboard.model.queue import Figures, Queue
 
-_WITHOUT_GROUPS = frozenset(("requeue", "discard", "publish"))
-_WITH_GROUPS = _WITHOUT_GROUPS | {"claim", "remove-consumers", "move-group"}
+_WITHOUT_GROUPS = frozenset(("requeue", "discard", "publish", "delete", "empty"))
+_WITH_GROUPS = _WITHOUT_GROUPS | {"claim", "remove-consumers", "move-group", "park"}
 
 
 class StreamWatch(Watch):
@@ -45,6 +42,19 @@ class StreamWatch(Watch):
         self._trims = 0  # how many readings in a row looked like those of a capped stream
         self._groups: dict[bytes, GroupWatch] = {}
         self._exits: dict[bytes, GroupExits] = {}  # these outlive a stream that is made anew
+        self._has_right_counts = False  # Redis's own, for every group, when we last counted
+        self._listed: list[Any] = []  # its groups, when their counts were last known to be right
+
+    def deferrable_seconds(self) -> float:
+        return self.turn.longest_deferral if self._has_right_counts else 0
+
+    def with_counts(
+        self, queue: Queue, replies: list[Any], poll: Poll, deferral: Deferral
+    ) -> Queue | None:
+        counted = with_new_counts(queue, self._listed, replies[0], replies[1], deferral)
+        if counted:
+            self._listed = replies[1]
+        return counted
 
     def read_counts(self, replies: list[Any], poll: Poll) -> Pipelined[None]:
         if failed(error := replies[1]):
@@ -54,7 +64,11 @@ class StreamWatch(Watch):
         info, listed = map(checked, (yield [index.info_command(poll), self._least_probe[1]]))
         stream = StreamInfo.parse(info)
         self._note_trimming(index.stream, stream)
-        if not (yield from index.advance(stream, poll)):
+        had_right_counts, self._has_right_counts = self._has_right_counts, False
+        if (yield from index.advance(stream, poll)):
+            if had_right_counts:
+                self._mark_reads()
+        else:
             self._groups = {}
             for losses in self._losses.values():
                 losses.missing, losses.newest_gone = None, ZERO
@@ -74,10 +88,21 @@ class StreamWatch(Watch):
         positions = {group.position for group in groups.values()}
         index.forget_before(min(positions, default=stream.last))
         self._choose_probe(listed, poll)
+        self._listed = listed
+        self._has_right_counts = has_known_fields(listed) and all(
+            group.has_right_count(index) for group in groups.values()
+        )
         if all(group.lag_exact for group in groups.values()):
             index.thin(positions)
         else:
             self.expected = None  # so that counting goes on in the next poll
+
+    def _mark_reads(self) -> None:
+        """What was read while only counts were taken need not be counted entry by entry."""
+        index, groups = self._index, self._groups.values()
+        for group, (position, reads) in zip(groups, ranks(self._listed), strict=True):
+            if index.is_whole_after(group.position):
+                index.mark(position, reads)
 
     def is_untouched(self, poll: Poll) -> Pipelined[bool]:
         """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
@@ -95,12 +120,12 @@ class StreamWatch(Watch):
             self.turn.postpone(poll.now, is_first=self.queue is None)
 
     def describe_error(self, refused: CommandRefused) -> Queue | None:
-        self.probe = self._least_probe
+        self.probe, self._has_right_counts = self._least_probe, False
         if refused.kind in ("no-such-key", "wrong-type"):
             self._index, self._groups = LagIndex(self._index.key), {}
         if refused.kind == "no-such-key":
             empty = replace(self.template, figures=Figures(length=0), can=_WITHOUT_GROUPS)
-            return empty if empty.declared else None
+            return _as_parking_place(empty) if empty.declared else None
         if refused.kind == "no-group" and self.queue:  # it was deleted while we were reading it
             return self.queue
         return super().describe_error(refused)
@@ -112,7 +137,7 @@ class StreamWatch(Watch):
             trimmed = now.first != before.first and now.last_deleted == before.last_deleted
             self._trims = self._trims + 1 if as_long and trimmed else 0
 
-    def _group(self, name: bytes) -> "GroupWatch":
+    def _group(self, name: bytes) -> GroupWatch:
         return self._groups.get(name) or GroupWatch(
             self._index.key,
             name,
@@ -140,7 +165,7 @@ class StreamWatch(Watch):
         role = self.template.role
         if self._has_failures and groups:
             can, role = can | {"requeue-to-origin"}, "dead-letter"
-        return replace(
+        queue = replace(
             self.template,
             role=role,
             can=can,
@@ -148,6 +173,7 @@ class StreamWatch(Watch):
             figures=self._figures(groups),
             details=StreamDetails(groups, is_capped=self._trims >= 3),
         )
+        return queue if groups else _as_parking_place(queue)
 
     def _figures(self, groups: tuple[Group, ...]) -> Figures:
         stream = self._index.stream
@@ -172,92 +198,13 @@ class StreamWatch(Watch):
         )
 
 
-class GroupWatch:
-    def __init__(
-        self, key: bytes, name: bytes, losses: Losses, exits: GroupExits, stale_after: float
-    ) -> None:
-        self.position = ZERO
-        self.lag, self.lag_exact = 0, False
-        self.reported_lag: int | None = None  # Redis's own figure
-        self.pending = PendingWatch(key, name)
-        self.counts_changed = True  # since the details were read
-        self._name = to_text(name)
-        self._losses, self._exits = losses, exits
-        self._identity = object()  # of this group of this stream, as against one made anew
-        self._reads: int | None = None  # Redis's own count
-        self._stale_ms = stale_after * 1000
-        self._unread = UnreadCheck(name, losses)
-        self._raw_position, self._pending_count, self._consumer_count = b"", 0, 0
-        self._next: EntryId | None = None  # the oldest entry that it has not read
-        self._next_as_of: tuple[EntryId, int] | None = None  # the position and the removals then
-
-    def read_counts(
-        self, info: dict[bytes, Any], index: LagIndex, poll: Poll, may_delete: bool
-    ) -> Pipelined[None]:
-        counts = info[b"last-delivered-id"], info[b"pending"], info[b"consumers"]
-        if counts != (self._raw_position, self._pending_count, self._consumer_count):
-            self._raw_position, self._pending_count, self._consumer_count = counts
-            self.position, self.counts_changed = parse_id(self._raw_position), True
-        position, read, self.reported_lag = (
-            self.position,
-            info.get(b"entries-read"),
-            info.get(b"lag"),
-        )
-        self._reads = None if poll.replica else read
-        self.lag, self.lag_exact = yield from index.lag(position, poll, read)
-        if self.lag_exact:
-            # A replica's count of reads falls behind its master's.
-            yield from self._unread.run(index, position, self._reads, self.lag, may_delete)
-        if not self.lag:
-            return
-        if (first := index.stream.first) and position < first:
-            self._next, self._next_as_of = first, None
-        elif self._next_as_of != (as_of := (position, index.removals)):
-            (reply,) = yield [index.span(poll, "XRANGE", just_after(position), b"+", 1)]
-            self._next, self._next_as_of = parse_span(reply)[1], as_of
-
-    def read_details(self, index: LagIndex, poll: Poll) -> Pipelined[None]:
-        yield from self.pending.read(self._pending_count, self.position, poll)
-        self.counts_changed = False
-        if self._pending_count:
-            deleted = yield from self.pending.find_deleted(index, self._stale_ms, poll)
-            self._losses.count_pending(deleted)
-
-    def describe(self, index: LagIndex, poll: Poll) -> Group:
-        lag, exact, pending = self.lag, self.lag_exact, self.pending
-        worst, losses = pending.most_delivered, self._losses
-        if exact:
-            self._exits.count(
-                GroupState(
-                    poll.now,
-                    self._identity,
-                    index.stream,
-                    index.added - lag,
-                    lag,
-                    self._pending_count,
-                    self.position,
-                    pending.oldest or (self._next if lag else None),
-                    self._reads,
-                    losses.unread + losses.pending,
-                    pending.consumers,
-                )
-            )
-        return Group(
-            name=self._name,
-            lag=lag,
-            lag_exact=exact,
-            pending=self._pending_count,
-            position=self._raw_position.decode(),
-            consumers=tuple(pending.consumers.values()),
-            oldest_waiting_at=poll.clock.added_at(self._next) if lag and self._next else None,
-            oldest_pending_at=poll.clock.added_at(pending.oldest) if pending.oldest else None,
-            read_total=index.added - lag if exact and index.stream.added is not None else None,
-            most_deliveries=worst[DELIVERIES] if worst else None,
-            most_delivered_id=worst[ID].decode() if worst else None,
-            released=pending.released,
-            released_since=pending.releases.since,
-            lost_unread=self._losses.unread,
-            lost_pending=self._losses.pending,
-            exits=self._exits.exits,
-            oldest_pending=pending.oldest,
-        )
+def _as_parking_place(stream: Queue) -> Queue:
+    """For one without groups. A `<name>:dead` that has a group is somebody's work."""
+    if not stream.name.endswith(DEAD_SUFFIX) or stream.role not in (None, "dead-letter"):
+        return stream
+    return replace(
+        stream,
+        role="dead-letter",
+        can=stream.can | {"requeue-to-origin"} if "requeue" in stream.can else stream.can,
+        figures=replace(stream.figures, ready=stream.figures.length),
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dashboard.brokers.deleting import with_deletion
 from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.redis.node import CommandRefused
 from dashboard.brokers.redis.pipelining import Pipelined
@@ -44,7 +45,10 @@ class FrameworkQueueWatch(ListWatch):
     def describe_error(self, refused: CommandRefused) -> Queue:
         """It is still the framework's, whatever has become of one of its keys."""
         framework = Framework(name=self.owner.framework, tool=self.owner.tool)
-        return replace(self.template, framework=framework, error=refused.detail)
+        return with_deletion(replace(self.template, framework=framework, error=refused.detail))
+
+    def deferrable_seconds(self) -> float:
+        return 0
 
     def is_untouched(self, poll: Poll) -> Pipelined[bool]:
         yield from ()
@@ -121,7 +125,7 @@ class FrameworkQueueWatch(ListWatch):
         can, cannot, actions = _allowed(owner, list(states))
         readable = frozenset(state for state in states if owner.holders(state))
         live = owner.count_workers(tasks)
-        return replace(
+        queue = replace(
             queue,
             can=can | self.template.can,
             cannot=cannot,
@@ -136,6 +140,7 @@ class FrameworkQueueWatch(ListWatch):
                 tool=owner.tool,
             ),
         )
+        return with_deletion(queue)
 
 
 def _later(states: Mapping[TaskState, int | None]) -> int | None:

@@ -10,6 +10,7 @@ from dashboard.brokers.frameworks.base import FrameworkQueue
 from dashboard.brokers.frameworks.database import Database
 from dashboard.brokers.redis.deployment import Deployment, Keyspace
 from dashboard.brokers.redis.read.tail import Subscriptions
+from dashboard.brokers.redis.watch import deferral
 from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.catalog import Catalog
@@ -125,10 +126,15 @@ class Watcher:
             self._memory.save("databases", dict.fromkeys(map(str, new), ""))
         infos = list(servers.infos.values()) if len(servers.infos) == len(nodes) else []
         self._activity.begin_poll(infos, deployment.clock.local.now())
-        poll = Poll(deployment, servers.replica, self._activity.has_expiring_keys)
+        changing = sum(each.prober.changing for each in self.catalogs.values())
+        is_busy = changing > deferral.MANY_CHANGING
+        poll = Poll(deployment, servers.replica, self._activity.has_expiring_keys, is_busy)
         queues, unread = self._read_databases(poll)
         gaps = [*servers.facts.gaps, deployment.gap, *unread]
         self.losses.save()
+        self._activity.deferred_polls = (
+            deferral.LONGEST_SECONDS / self._settings.interval if is_busy else 0
+        )
         hazards = self._hazards.read(servers.infos, self.losses.latest, poll.now)
         queues |= self.channels.read(deployment, poll.now, self._hides)
         walks = [w for catalog in self.catalogs.values() for w in catalog.discovery.walks.values()]
@@ -149,6 +155,7 @@ class Watcher:
         return Reading(
             facts=facts,
             queues=queues,
+            deferred=frozenset().union(*(each.prober.deferred for each in self.catalogs.values())),
             routes=_failure_routes(queues, self._settings),
             hazards=hazards,
             group_moves=self._activity.group_moves,
