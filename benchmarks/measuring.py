@@ -57,7 +57,8 @@ def serving(folder, url, queues=0, options=()):
 class Fleet:
     """Streams with groups of three consumers, each holding an entry, and as many lists."""
 
-    def __init__(self, client, size, groups=2, entries=20, padding=0):
+    def __init__(self, client, size, groups=2, entries=20, padding=0, stuck=False):
+        """`stuck`: the consumers have held their entries for an hour."""
         self._client, self.size = client, size
         self._groups = [f"g{n}" for n in range(groups)]
         self._fields = {"order": 1, "note": "x" * padding}
@@ -67,6 +68,16 @@ class Fleet:
                 for number in range(first, min(size, first + 100)):
                     self._create(batch, number, entries)
                 batch.execute()
+        if stuck:
+            self._backdate()
+
+    def _backdate(self):
+        with self._client.pipeline(transaction=False) as batch:
+            for key in (f"s:{number}" for number in range(self.size)):
+                held = [entry_id for entry_id, _ in self._client.xrange(key, count=3)]
+                for group in self._groups:
+                    batch.xclaim(key, group, "b", 0, held, idle=3_600_000, justid=True)
+            batch.execute()
 
     def _create(self, batch, number, entries):
         batch.rpush(f"l:{number}", *range(20))

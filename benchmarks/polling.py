@@ -1,25 +1,36 @@
 """A poll of the real program against a scrape by redis_exporter."""
 
+import os
 import statistics
 import time
+from pathlib import Path
 
 import urllib3
 
 from benchmarks.measuring import Fleet, ms, redis_at, serving, timed
 from dashboard.demo.processes import Child, free_port, is_listening
+from tests.support.program import descendants
 
-_POLLS = 12
-_SHAPES = (
-    ("2,000 queues, a tenth changing", 0.1, {"size": 1000}, "3× (6×)", "5× (15×)"),
-    ("2,000 queues, all changing", 1, {"size": 1000}, "", ""),
-    (
+_INTERVAL = 2
+_POLLS = 18  # three whole turns of a busy queue's details
+_SHAPES = {
+    "busy": ("2,000 queues, all changing", 1, {"size": 1000}, "3× (6×)", "6× (15×)"),
+    "tenth": ("2,000 queues, a tenth changing", 0.1, {"size": 1000}, "6× (12×)", ""),
+    "groups": (
         "600 queues, 5 groups, 2 KB entries, a third changing",
         1 / 3,
         {"size": 300, "groups": 5, "entries": 200, "padding": 2000},
+        "4× (8×)",
+        "",
+    ),
+    "stuck": (
+        "2,000 queues, all changing, 2,000 incidents",
+        1,
+        {"size": 1000, "stuck": True},
         "",
         "",
     ),
-)
+}
 
 
 def _redis_cpu(client):
@@ -27,25 +38,33 @@ def _redis_cpu(client):
     return used["used_cpu_sys"] + used["used_cpu_user"]
 
 
-def _our_polls(program, client, fleet, share, interval=2):
-    """Means over the default interval, so that details and discovery count at their true share."""
-    times, cpu = [], []
-    for _ in range(_POLLS + 2):
+def _process_cpu(pid):
+    """Of that process and all below it."""
+    stats = (Path(f"/proc/{each}/stat").read_text() for each in descendants(pid)[0])
+    ticks = sum(sum(map(int, each.rpartition(")")[2].split()[11:13])) for each in stats)
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _our_polls(program, client, fleet, share, polls=_POLLS, scrape=False):
+    """Our CPU and Redis's, as means, so that details, history and discovery have their share."""
+    first = program.broker()["polled_at"]
+    due, redis_cpu, before = time.time() + (first + 1 - time.time()) % _INTERVAL, 0, None
+    for _ in range(polls + 1):  # midway between two polls
+        time.sleep(max(0, due - time.time()))
+        due += _INTERVAL
+        if before is None:
+            began = _process_cpu(program.child.process.pid)
+        else:
+            redis_cpu += _redis_cpu(client) - before
+            if scrape:
+                metrics = program.http.request("GET", f"{program.url}/metrics").data
+                assert metrics.count(b"\nqueuedeck_queue_ready{") == 2 * fleet.size
         fleet.stir(share)
-        before, stirred_at = _redis_cpu(client), time.time()
-        last = program.ok("GET", "/queues?limit=1")["brokers"][0]["polled_at"]
-        time.sleep(max(0, last + interval - stirred_at))
-        # Asking while it polls would slow it down.
-        while (
-            time.sleep(0.3)
-            or (broker := program.ok("GET", "/queues?limit=1")["brokers"][0])["polled_at"] == last
-        ):
-            pass
-        times.append(broker["poll_ms"] / 1000)
-        cpu.append(_redis_cpu(client) - before)
+        before = _redis_cpu(client)
+    our_cpu = _process_cpu(program.child.process.pid) - began
     program.polls(1)
     fleet.check({queue["name"]: queue["ready"] for queue in program.listing()["queues"]})
-    return statistics.mean(times[2:]), statistics.mean(cpu[2:])
+    return our_cpu / polls, redis_cpu / polls
 
 
 def _scrapes(folder, server, client, size):
@@ -66,26 +85,35 @@ def _scrapes(folder, server, client, size):
 
 
 def poll(folder):
-    for number, (shape, share, options, time_goal, cpu_goal) in enumerate(_SHAPES):
-        with redis_at(folder / str(number)) as (server, client):
+    for name in os.environ.get("POLL_SHAPES", " ".join(_SHAPES)).split():
+        shape, share, options, time_goal, cpu_goal = _SHAPES[name]
+        with redis_at(folder / name) as (server, client):
             fleet = Fleet(client, **options)
-            with serving(folder / str(number), server.url, 2 * fleet.size) as program:
-                ours, our_cpu = _our_polls(program, client, fleet, share)
-            theirs, their_cpu = _scrapes(folder, server, client, fleet.size)
-        yield (
-            f"Poll of {shape}",
-            ms(ours),
-            f"redis_exporter {ms(theirs)}",
-            f"{theirs / ours:.1f}× faster",
-            time_goal,
-        )
-        yield (
-            "Redis CPU for that poll",
-            ms(our_cpu),
-            ms(their_cpu),
-            f"{their_cpu / our_cpu:.1f}× less",
-            cpu_goal,
-        )
+            with serving(folder / name, server.url, 2 * fleet.size) as program:
+                _our_polls(program, client, fleet, share, polls=6)
+                ours, our_redis = _our_polls(program, client, fleet, share)
+                if name == "busy":
+                    scraped, _ = _our_polls(program, client, fleet, share, scrape=True)
+                if options.get("stuck"):
+                    assert (
+                        program.http.request("GET", f"{program.url}/metrics").data.count(
+                            b"\nqueuedeck_incident{"
+                        )
+                        >= 2 * fleet.size
+                    )
+            theirs, their_redis = _scrapes(folder, server, client, fleet.size)
+        scrape = f"redis_exporter {ms(theirs)}"
+        yield f"Poll of {shape}", ms(ours), scrape, f"{theirs / ours:.1f}×", time_goal
+        if name == "busy":
+            yield (
+                "That and our /metrics",
+                ms(scraped),
+                scrape,
+                f"{theirs / scraped:.1f}×",
+                "2× (5×)",
+            )
+        ratio = f"{their_redis / our_redis:.1f}× less"
+        yield "Redis CPU for that poll", ms(our_redis), ms(their_redis), ratio, cpu_goal
 
 
 def scale(folder):

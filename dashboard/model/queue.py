@@ -71,6 +71,12 @@ class Figures(Struct, frozen=True, kw_only=True, gc=False):
         """What is ready, or the length where nothing says which messages were read."""
         return self.length if self.ready is None else self.ready
 
+    @property
+    def oldest_at(self) -> float | None:
+        """Of the messages that are waiting or pending."""
+        waiting, pending = self.oldest_waiting_at, self.oldest_pending_at
+        return pending if not waiting or (pending and pending < waiting) else waiting
+
     def are_totals_exact(self, since: float) -> bool:
         """Otherwise what the counters have gained since then is a lower bound."""
         return self.undercounted_until is None or self.undercounted_until <= since

@@ -1,18 +1,22 @@
-"""Prometheus metrics. An unknown or stale figure has no sample."""
+"""Prometheus metrics. An unknown or stale figure has no sample.
+
+The text is written here, since prometheus_client takes longer over it than a whole poll does.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import get_args
 
 from flask import Blueprint, Response
 
 from dashboard.model.fleet import Fleet
+from dashboard.model.incident import Incident
+from dashboard.model.queue import Queue
 from dashboard.model.snapshot import Snapshot
 from dashboard.model.tasks import WorkerState
 from dashboard.web.assets import CachedBody
 from dashboard.web.context import allow, fleet, services
 from dashboard.web.panels import cached
-from dashboard.web.rows import Row
 
 pages = Blueprint("metrics", __name__)
 
@@ -35,80 +39,94 @@ METRICS = {
     "poll_seconds": ("How long the last poll took.", ("broker",)),
     "storage_up": ("1 while the data folder works, and 0 while nothing is being stored.", ()),
 }
-Sample = tuple[str, tuple[str, ...], float | None]
+Lines = dict[str, list[str]]  # by the name of a metric: each sample's labels and value
 
 
 @pages.get("/metrics")
 @allow("viewer")
 def metrics() -> Response:
-    response = cached("metrics", lambda: CachedBody(_render(fleet()), "text/plain")).response()
+    response = cached("metrics", lambda: CachedBody(_render(fleet()), "text/plain", 1)).response()
     response.content_type = "text/plain; version=0.0.4; charset=utf-8"
     return response
 
 
 def _render(shown: Fleet) -> bytes:
-    # Imported here, since for those who never scrape it would only take up memory.
-    from prometheus_client import generate_latest
-    from prometheus_client.core import GaugeMetricFamily
-
-    families = {
-        name: GaugeMetricFamily(f"queuedeck_{name}", meaning, labels=labels)
-        for name, (meaning, labels) in METRICS.items()
-    }
-    families["storage_up"].add_metric((), services().upkeep.storage.state == "ok")
+    lines: Lines = {name: [] for name in METRICS}
+    lines["storage_up"].append(f" {float(services().upkeep.storage.state == 'ok')}")
     for snapshot in shown.snapshots:
-        for name, labels, value in _samples(snapshot, shown.at):
-            if value is not None:
-                families[name].add_metric(labels, value)
-
-    class Families:
-        def collect(self) -> list[GaugeMetricFamily]:
-            return list(families.values())
-
-    return generate_latest(Families())
+        _add_broker(lines, snapshot, shown.at)
+    text = []
+    for name, (meaning, _) in METRICS.items():
+        metric = f"queuedeck_{name}"
+        header = f"# HELP {metric} {meaning}\n# TYPE {metric} gauge"
+        text.append(f"\n{metric}".join([header, *lines[name]]) + "\n")
+    return "".join(text).encode()
 
 
-def _samples(snapshot: Snapshot, now: float) -> Iterator[Sample]:
+def _add_broker(lines: Lines, snapshot: Snapshot, now: float) -> None:
     broker, fresh = snapshot.name, not snapshot.stale
     if snapshot.state not in ("starting", "internal-error"):  # neither says if the broker is up
-        yield "broker_up", (broker,), fresh
+        lines["broker_up"].append(f'{{broker="{_escaped(broker)}"}} {float(fresh)}')
     if fresh and snapshot.poll_ms is not None:
-        yield "poll_seconds", (broker,), snapshot.poll_ms / 1000
-    labelled: dict[str | None, tuple[str, ...]] = {None: (broker, "", "")}
+        lines["poll_seconds"].append(f'{{broker="{_escaped(broker)}"}} {snapshot.poll_ms / 1000}')
+    places: dict[str | None, str] = {None: _place(broker, "", "")}
     used = set()
     for queue in snapshot.queues.values() if fresh else ():
-        labels: tuple[str, ...] = (broker, queue.scope, queue.name)
-        if labels in used:  # a channel, or another framework's queue, of the same name
-            labels = (broker, queue.scope, f"{queue.key or queue.name} ({queue.kind})")
-        used.add(labels)
-        labelled[queue.id] = labels
-        oldest = Row(queue, snapshot).oldest_at if queue.figures.oldest_waiting_exact else None
-        yield "queue_ready", labels, queue.figures.ready if queue.figures.ready_exact else None
-        yield "queue_in_flight", labels, queue.figures.in_flight
-        yield "queue_consumers", labels, queue.figures.consumers
-        yield "queue_oldest_seconds", labels, oldest and round(max(0, now - oldest), 1)
-        for state, count in queue.tasks.states.items() if queue.tasks else ():
-            yield "queue_tasks", (*labels, state), count
-        if queue.tasks and queue.tasks.workers is not None:
-            states = Counter(each.state for each in queue.tasks.workers)
-            for each in get_args(WorkerState):
-                yield "queue_workers", (*labels, each), states[each]
-        for group in queue.groups:
-            yield "group_lag", (*labels, group.name), group.lag if group.lag_exact else None
-            yield "group_pending", (*labels, group.name), group.pending
-    standing = (each for each in snapshot.findings if not each.silence and each.queue in labelled)
-    for labels in dict.fromkeys(
-        (*labelled[each.queue], each.code, each.severity) for each in standing
-    ):
-        yield "finding", labels, 1
-    for labels in dict.fromkeys(_incidents(snapshot, labelled)):
-        yield "incident", labels, 1
+        place = _place(broker, queue.scope, queue.name)
+        if place in used:  # a channel, or another framework's queue, of the same name
+            place = _place(broker, queue.scope, f"{queue.key or queue.name} ({queue.kind})")
+        used.add(place)
+        places[queue.id] = place
+        _add_queue(lines, place, queue, now)
+    lines["finding"] += dict.fromkeys(
+        f'{{{places[queue_id]},code="{each.code}",severity="{each.severity}"}} 1.0'
+        for queue_id, findings in snapshot.findings_by_queue.items()
+        for each in findings
+        if not each.silence and queue_id in places
+    )
+    # Also while the figures are stale: an alert that resolved then would say that all is well.
+    lines["incident"] += dict.fromkeys(
+        _incident(each.record, places) for each in snapshot.incidents if each.needs_attention
+    )
 
 
-def _incidents(
-    snapshot: Snapshot, labelled: dict[str | None, tuple[str, ...]]
-) -> Iterator[tuple[str, ...]]:
-    """Also while the figures are stale: an alert that resolved then would say that all is well."""
-    for record in (each.record for each in snapshot.incidents if each.needs_attention):
-        place = labelled.get(record.queue) or record.place or labelled[None]
-        yield *place, record.group or "", record.cause, record.severity, record.queue_owner or ""
+def _add_queue(lines: Lines, place: str, queue: Queue, now: float) -> None:
+    figures = queue.figures
+    if figures.ready is not None and figures.ready_exact:
+        lines["queue_ready"].append(f"{{{place}}} {figures.ready}.0")
+    if figures.in_flight is not None:
+        lines["queue_in_flight"].append(f"{{{place}}} {figures.in_flight}.0")
+    if figures.consumers is not None:
+        lines["queue_consumers"].append(f"{{{place}}} {figures.consumers}.0")
+    if figures.oldest_waiting_exact and (oldest := figures.oldest_at):
+        lines["queue_oldest_seconds"].append(f"{{{place}}} {max(0, now - oldest):.1f}")
+    for group in queue.groups:
+        labels = f'{{{place},group="{_escaped(group.name)}"}}'
+        if group.lag is not None and group.lag_exact:
+            lines["group_lag"].append(f"{labels} {group.lag}.0")
+        lines["group_pending"].append(f"{labels} {group.pending}.0")
+    if tasks := queue.tasks:
+        lines["queue_tasks"] += _by_state(place, tasks.states.items())
+        if tasks.workers is not None:
+            states = Counter(each.state for each in tasks.workers)
+            counts = ((each, states[each]) for each in get_args(WorkerState))
+            lines["queue_workers"] += _by_state(place, counts)
+
+
+def _by_state(place: str, counts: Iterable[tuple[str, int | None]]) -> list[str]:
+    return [f'{{{place},state="{state}"}} {n}.0' for state, n in counts if n is not None]
+
+
+def _incident(record: Incident, places: dict[str | None, str]) -> str:
+    place = places.get(record.queue) or (_place(*record.place) if record.place else places[None])
+    group, owner = _escaped(record.group or ""), _escaped(record.queue_owner or "")
+    what = f'cause="{record.cause}",severity="{record.severity}"'
+    return f'{{{place},group="{group}",{what},owner="{owner}"}} 1.0'
+
+
+def _place(broker: str, scope: str, queue: str) -> str:
+    return f'broker="{_escaped(broker)}",scope="{_escaped(scope)}",queue="{_escaped(queue)}"'
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
