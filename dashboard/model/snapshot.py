@@ -34,7 +34,6 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     queues: dict[str, Queue] = {}
     routes: tuple[Route, ...] = ()
     trends: dict[str, Trend] = {}  # by queue id
-    findings: tuple[LiveFinding, ...] = ()  # the broker's and its queues', worst first
     findings_by_queue: dict[str | None, tuple[LiveFinding, ...]] = {}  # None: the broker's own
     incidents: tuple[LiveIncident, ...] = ()  # the open ones, worst first
     # Ids of findings that were open before a restart or an outage, and are not yet judged anew.
@@ -43,6 +42,11 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     @property
     def is_discovering(self) -> bool:
         return self.state == "starting" or (not self.stale and self.facts.discovered < 1)
+
+    @property
+    def findings(self) -> list[LiveFinding]:
+        """The broker's and its queues', in no order."""
+        return [each for own in self.findings_by_queue.values() for each in own]
 
     @cached_property
     def alarms(self) -> dict[str | None, LiveIncident]:

@@ -125,9 +125,8 @@ class Evaluator:
 
     def _follow(self, state: QueueState, queue: Queue, now: float) -> Trend:
         """A deferred queue keeps its findings and its rates until all of it is read."""
-        state.deferred_after = state.deferred_after or self._previous_poll
-        state.note_counts(queue, now)
-        if state.needed_at <= now + self._settings.interval:
+        state.note_counts(queue, self._previous_poll, now)
+        if state.needed_at <= now + 1.5 * self._settings.interval:
             self.wanted.append(queue.id)
         trend, is_empty = self.trends.get(queue.id) or Trend(), queue.figures.ready == 0
         if is_empty == (trend.outlook == "empty"):
@@ -177,11 +176,23 @@ class Evaluator:
 
         is_new = now - state.since < max(seconds, delay)
         is_clearing = self._findings.update(state.subject, symptoms, now, is_new, was_acted_on)
-        self._schedule(state, window, now, is_changing=is_clearing or was_acted_on)
+        self._schedule(
+            state,
+            window,
+            now,
+            is_busy=previous != self._previous_poll,
+            is_changing=is_clearing or was_acted_on,
+        )
         return self._trend(state, window, delay, now) if window else Trend()
 
     def _schedule(
-        self, state: QueueState, window: Window | None, now: float, *, is_changing: bool
+        self,
+        state: QueueState,
+        window: Window | None,
+        now: float,
+        *,
+        is_busy: bool,
+        is_changing: bool,
     ) -> None:
         seconds = state.subject.seconds
         state.needed_at = 0 if is_changing or state.arrivals or state.settings.max_age else math.inf
@@ -189,6 +200,8 @@ class Evaluator:
             proven_at = max(each.symptom.since or each.since, state.since) + seconds
             if now < proven_at < state.needed_at:
                 state.needed_at = proven_at
+        if is_busy and now < state.needed_at <= now + 1.5 * self._settings.interval:
+            self.wanted.append(state.queue.id)
         # Rates go on changing after the last change. The random share spreads the work over polls.
         has_rates = window is not None and now - window.latest.at < RATE_SECONDS + 2
         rest = min(seconds / 4, 12 if has_rates else 60) * random.uniform(0.7, 1)

@@ -1,7 +1,6 @@
 """One broker's findings: which are open, silenced or dismissed, kept across restarts."""
 
 from collections.abc import Iterable, Set
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -120,11 +119,6 @@ class FindingTracker:
             self._memory.save("silences", dict.fromkeys(ended))
             for queue_id in self._live:
                 self._show(queue_id)
-
-    def current(self, now: float) -> tuple[Findings, dict[QueueId, Findings]]:
-        """All of them, worst first, and those of each queue."""
-        everything = sorted(chain.from_iterable(self.by_queue.values()), key=worst_first)
-        return tuple(everything), dict(self.by_queue)
 
     def unconfirmed(self) -> frozenset[str]:
         return frozenset(each.id for found in self._unconfirmed.values() for each in found.values())

@@ -122,6 +122,10 @@ class Monitor:
             return poller
         raise NotFound("no-such-broker", "There is no broker of that name.")
 
+    def note_viewed(self, queue: Queue) -> None:
+        if poller := self.pollers.get(queue.broker):
+            poller.note_viewed(queue.id)
+
     def history(self, queue: Queue) -> History:
         return self.poller(queue.broker).history
 

@@ -240,12 +240,10 @@ class Poller(threading.Thread):
         )
 
     def _publish(self, snapshot: Snapshot, now: float, started: float | None = None) -> Snapshot:
-        findings, by_queue = self._findings.current(now)
         self._events.add(self._findings.take_events())
         self.snapshot = replace(
             snapshot,
-            findings=findings,
-            findings_by_queue=by_queue,
+            findings_by_queue=dict(self._findings.by_queue),
             incidents=self._incidents.current(now),
             unconfirmed=self._findings.unconfirmed(),
             poll_ms=round((monotonic() - started) * 1000, 1) if started else snapshot.poll_ms,

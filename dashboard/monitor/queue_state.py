@@ -56,14 +56,18 @@ class QueueState:
             self.windows[group] = window
         return window
 
-    def note_counts(self, queue: Queue, now: float) -> None:
+    def note_counts(self, queue: Queue, previous: float, now: float) -> None:
         """Of a queue that is deferred."""
-        windows = self.windows
+        windows, read_at = self.windows, self.deferred_after or previous
+        if self.deferred_after is None:
+            self.deferred_after = previous
+            for each in windows.values():
+                each.note_stillness(previous)
         if (window := windows.get(None)) and (backlog := queue.figures.backlog) is not None:
-            window.note_backlog(now, backlog)
+            window.note_backlog(read_at, now, backlog)
         for group in queue.groups:
             if (window := windows.get(group.name)) and group.lag is not None:
-                window.note_backlog(now, group.lag)
+                window.note_backlog(read_at, now, group.lag)
 
     def note_arrivals(self, group: Group | None, now: float) -> Arrivals | None:
         if not (self.settings.max_age or self.settings.min_rate):

@@ -27,6 +27,7 @@ class _Sample(Struct, gc=False):
     high: int
     last: int
     still_since: float | None = None  # the figures had been the same from here on
+    as_of: float | None = None  # when `backlog` and the counters were read, if before `at`
 
 
 class Window:
@@ -73,8 +74,7 @@ class Window:
         if added is not None and before.added is not None and added < before.added:
             self._restart(self.latest)
             return
-        if previous_poll - before.at >= self._step:
-            samples.append(replace(before, at=previous_poll, still_since=before.at))
+        self.note_stillness(previous_poll, before)
         last = samples[-1]
         if now - last.at < self._step:
             last.low, last.high = min(last.low, backlog), max(last.high, backlog)
@@ -92,13 +92,25 @@ class Window:
             self.drains |= self._is_consumed(now, before.backlog, backlog)
             self.fell_at, self.fell_to = now, backlog
 
-    def note_backlog(self, now: float, backlog: int) -> None:
-        """Between two calls of `add`, so that a sawtooth's dips do not pass unseen."""
+    def note_stillness(self, until: float, figures: _Sample | None = None) -> None:
+        """The latest figures lasted until then, and have now changed."""
+        figures = figures or self.latest
+        if until - figures.at >= self._step and self._samples[-1].at < until:
+            self._samples.append(replace(figures, at=until, still_since=figures.at))
+
+    def note_backlog(self, read_at: float, now: float, backlog: int) -> None:
+        """In a poll that has no counters to `add`, which were last read at `read_at`."""
         last = self._samples[-1]
-        if backlog < last.low:
-            last.low = backlog
-        elif backlog > last.high:
-            last.high = backlog
+        if now - last.at >= self._step:
+            read = self.latest
+            counts = read.backlog, read.added, read.taken, backlog, backlog, backlog
+            self._samples.append(_Sample(now, *counts, as_of=max(read.at, read_at)))
+        else:
+            last.last = backlog
+            if backlog < last.low:
+                last.low = backlog
+            elif backlog > last.high:
+                last.high = backlog
         self.waiting_since = (self.waiting_since or now) if backlog else None
 
     def note_own_change(self, shown_by: float, now: float) -> None:
@@ -146,7 +158,7 @@ class Window:
             for base in reversed(self._samples):
                 if (base.still_since or base.at) <= start:
                     break
-        return base, min(start, base.at) if base.still_since else base.at
+        return base, min(start, base.at) if base.still_since else base.as_of or base.at
 
     def _rates_from(
         self, base: _Sample, since: float, now: float

@@ -64,68 +64,71 @@ def _render(shown: Fleet) -> bytes:
 
 
 def _add_broker(lines: Lines, snapshot: Snapshot, now: float) -> None:
-    broker, fresh = snapshot.name, not snapshot.stale
+    """Labels are in the order of their names. A `place` is the two that name a queue."""
+    broker, fresh = f'broker="{_escaped(snapshot.name)}"', not snapshot.stale
     if snapshot.state not in ("starting", "internal-error"):  # neither says if the broker is up
-        lines["broker_up"].append(f'{{broker="{_escaped(broker)}"}} {float(fresh)}')
+        lines["broker_up"].append(f"{{{broker}}} {float(fresh)}")
     if fresh and snapshot.poll_ms is not None:
-        lines["poll_seconds"].append(f'{{broker="{_escaped(broker)}"}} {snapshot.poll_ms / 1000}')
-    places: dict[str | None, str] = {None: _place(broker, "", "")}
+        lines["poll_seconds"].append(f"{{{broker}}} {snapshot.poll_ms / 1000}")
+    places: dict[str | None, str] = {None: _place("", "")}
     used = set()
     for queue in snapshot.queues.values() if fresh else ():
-        place = _place(broker, queue.scope, queue.name)
+        place = _place(queue.scope, queue.name)
         if place in used:  # a channel, or another framework's queue, of the same name
-            place = _place(broker, queue.scope, f"{queue.key or queue.name} ({queue.kind})")
+            place = _place(queue.scope, f"{queue.key or queue.name} ({queue.kind})")
         used.add(place)
         places[queue.id] = place
-        _add_queue(lines, place, queue, now)
+        _add_queue(lines, broker, place, queue, now)
     lines["finding"] += dict.fromkeys(
-        f'{{{places[queue_id]},code="{each.code}",severity="{each.severity}"}} 1.0'
+        f'{{{broker},code="{each.code}",{places[queue_id]},severity="{each.severity}"}} 1.0'
         for queue_id, findings in snapshot.findings_by_queue.items()
         for each in findings
         if not each.silence and queue_id in places
     )
     # Also while the figures are stale: an alert that resolved then would say that all is well.
     lines["incident"] += dict.fromkeys(
-        _incident(each.record, places) for each in snapshot.incidents if each.needs_attention
+        _incident(broker, each.record, places)
+        for each in snapshot.incidents
+        if each.needs_attention
     )
 
 
-def _add_queue(lines: Lines, place: str, queue: Queue, now: float) -> None:
-    figures = queue.figures
+def _add_queue(lines: Lines, broker: str, place: str, queue: Queue, now: float) -> None:
+    figures, own = queue.figures, f"{broker},{place}"
     if figures.ready is not None and figures.ready_exact:
-        lines["queue_ready"].append(f"{{{place}}} {figures.ready}.0")
+        lines["queue_ready"].append(f"{{{own}}} {figures.ready}.0")
     if figures.in_flight is not None:
-        lines["queue_in_flight"].append(f"{{{place}}} {figures.in_flight}.0")
+        lines["queue_in_flight"].append(f"{{{own}}} {figures.in_flight}.0")
     if figures.consumers is not None:
-        lines["queue_consumers"].append(f"{{{place}}} {figures.consumers}.0")
+        lines["queue_consumers"].append(f"{{{own}}} {figures.consumers}.0")
     if figures.oldest_waiting_exact and (oldest := figures.oldest_at):
-        lines["queue_oldest_seconds"].append(f"{{{place}}} {max(0, now - oldest):.1f}")
+        lines["queue_oldest_seconds"].append(f"{{{own}}} {max(0, now - oldest):.1f}")
     for group in queue.groups:
-        labels = f'{{{place},group="{_escaped(group.name)}"}}'
+        labels = f'{{{broker},group="{_escaped(group.name)}",{place}}}'
         if group.lag is not None and group.lag_exact:
             lines["group_lag"].append(f"{labels} {group.lag}.0")
         lines["group_pending"].append(f"{labels} {group.pending}.0")
     if tasks := queue.tasks:
-        lines["queue_tasks"] += _by_state(place, tasks.states.items())
+        lines["queue_tasks"] += _by_state(own, tasks.states.items())
         if tasks.workers is not None:
             states = Counter(each.state for each in tasks.workers)
             counts = ((each, states[each]) for each in get_args(WorkerState))
-            lines["queue_workers"] += _by_state(place, counts)
+            lines["queue_workers"] += _by_state(own, counts)
 
 
-def _by_state(place: str, counts: Iterable[tuple[str, int | None]]) -> list[str]:
-    return [f'{{{place},state="{state}"}} {n}.0' for state, n in counts if n is not None]
+def _by_state(labels: str, counts: Iterable[tuple[str, int | None]]) -> list[str]:
+    return [f'{{{labels},state="{state}"}} {n}.0' for state, n in counts if n is not None]
 
 
-def _incident(record: Incident, places: dict[str | None, str]) -> str:
-    place = places.get(record.queue) or (_place(*record.place) if record.place else places[None])
+def _incident(broker: str, record: Incident, places: dict[str | None, str]) -> str:
+    place = places.get(record.queue) or _place(*(record.place or ("", "", ""))[1:])
     group, owner = _escaped(record.group or ""), _escaped(record.queue_owner or "")
-    what = f'cause="{record.cause}",severity="{record.severity}"'
-    return f'{{{place},group="{group}",{what},owner="{owner}"}} 1.0'
+    labels = f'{broker},cause="{record.cause}",group="{group}",owner="{owner}",{place}'
+    return f'{{{labels},severity="{record.severity}"}} 1.0'
 
 
-def _place(broker: str, scope: str, queue: str) -> str:
-    return f'broker="{_escaped(broker)}",scope="{_escaped(scope)}",queue="{_escaped(queue)}"'
+def _place(scope: str, queue: str) -> str:
+    return f'queue="{_escaped(queue)}",scope="{_escaped(scope)}"'
 
 
 def _escaped(value: str) -> str:

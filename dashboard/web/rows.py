@@ -46,8 +46,7 @@ class Row(Struct, frozen=True, gc=False):
 
     @property
     def oldest_at(self) -> float | None:
-        moments = self.queue.figures.oldest_waiting_at, self.queue.figures.oldest_pending_at
-        return min(filter(None, moments), default=None)
+        return self.queue.figures.oldest_at
 
 
 def row_of(queue_id: str) -> Row:

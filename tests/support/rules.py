@@ -1,5 +1,7 @@
 """Made-up readings, played through the rules with an injected clock. The window is 60 s."""
 
+from itertools import chain
+
 from dashboard.model.details import (
     AmqpDetails,
     ChannelDetails,
@@ -16,6 +18,7 @@ from dashboard.model.routing import QueuePolicy
 from dashboard.model.settings import Settings
 from dashboard.monitor.evaluator import Evaluator
 from dashboard.monitor.findings import FindingTracker
+from dashboard.triage.rules import worst_first
 
 START = 1_800_000_000
 CAN = frozenset({"requeue", "claim", "requeue-to-origin"})
@@ -96,4 +99,4 @@ class Play:
                     else (BrokerFacts(), seen)
                 )
                 self.evaluator.evaluate(Reading(facts=facts, queues={"q": one}), now)
-        return self.findings.current(START + self.second)[0]
+        return tuple(sorted(chain(*self.findings.by_queue.values()), key=worst_first))

@@ -28,6 +28,7 @@ def page(queue_id: str) -> Response:
     queue, snapshot = row.queue, row.snapshot
 
     def panel() -> dict[str, Any]:
+        services().monitor.note_viewed(queue)
         jobs = services().activity.jobs_since(fleet().at - 86_400, queue.id)
         return {
             **attention({queue.id}),
