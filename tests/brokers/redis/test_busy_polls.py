@@ -135,9 +135,18 @@ def test_entries_trimmed_unread_are_lost_at_once(client, redis_server, watch, bu
     polled = watch(redis_server.url)
     polled.poll(), polled.poll(), add(client, 20), polled.poll()
     client.xtrim("orders", maxlen=18, approximate=False)
-    read(client, 15)
     (group,) = polled.poll()["orders"].groups
-    assert (group.lag, group.lost_unread) == (3, 7)
+    assert (group.lag, group.lost_unread) == (18, 7)
+
+
+def test_a_group_that_reads_past_a_trim_has_its_true_lag(client, redis_server, watch, busy):
+    make_stream(client, "orders", 50, 5)
+    polled = watch(redis_server.url)
+    polled.poll(), polled.poll(), add(client, 20), polled.poll()
+    client.xtrim("orders", maxlen=18, approximate=False)
+    for group in GROUPS:
+        read(client, 15, group=group)
+    assert [group.lag for group in polled.poll()["orders"].groups] == [3, 3]
 
 
 def test_a_lists_totals_are_exact_whenever_it_is_read(client, redis_server, watch, busy):
