@@ -1,5 +1,6 @@
 """Where many queues change at once, most polls take only their counts. Nothing may be the worse."""
 
+import math
 import random
 import time
 from contextlib import closing
@@ -11,11 +12,12 @@ import msgspec
 import pytest
 
 from dashboard.brokers.redis.broker import RedisBroker
-from dashboard.brokers.redis.watch import deferral
+from dashboard.brokers.redis.watch import base, deferral
 from dashboard.model.settings import Settings
 from dashboard.monitor.poller import Poller
 from tests.support.deployments import restart
 from tests.support.streams import add, read
+from tests.support.waiting import wait_for
 
 NUMBERS = count()
 GROUPS = ("billing", "search")
@@ -209,6 +211,19 @@ def test_what_was_consumed_while_deferred_is_not_taken_for_a_purge(
     client.delete("jobs")
     exits = polled.figures("jobs").exits
     assert (exits.unproven, exits.dropped) == (200, 300)
+
+
+def test_the_queue_whose_page_is_open_is_read_whole(
+    client, redis_server, open_deck, busy, monkeypatch
+):
+    monkeypatch.setattr(base.DetailsTurn, "defer", lambda turn, *_: setattr(turn, "at", math.inf))
+    push(client, "jobs", 10)
+    deck = open_deck(redis_server.url)
+    queue_id, poller = deck.queue("jobs", ready=10)["id"], deck.services.monitor.poller("main")
+    deck.polls(2), push(client, "jobs", 5), deck.queue("jobs", ready=15)
+    assert poller.snapshot.queues[queue_id].figures.added_total == 0
+    assert deck.http.get(f"/q/{queue_id}").status_code == 200
+    wait_for(lambda: poller.snapshot.queues[queue_id].figures.added_total == 5)
 
 
 # For each second: how many arrive and how many a consumer takes. Those that are troubles begin so.

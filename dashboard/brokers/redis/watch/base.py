@@ -104,6 +104,10 @@ class Watch:
         self._is_read = False
         self._expiry_due = 0.0
 
+    def change_template(self, template: Queue) -> None:
+        """The next poll shows it."""
+        self.template, self.expected = template, None
+
     def defer(self, replies: list[Any], poll: Poll, deferral: Deferral) -> bool:
         """Take in only the counts, unless all must be read now."""
         turn, queue = self.turn, self.queue

@@ -23,11 +23,11 @@ from dashboard.brokers.redis.watch.inclusion import is_included, may_be_included
 from dashboard.brokers.redis.watch.links import link_lists
 from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
 from dashboard.brokers.redis.watch.probing import Prober
-from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys
+from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys, long_empty
 from dashboard.brokers.redis.watch.schedules import ScheduleWatch
 from dashboard.brokers.redis.watch.streams import StreamWatch
 from dashboard.brokers.redis.watch.tasks import FrameworkQueueWatch
-from dashboard.brokers.redis.watch.touches import MAX_TOUCH_WATCHES, TouchWatch
+from dashboard.brokers.redis.watch.touches import TouchWatches
 from dashboard.brokers.redis.watch.wipes import LossRecord
 from dashboard.model.details import ListDetails, Schedule, Side, StreamDetails
 from dashboard.model.errors import Unavailable
@@ -35,8 +35,6 @@ from dashboard.model.names import queue_id, to_text
 from dashboard.model.queue import Queue, Role
 from dashboard.model.settings import QueueRule, Settings
 
-_FORGET_EMPTY_SECONDS = 86_400
-_MAX_EMPTY = 2000
 _ADAPTERS = {adapter.framework: adapter for adapter in FRAMEWORKS}
 
 
@@ -63,7 +61,7 @@ class Catalog:
         self._broker, self._scope = broker, str(keyspace.db)
         self._settings, self._stored = settings, StoredKeys(memory, keyspace.db)
         self._records: dict[bytes, Remembered] = {}
-        self._touches: dict[bytes, TouchWatch] = {}
+        self._touches = TouchWatches(keyspace)
         self._updated: list[tuple[bytes, Watch, Queue | None]] = []  # each with its earlier queue
         self._unidentified: list[bytes] = []
         self._lists_linked = False
@@ -97,7 +95,8 @@ class Catalog:
         for watch in self.watches.values() if self.owners else ():
             if isinstance(watch, FrameworkQueueWatch):
                 watch.follow_shared()
-        self._forget_empty(poll.now)
+        for key in long_empty(self._records, poll.now):
+            self.remove(key)
         self._stored.save()
         return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
 
@@ -127,18 +126,11 @@ class Catalog:
         if isinstance(watch, ListWatch):  # which are linked anew afterwards
             details = replace(template.details, failure_queue=None)
             template = replace(template, details=details, can=template.can - {"requeue-to-origin"})
-            self._watch_touches(found, new)
+            self._touches.choose(found, new)
         if template != watch.template or old.push != new.push:
-            watch.template, watch.expected = template, None
+            watch.change_template(template)
             self._show_push(key)
         return None
-
-    def _watch_touches(self, found: Found, rule: QueueRule) -> None:
-        touches, key = self._touches, found.key
-        if rule.min_rate and key not in touches and len(touches) < MAX_TOUCH_WATCHES:
-            touches[key] = TouchWatch(self.keyspace, found.owner.lists if found.owner else (key,))
-        elif key in touches and not rule.min_rate:
-            touches.pop(key).close()
 
     def push_of(self, key: bytes, answer: Side | None = None) -> Side | None:
         """Which end of a list producers push to. `answer`: what a user has just said of that."""
@@ -158,12 +150,10 @@ class Catalog:
             push = self._fixed_push(key) or record.seen_push or record.push
             is_seen = push is not None and push == record.seen_push
             details = replace(watch.template.details, push=push, is_push_seen=is_seen)
-            self._change_template(watch, details=details)
+            watch.change_template(replace(watch.template, details=details))
 
     def _review_empty_lists(self) -> None:
-        side_by_side = self.keyspace.deployment.side_by_side
-        answers = side_by_side(TouchWatch.is_untouched, self._touches.values())
-        for key, is_untouched in zip(self._touches, answers, strict=True):
+        for key, is_untouched in self._touches.ask().items():
             if isinstance(watch := self.watches[key], ListWatch):
                 watch.note_touches(is_untouched=is_untouched)
         for watch in self.watches.values() if self._activity.has_turned else ():
@@ -279,7 +269,7 @@ class Catalog:
         if found.kind == "schedule":
             template = replace(template, details=Schedule())
             return ScheduleWatch(with_deletion(template), key, turn, stale_after, self._activity)
-        self._watch_touches(found, rule)
+        self._touches.choose(found, rule)
         direction = Direction(record.seen_push, partial(self.own_changes.version, key))
         flow = Flow(self._activity, self.keyspace.db, stale_after, direction, record.head)
         if not owner:
@@ -297,10 +287,7 @@ class Catalog:
         }
         for key, template in link_lists(lists, self._settings).items():
             if template != self.watches[key].template:
-                self.watches[key].template, self.watches[key].expected = template, None
-
-    def _change_template(self, watch: Watch, **changes: object) -> None:
-        watch.template, watch.expected = replace(watch.template, **changes), None
+                self.watches[key].change_template(template)
 
     def _remember(self, key: bytes, watch: Watch, now: float) -> None:
         queue, record = watch.queue, self._records[key]
@@ -331,23 +318,13 @@ class Catalog:
                 watch.queue = replace(queue, details=watch.template.details)
         return self._stored.put(key, record)
 
-    def _forget_empty(self, now: float) -> None:
-        empty = [
-            (record.empty_since, key) for key, record in self._records.items() if record.empty_since
-        ]
-        empty.sort(reverse=True)
-        for rank, (since, key) in enumerate(empty):
-            if rank >= _MAX_EMPTY or now - since > _FORGET_EMPTY_SECONDS:
-                self.remove(key)
-
     def remove(self, key: bytes) -> None:
         if isinstance(watch := self.watches.pop(key, None), FrameworkQueueWatch):
             owner, shared = watch.owner, watch.owner.shared
             shared.queues = {name: q for name, q in shared.queues.items() if q is not owner}
             for owned in owner.own_keys():
                 self.owners.pop(owned, None)
-        if touches := self._touches.pop(key, None):
-            touches.close()
+        self._touches.remove(key)
         self._records.pop(key, None)
         self._stored.remove(key)
 

@@ -9,6 +9,9 @@ from dashboard.model.details import Side
 from dashboard.model.kinds import Kind
 from dashboard.model.names import to_bytes, to_text
 
+_FORGET_EMPTY_SECONDS = 86_400
+_MAX_EMPTY = 2000
+
 
 class Remembered(msgspec.Struct, omit_defaults=True):
     """An empty list or sorted set does not exist in Redis, so only we know that it was there."""
@@ -22,6 +25,17 @@ class Remembered(msgspec.Struct, omit_defaults=True):
     owner: tuple[str, bytes, bytes] | None = msgspec.field(default=None, name="jobs")
     layout: bytes = b""  # of that framework's keys
     losses: dict[str, Losses] = {}
+
+
+def long_empty(records: dict[bytes, Remembered], now: float) -> list[bytes]:
+    """The keys to forget: those empty for a day, and past a cap those empty for longest."""
+    empty = [(record.empty_since, key) for key, record in records.items() if record.empty_since]
+    empty.sort(reverse=True)
+    return [
+        key
+        for rank, (since, key) in enumerate(empty)
+        if rank >= _MAX_EMPTY or now - since > _FORGET_EMPTY_SECONDS
+    ]
 
 
 class StoredKeys:

@@ -11,9 +11,36 @@ import redis
 
 from dashboard.brokers.redis.deployment import Keyspace
 from dashboard.brokers.redis.node import Node, classify
+from dashboard.brokers.redis.watch.discovery import Found
 from dashboard.model.errors import Refused
+from dashboard.model.settings import QueueRule
 
-MAX_TOUCH_WATCHES = 50  # in one database
+_MOST = 50  # in one database
+
+
+class TouchWatches:
+    """For those of a database's lists that have a `min_rate`."""
+
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+        self._watches: dict[bytes, TouchWatch] = {}
+
+    def choose(self, found: Found, rule: QueueRule) -> None:
+        if not rule.min_rate:
+            self.remove(found.key)
+        elif found.key not in self._watches and len(self._watches) < _MOST:
+            keys = found.owner.lists if found.owner else (found.key,)
+            self._watches[found.key] = TouchWatch(self._keyspace, keys)
+
+    def ask(self) -> dict[bytes, bool]:
+        """Whether each is untouched since the last call."""
+        watches = self._watches
+        answers = self._keyspace.deployment.side_by_side(TouchWatch.is_untouched, watches.values())
+        return dict(zip(watches, answers, strict=True))
+
+    def remove(self, key: bytes) -> None:
+        if watch := self._watches.pop(key, None):
+            watch.close()
 
 
 class TouchWatch:
