@@ -163,9 +163,6 @@ function wire() {
     if (wasAsked && document.activeElement === document.body) {
       target.querySelector("summary")?.focus({ preventScroll: true });
     }
-    for (const time of form.querySelectorAll("[data-clock]:empty")) {
-      time.textContent = new Date(time.dataset.at * 1000).toLocaleTimeString();
-    }
     trimTail();
     describeScope();
   });

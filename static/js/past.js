@@ -1,9 +1,11 @@
 // Times are typed and shown in the browser's zone.
 const format = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "long" });
+const clock = { hour: "numeric", minute: "2-digit", second: "2-digit" };
+const today = new Intl.DateTimeFormat([], clock);
+const otherDay = new Intl.DateTimeFormat([], { month: "short", day: "numeric", ...clock });
 
 function short(date) {
-  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
-  return date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit", second: "2-digit" });
+  return (date.toDateString() === new Date().toDateString() ? today : otherDay).format(date);
 }
 
 function showTimes() {

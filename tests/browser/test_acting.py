@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -66,6 +67,7 @@ def test_publishing_by_name_and_tailing(client, deck, page):
     expect(page.locator("#results")).to_contain_text("Listening")
     client.publish("news", "<b>hello</b>")
     expect(page.locator(".payload summary")).to_have_text("<b>hello</b>")
+    expect(page.locator(".tail time")).to_have_text(re.compile(r"\d:\d\d:\d\d\s[AP]M$"))
     press(page, "Stop")
     expect(page.locator("#results")).to_contain_text("Stopped")
 

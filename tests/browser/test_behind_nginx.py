@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def test_login_and_a_rescue_under_a_prefix_with_tls(client, redis_server, tmp_pa
         expect(page.locator(".plot canvas")).to_be_visible()
         page.get_by_role("button", name="Rescue 3…").click()
         page.get_by_role("button", name="Requeue 3", exact=True).click()
-        expect(page.locator("#job .step")).to_contain_text("done admin")
+        expect(page.locator("#job .step")).to_contain_text(re.compile(r"done\s.*admin", re.S))
         assert owners(client) == {}
         assert page.errors == []
         page.context.clear_cookies()
