@@ -1,6 +1,7 @@
 """Incidents, open and ended, and their timelines."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
+from itertools import islice, starmap
 from typing import TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from dashboard.store.held import Write
 C = TypeVar("C")
 KEPT_DAYS = 90
 _MAX_ENDED = 100_000
+_WRITTEN_AT_ONCE = 100
 decode_incident = msgspec.json.Decoder(Incident).decode
 decode_event = msgspec.json.Decoder(IncidentEvent).decode
 _encode = msgspec.json.encode
@@ -24,22 +26,16 @@ class IncidentStore:
 
     def save(self, incidents: Iterable[tuple[Incident, msgspec.Struct | None]]) -> None:
         """Each with its course, if it is open."""
-        writes = []
-        for i, c in incidents:
-            row = i.id, i.broker, i.queue, i.opened_at, i.ended_at, _encode(i), c and _encode(c)
-            statement = "REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?)", [row]
-            writes.append(Write([statement], "incidents", i.id, record=i))
-        self._database.write(*writes)
+        self._write(starmap(_saving, incidents))
 
     def add_events(self, events: Iterable[tuple[IncidentEvent, Incident]]) -> None:
-        """Each with the incident as it was then, less what a page of the past does not show."""
-        writes = []
-        for event, incident in events:
-            then = replace(incident, remedy=None, findings=(), cleared=(), as_of=event.at)
-            row = incident.id, event.at, _encode(event), _encode(then)
-            statement = "INSERT INTO incident_events VALUES (?, ?, ?, ?)", [row]
-            writes.append(Write([statement], f"timeline {incident.id}", record=event))
-        self._database.write(*writes)
+        """Each with the incident as it was then."""
+        self._write(starmap(_adding, events))
+
+    def _write(self, writes: Iterator[Write]) -> None:
+        """A few at a time, since thousands can open in one poll, and each is kilobytes."""
+        while some := list(islice(writes, _WRITTEN_AT_ONCE)):
+            self._database.write(*some)
 
     def still_open(self, course_type: type[C]) -> list[tuple[Incident, C]]:
         """With the course of each."""
@@ -120,3 +116,19 @@ class IncidentStore:
         query = f"SELECT record FROM incidents WHERE {where}"
         stored = self._database.records(decode_incident, query, *values)
         return [*filter(fits, waiting.values()), *(i for i in stored if i.id not in waiting)]
+
+
+def _saving(incident: Incident, course: msgspec.Struct | None) -> Write:
+    place = incident.id, incident.broker, incident.queue
+    times = incident.opened_at, incident.ended_at
+    row = *place, *times, _encode(incident), course and _encode(course)
+    statement = "REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?)", [row]
+    return Write([statement], "incidents", incident.id, record=incident)
+
+
+def _adding(event: IncidentEvent, incident: Incident) -> Write:
+    """Without what a page of the past does not show of the incident."""
+    then = replace(incident, remedy=None, findings=(), cleared=(), as_of=event.at)
+    row = incident.id, event.at, _encode(event), _encode(then)
+    statement = "INSERT INTO incident_events VALUES (?, ?, ?, ?)", [row]
+    return Write([statement], f"timeline {incident.id}", record=event)
