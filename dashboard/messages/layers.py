@@ -21,12 +21,11 @@ SEPARATOR = b'"%b"' % _MARK  # so a whole payload is quoted, as a value within o
 _STRING_STARTS = (b'"', b"s:")  # of a payload that is one string in JSON or PHP
 _MOST_LAYERS = 16
 _MOST_BYTES = 8_000_000  # in all the inner layers; the rest must be read one message at a time
-_READERS = {
-    bytes([byte]): each.as_searched
+_READERS = [
+    (frozenset(bytes([byte]) for byte in each.first_bytes), each.as_searched)
     for each in DECODERS
     if each.as_searched and not each.only_if_named
-    for byte in each.first_bytes
-}
+]
 _MAY_HIDE_TEXT = [each.may_hide_text for each in DECODERS if each.may_hide_text]
 _DECLARED = {
     sign.encode(): re.compile(rb'"%b\\*+"\s*+:\s*+\\*+"([^"]*+)' % key.encode())
@@ -92,12 +91,15 @@ class Layers:
     def _opened(self, payloads: Sequence[bytes], owners: Owners) -> list[bytes]:
         """With binary ones unpacked. If none can be, they are noted as unread and emptied."""
         opened, size, room = list(payloads), 0, self._room // 2
-        readers = [_READERS.get(each[:1]) for each in payloads]
-        for read in filter(None, set(readers)):
-            indexes = [index for index, each in enumerate(readers) if each is read]
+        firsts = [each[:1] for each in payloads]
+        present = set(firsts)
+        for starts, read in (each for each in _READERS if not present.isdisjoint(each[0])):
+            indexes = [n for n, first in enumerate(firsts) if first in starts]
+            if not indexes:
+                continue
             for index, inner in zip(indexes, read([payloads[n] for n in indexes]), strict=True):
                 if inner:
-                    opened[index] = inner
+                    opened[index], firsts[index] = inner, b""
                     if (size := size + len(inner)) > room:
                         return opened
         if not size:

@@ -114,11 +114,10 @@ class Prefilter:
         """Case-folded: as it is, and without its escapes if those may spell a word."""
         yield (folded := stringzilla.utf8_uncased_fold(raw))
         has_escapes = ord("\\") in raw and stringzilla.contains(raw, b"\\u")
-        if has_escapes and self._may_spell_a_word(folded):
+        if has_escapes and self._escapes_may_spell_a_word(folded):
             yield stringzilla.utf8_uncased_fold(_unescaped(raw))
 
-    def _may_spell_a_word(self, folded: bytes) -> bool:
-        """Whether its escapes may."""
+    def _escapes_may_spell_a_word(self, folded: bytes) -> bool:
         if not self._is_ascii or any(stringzilla.contains(folded, e) for e in self._rare_escapes):
             return True
         merged = stringzilla.translate(folded, _FOUR_TO_SEVEN_AS_THREE)

@@ -6,6 +6,7 @@ import json
 import pickle
 import random
 import re
+import struct
 import tracemalloc
 import uuid
 from itertools import combinations
@@ -59,6 +60,7 @@ WRAPPINGS = {
     "msgpack": lambda raw: msgpack.packb({"v": raw, "id": b"\0\xfe"}),
     "msgpack text": lambda raw: msgpack.packb({"v": text(raw), 7: 1.5}),
     "msgpack of json": repacked,
+    "faststream": lambda raw: b"\x89BIN\r\n\x1a\n" + struct.pack(">HIIH", 1, 18, 20, 0) + raw,
     "zstd": lambda raw: bytes(cramjam.zstd.compress(raw)),
     "two members": lambda raw: gzip.compress(raw[:14]) + gzip.compress(raw[14:]),
     "cut short": lambda raw: raw[:-3],
@@ -77,7 +79,7 @@ BODIES = (
     b"\n\x08ORD-0001\x18\x02\x25\x67\x12\x00\x00",
 )
 TERMS = ("4711", "KÖLN", "true", "strasse", "北京", "users", "order.id=4711", "retry=3", "v=3")
-TERMS += ("4711 retry=3", "00 fe")
+TERMS += ("4711 retry=3", "00 fe", "headers")
 
 
 def any_message(chance):

@@ -4,8 +4,12 @@ The binary form is a signature, a version, the offsets of the headers and of the
 the number of headers and each name and value after its length. Older versions wrote JSON.
 """
 
+import re
 import struct
+from functools import partial
 from typing import Any
+
+import msgspec
 
 from dashboard.messages.decoders.base import Decoded, Decoder, Hints, Payload, Undecodable
 from dashboard.messages.decoders.text import encode_text
@@ -15,18 +19,36 @@ from dashboard.model.message import Message
 _SIGNATURE = b"\x89BIN\r\n\x1a\n"
 _START = struct.Struct(">8sHII")
 _LONGEST = 0xFFFF
+_MAY_NAME_AN_ENCODING = re.compile(rb"ncoding|ompression|charset|base64|proto")
 
 
 def _decode(body: bytes, hints: Hints) -> Decoded | None:
-    if not body.startswith(_SIGNATURE):
-        return None
+    return _with_payload(BINARY_FORM, _split(body)) if body.startswith(_SIGNATURE) else None
+
+
+def _split(body: bytes) -> dict[str, Any]:
     _, version, headers_at, data_at = _START.unpack(body[: _START.size].ljust(_START.size, b"\0"))
     if not _START.size <= headers_at <= data_at - 2 <= len(body) - 2:
         raise Undecodable("The FastStream message is damaged or breaks off.")
     if version != 1:
         raise Undecodable(f"Version {version} of FastStream's format is not known.")
-    value = {"data": body[data_at:], "headers": _headers(body[headers_at:data_at])}
-    return _with_payload(BINARY_FORM, value)
+    return {"data": body[data_at:], "headers": _headers(body[headers_at:data_at])}
+
+
+def _as_searched(body: bytes) -> bytes | None:
+    """Its data and then its headers, unless it takes more to read the data than its bytes."""
+    try:
+        envelope = _split(body) if body.startswith(_SIGNATURE) else None
+    except Undecodable:
+        return None
+    if not envelope or isinstance(envelope["headers"], bytes) or envelope["data"][:1] in b'"s':
+        return None
+    headers = msgspec.json.encode(envelope["headers"])
+    return (
+        None
+        if _MAY_NAME_AN_ENCODING.search(headers)
+        else b'%b", data, headers: %b' % (envelope["data"], headers)
+    )
 
 
 def _headers(block: bytes) -> dict[str, str] | bytes:
@@ -81,7 +103,14 @@ def _roots(envelope: dict[str, Any]) -> tuple[Any, ...]:
     return envelope.get("data"), envelope.get("headers")
 
 
-BINARY_FORM = Decoder("faststream", _decode, first_bytes=b"\x89", encode=_encode, roots=_roots)
+BINARY_FORM = Decoder(
+    "faststream",
+    _decode,
+    first_bytes=b"\x89",
+    encode=_encode,
+    roots=_roots,
+    as_searched=partial(map, _as_searched),
+)
 JSON_FORM = Decoder(
     "faststream", open_envelope=_open, envelope_key="headers", encode=encode_text, roots=_roots
 )
