@@ -1,11 +1,14 @@
 """Keeping glibc's heap no larger than what is in use. With another C library, this does nothing."""
 
 import ctypes
+import gc
 import threading
 import time
+from itertools import count
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _TRIM_SECONDS = 10
+_TRIMS_FOR_A_COLLECTION = 6
 
 
 def keep_heap_small() -> None:
@@ -23,6 +26,8 @@ def keep_heap_small() -> None:
 
 def _trim(libc: ctypes.CDLL) -> None:
     """What a large answer or a job has freed is otherwise never given back to the system."""
-    while True:
+    for number in count(1):
         time.sleep(_TRIM_SECONDS)
+        if number % _TRIMS_FOR_A_COLLECTION == 0:  # Python may put a full one off for hours
+            gc.collect()
         libc.malloc_trim(0)

@@ -1,8 +1,9 @@
 """The Flask application."""
 
+import gc
 from typing import Any
 
-from flask import Blueprint, Flask, g
+from flask import Blueprint, Flask, g, template_rendered
 from flask.typing import ResponseReturnValue
 from werkzeug.local import LocalProxy
 
@@ -41,6 +42,7 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
     site.config.update(MAX_CONTENT_LENGTH=REQUEST_BYTES, MAX_FORM_MEMORY_SIZE=REQUEST_BYTES)
     site.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     site.extensions.update({"services": services, "snapshot cache": SnapshotCache()})
+    template_rendered.connect(_free_template_context, site)
     htmx.init_app(site)
     secure(site, services.settings)
     logins = Logins(lambda: services.settings, StoredMemory(services.resources.database, ""))
@@ -97,3 +99,11 @@ def create_site(services: Services, lab: Blueprint | None = None) -> Flask:
         )
 
     return site
+
+
+def _free_template_context(site: Flask, **_: object) -> None:
+    """Jinja's macros form a cycle with it, and it holds a snapshot of every queue.
+
+    Left to the collector's own pace, several old snapshots would be in memory at any time.
+    """
+    gc.collect(1)
