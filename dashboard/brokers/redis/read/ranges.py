@@ -21,6 +21,8 @@ from dashboard.model.details import Side
 
 MAX_ITEMS = 1000
 FIRST_ITEMS = 128  # enough for a page of the table
+# Small entries are asked ahead in larger numbers, which take Redis about two milliseconds.
+_ENTRIES_AHEAD, _SMALL_ITEMS_BYTES = 2500, 650_000
 _LARGE_ITEMS = 4
 _SIZED_ITEMS = 500
 _BLIND_ITEMS = 16  # in a plain command, where their sizes are unknown and no script may run
@@ -87,7 +89,7 @@ class Ranges:
         if not (stretch := self._by_script("entries", self.count // 2, *arguments)):
             entries, is_last = stretch = self._plainly(partial(xrange, start), self.count)
             if not is_last:
-                self._ask_ahead(partial(xrange, b"(" + entries[-1][0]), self.count)
+                self._ask_ahead(partial(xrange, b"(" + entries[-1][0]), _ENTRIES_AHEAD)
         self._note_fields([fields for _, fields in stretch[0][:: len(stretch[0]) // 32 + 1]])
         return stretch
 
@@ -128,9 +130,11 @@ class Ranges:
         return items, len(items) < count
 
     def _ask_ahead(self, read: Callable[[int], Command], count: int) -> None:
-        if self._reads_ahead and self._is_even and not self._evenness.questions():
+        is_known = self._mean_bytes and self._is_even and not self._evenness.questions()
+        if self._reads_ahead and is_known:
             self._ahead = self._ahead or ReadAhead(self._node())
-            count = self._plain_count(count)
+            small = int(_SMALL_ITEMS_BYTES // self._mean_bytes)
+            count = min(count, max(self.fitting + 1, small))
             self._expected = read(count), count
             self._ahead.send([read(count)])
 
