@@ -41,7 +41,7 @@ class TestCelery(Contract):
         options = {"expires": expires, "root_id": "root", "argsrepr": "(hidden)", "group_id": "g"}
         driver.enqueue(["a"], "timeout", **options)
         (later,) = driver.enqueue(["b"], "hang")  # whose events come after the first one's
-        stage.tasks(lambda t: later in [task.id for each in t.workers for task in each.tasks])
+        stage.tasks(lambda t: later in [held.id for w in t.workers or () for held in w.tasks])
         driver.kill_worker()
         plan = deck.plan("retry", stage.queue(failed=1))
         assert plan["risks"][0]["text"].startswith("Some of these are in a group or a chord")
