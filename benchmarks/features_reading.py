@@ -89,7 +89,7 @@ def _times(folder, size, count):
 
 
 def _round(program, rows):
-    """Each is the first since a poll, so no answer comes from the cache."""
+    """No address has been asked since the last poll, though some share what they are made from."""
     program.polls(1)
     times = {}
     for name, (work, wanted, least) in rows.items():

@@ -161,5 +161,5 @@ def memory(folder):
         f"RSS {', '.join(readings)} MB; PSS at the end {proportional:.0f} MB",
         "",
         "",
-        "150 MB (90 MB), flat",
+        "130 MB (90 MB), flat",
     )
