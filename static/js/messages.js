@@ -163,6 +163,7 @@ function wire() {
     if (wasAsked && document.activeElement === document.body) {
       target.querySelector("summary")?.focus({ preventScroll: true });
     }
+    if (target.matches("[data-row]")) return; // each added row has an event, and the status row's is the last
     trimTail();
     describeScope();
   });
