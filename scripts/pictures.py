@@ -56,6 +56,7 @@ def _lab(browser: Browser, url: str) -> None:
         page.emulate_media(color_scheme="dark")
         page.get_by_role("button", name="Send 20, then an urgent one").click()
         page.locator(".token.finished.urgent").wait_for()
+        page.get_by_label("Work time").select_option("5")  # so that the next one stays in view
         page.get_by_role("button", name="Send 20, then an urgent one").click()
         page.locator(".token.urgent:not(.finished)").wait_for()
         page.screenshot(path=FOLDER / "lab.png")
