@@ -103,6 +103,20 @@ def test_a_restart_that_kept_its_data_loses_nothing(servers, watch, options):
     assert lost(polled) is None
 
 
+@pytest.mark.parametrize("has_its_disk", [True, False])
+def test_a_backlog_drained_just_before_a_restart_is_not_lost(servers, watch, has_its_disk):
+    server = servers.start("--appendonly", "yes")
+    server.client.rpush("jobs", *TASKS)
+    polled = watching(watch, server.url)
+    if has_its_disk:
+        server.client.lpop("jobs", 50)
+    else:
+        for path in [*server.folder.rglob("*.aof*")]:
+            path.unlink()
+    restart(server)
+    assert lost(polled) == (None if has_its_disk else ("restart", {"jobs": 50}))
+
+
 def test_a_flush_of_what_is_no_backlog_loses_nothing(servers, watch):
     server = servers.start()
     cache = servers.connect(server.port, db=1)

@@ -47,6 +47,14 @@ class Counters(Struct, frozen=True):
     keys: dict[int, int] = {}  # by database
     expiring: int = 0  # keys with a TTL
     started_empty: bool = False  # and has not been a replica since
+    started_at: float = 0  # by its own clock, like the next
+    read_at: float = 0
+    aof_bytes: int = 0
+
+    def has_all_of(self, earlier: "Counters") -> bool:
+        """Whether it was restarted with all that another run had logged by that reading."""
+        is_restarted = self.started_at > earlier.read_at - 1
+        return is_restarted and self.aof_bytes >= earlier.aof_bytes > 0
 
     @classmethod
     def parse(cls, info: Info) -> "Counters":
@@ -56,7 +64,8 @@ class Counters(Struct, frozen=True):
                 stats = _numbers(line)
                 calls[name] += int(stats.get("calls", 0)) - int(stats.get("failed_calls", 0))
         saved_at, saves = info.get("rdb_last_save_time", "0"), info.get("rdb_saves", "0")
-        started_at = int(info.get("server_time_usec", 0)) / 1e6 - int(info["uptime_in_seconds"])
+        read_at = int(info.get("server_time_usec", 0)) / 1e6
+        started_at = read_at - int(info["uptime_in_seconds"])
         has_saved = saves != "0" or int(saved_at) > started_at + 1 or "cmdstat_save" in info
         is_unloaded = info.get("rdb_last_load_keys_loaded") == "0" == info.get("aof_enabled")
         is_original = info.get("role") == "master" and info.get("second_repl_offset") == "-1"
@@ -70,6 +79,9 @@ class Counters(Struct, frozen=True):
             keys=database_sizes(info),
             expiring=sum(database_sizes(info, "expires").values()),
             started_empty=is_unloaded and is_original,
+            started_at=started_at,
+            read_at=read_at,
+            aof_bytes=int(info.get("aof_current_size", 0)),
         )
 
 
@@ -84,6 +96,7 @@ class Change(Struct, frozen=True):
     expired: int
     evicted: int
     is_replaced: bool  # a server was restarted, or another took its place
+    has_kept_all: bool = False  # it was, and with all that the first reading saw
 
     def most_consumed(self, kind: Popped, was_read: bool) -> float:
         """An upper bound on what consumers took, from all such queues together.
@@ -114,7 +127,11 @@ def change_between(before: Servers | None, after: Servers | None) -> Change | No
         changes += others if now.last_save == then.last_save and others >= 0 else math.inf
         expired += now.expired - then.expired
         evicted += now.evicted - then.evicted
-    return Change(calls, changes, expired, evicted, bool(before.keys() - after.keys()))
+    gone = [each for run, each in before.items() if run not in after]
+    new = [each for run, each in after.items() if run not in before]
+    # With several at once, one server's append-only file could be taken for another's.
+    has_kept_all = len(gone) == len(new) == 1 and new[0].has_all_of(gone[0])
+    return Change(calls, changes, expired, evicted, bool(gone), has_kept_all)
 
 
 def parse_servers(infos: list[Info]) -> Servers | None:

@@ -70,7 +70,8 @@ class Departures:
         self, count: int, remaining: int, expires_at: float | None, there_by: float
     ) -> tuple[int, LossCause | None]:
         activity, kind = self._activity, self._kind
-        if (change := activity.change()) is None:
+        # What a server's consumers took just before it was replaced is in no counter.
+        if (change := activity.change()) is None or change.has_kept_all:
             return 0, None
         was_read = activity.read_at[kind] >= min(there_by, activity.previous.at)
         proven = int(max(0, count - change.most_consumed(kind, was_read)))
