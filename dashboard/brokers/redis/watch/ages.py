@@ -1,6 +1,5 @@
 """How long a list's oldest element has waited, told from when each was first seen."""
 
-from collections import deque
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -35,14 +34,14 @@ class Arrivals:
 
     def __init__(self) -> None:
         self.oldest: Arrival | None = None
-        self._marks: deque[Arrival] = deque()
+        self._marks: list[Arrival] = []
         self._ends: dict[Side, _End] = {}
         self._total = 0
         self._most_marks = _FEW_MARKS
 
     def restart(self, length: int, at: float, *, is_exact: bool) -> None:
         self._total = length
-        self._marks = deque([Arrival(length, at, is_exact)] if length else ())
+        self._marks = [Arrival(length, at, is_exact)] if length else []
 
     def advance(self, added: int, length: int, now: float, *, is_exact: bool) -> None:
         if added:
@@ -50,7 +49,7 @@ class Arrivals:
             self._marks.append(Arrival(self._total, now, is_exact))
         marks = self._marks
         while len(marks) > 1 and marks[0].total <= self._total - length:
-            marks.popleft()
+            del marks[0]
         if len(marks) > self._most_marks:
             self._thin(now)
 
@@ -87,5 +86,5 @@ class Arrivals:
         for mark in reversed(rest):
             if kept[-1].at - mark.at >= (now - mark.at) / _PRECISION or not mark.is_exact:
                 kept.append(mark)
-        self._marks = deque([first, *reversed(kept)])
+        self._marks = [first, *reversed(kept)]
         self._most_marks = max(_FEW_MARKS, len(kept) * 3 // 2)

@@ -47,11 +47,10 @@ class PendingWatch:
         self.oldest: EntryId | None = None
         self.most_delivered: _Entry | None = None
         self.released, self.releases = 0, Releases()
-        self._held: dict[bytes, list[_Entry]] = {}
+        self._seen: list[_Entry] = []  # by the last read
         self._head: list[_Entry] = []
         self._stretch: list[_Entry] = []
         self._read_at, self._position = 0.0, ZERO  # of the group, at the last read
-        self._listed: list[Any] = []
         self._with_body: set[bytes] = set()
         self._removals = -1
 
@@ -75,13 +74,16 @@ class PendingWatch:
             held[entry[OWNER]].append(entry)
         if self.released or b"" in held:
             self._note_released(pending - sum(info[_PENDING] for info in listed), now)
-        still_pending = {entry[ID] for entry in entries}
+        had, still_pending = self._seen, {entry[ID] for entry in entries}
+        if not whole:  # only a consumer's oldest entry is sure to be seen again if it is pending
+            had = list({entry[OWNER]: entry for entry in reversed(had)}.values())
+        rid_of_some = {entry[OWNER] for entry in had if entry[ID] not in still_pending}
         group_moved, self._position = position != self._position, position
         self.consumers = {
-            info[_NAME]: self._consumer(info, held, still_pending, whole, group_moved, now)
+            info[_NAME]: self._consumer(info, held, rid_of_some, whole, group_moved, now)
             for info in listed
         }
-        self._held, self._read_at, self._listed = held, now, listed
+        self._seen, self._read_at = entries, now
 
     def _note_released(self, unowned: int, now: float) -> None:
         """`unowned` comes from two readings, so it is used only where the head is not all."""
@@ -94,12 +96,13 @@ class PendingWatch:
 
     def stayed_idle(self, listed: Any, at: float) -> bool:
         """Whether each consumer is as it was, and has been idle for all the time since."""
-        if failed(listed) or len(listed) != len(self._listed):
+        if failed(listed) or len(listed) != len(self.consumers):
             return False
         quiet_ms = (at - self._read_at) * 1000 - _TRIP_MS
-        for now, then in zip(listed, self._listed, strict=True):
-            is_same, idle = now[:_IDLE_MS] == then[:_IDLE_MS], then[_IDLE_MS]
-            if not is_same or idle <= _TRIP_MS or now[_IDLE_MS] < idle + quiet_ms:
+        for info, (name, then) in zip(listed, self.consumers.items(), strict=True):
+            is_same = info[_NAME] == name and info[_PENDING] == then.pending
+            idle = round((self._read_at - (then.seen_at or 0)) * 1000)
+            if not is_same or idle <= _TRIP_MS or info[_IDLE_MS] < idle + quiet_ms:
                 return False
         return True
 
@@ -152,7 +155,7 @@ class PendingWatch:
         self,
         info: list[Any],
         held: dict[bytes, list[_Entry]],
-        still_pending: set[bytes],
+        rid_of_some: set[bytes],
         whole: bool,
         group_moved: bool,
         now: float,
@@ -165,12 +168,7 @@ class PendingWatch:
         acked_at = None
         if before := self.consumers.get(name):
             acked_at, had_count = before.acked_at, before.pending or 0
-            # In a sample only the oldest entry is sure to be seen again if it is still pending.
-            for entry in self._held.get(name, ())[: None if whole else 1]:
-                if entry[ID] not in still_pending:
-                    acked_at = now
-                    break
-            if pending < had_count and not whole:
+            if name in rid_of_some or (pending < had_count and not whole):
                 acked_at = now
             elif group_moved and pending <= had_count and (received_at or 0) > self._read_at:
                 # A read just before our last one can seem to have come after it, unless its idle
