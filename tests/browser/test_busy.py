@@ -11,7 +11,7 @@ from tests.browser.test_acting import press, visit
 def test_a_search_that_is_turned_away_says_so_and_goes_on_by_itself(
     client, deck, page, monkeypatch
 ):
-    client.rpush("jobs", "hay", "hay", "needle")
+    client.rpush("jobs", *["hay"] * 2999, "needle")  # more than the first batch
     reader, is_busy = deck.services.reader, True
     browse = reader.browse
 
@@ -20,8 +20,8 @@ def test_a_search_that_is_turned_away_says_so_and_goes_on_by_itself(
             raise Busy("24 searches are running.")
         return browse(user, queue_id, request)
 
-    visit(page, deck, "jobs", length=3)
-    expect(page.locator(".payload")).to_have_count(3)
+    visit(page, deck, "jobs", length=3000)
+    expect(page.locator(".payload")).to_have_count(50)
     monkeypatch.setattr(reader, "browse", busy_after_the_first_page)
     monkeypatch.setattr(paging, "_ANSWER_SECONDS", 0)
     monkeypatch.setattr(errors, "RETRY_SECONDS", 1)
@@ -30,7 +30,7 @@ def test_a_search_that_is_turned_away_says_so_and_goes_on_by_itself(
     said = page.locator("#browse [data-errors]")
     expect(said).to_have_text("24 searches are running. This page keeps trying.")
     is_busy = False
-    expect(page.locator("#results [role=status]")).to_contain_text("1 match in 3 searched")
+    expect(page.locator("#results [role=status]")).to_contain_text("1 match in 3,000 searched")
     expect(said).to_be_hidden()
     assert all("429" in each for each in page.errors)
     page.errors.clear()
