@@ -283,3 +283,59 @@ def test_incidents_open_within_a_tenth_of_a_window(
     }
     assert opened["busy"].keys() == opened["prompt"].keys()
     assert max(opened["busy"][each] - at for each, at in opened["prompt"].items()) <= 12, opened
+
+
+def test_what_a_capped_list_drops_is_not_taken_for_consumed(client, redis_server, watch, busy):
+    for key in ("jobs", "feed"):
+        push(client, key, 500)
+    polled = watch(redis_server.url, queues=[{"match": "jobs", "role": "work"}])
+    polled.poll(), polled.poll()
+    dropped, deferred = [], set()
+    for _ in range(20):
+        for key in ("jobs", "feed"):
+            push(client, key, 5), client.ltrim(key, -500, -1)
+        queues = polled.poll()
+        dropped.append(queues["jobs"].figures.exits.dropped)
+        deferred |= {key for key, queue in queues.items() if is_deferred(polled, queue)}
+    assert dropped[-1] - dropped[-11] == 50
+    assert deferred == {"feed"}
+    client.flushall()
+    polled.poll()
+    assert polled.reading.hazards.loss.counts.keys() == {"jobs"}
+
+
+def test_a_list_that_comes_and_soon_expires_is_lost(client, redis_server, watch, busy):
+    polled = watch(redis_server.url, queues=[{"match": "jobs", "kind": "list", "role": "work"}])
+    polled.poll(), polled.poll()
+    push(client, "jobs", 50), client.expire("jobs", 100)
+    assert polled.poll()["jobs"].expires_at
+    client.pexpire("jobs", 1)
+    wait_for(lambda: not client.exists("jobs"))
+    polled.poll(after=101)
+    loss = polled.reading.hazards.loss
+    assert (loss.cause, loss.counts) == ("expiry", {"jobs": 50})
+
+
+def test_a_list_that_fills_after_a_long_rest_stays_listed(client, redis_server, watch, busy):
+    push(client, "jobs", 1)
+    polled = watch(redis_server.url)
+    polled.poll(), polled.poll(), client.lpop("jobs")
+    polled.poll(after=60), polled.poll(after=86_395)
+    push(client, "jobs", 5)
+    assert polled.poll(after=8)["jobs"].figures.ready == 5
+
+
+def test_a_database_that_is_no_longer_read_has_nothing_deferred(client, redis_server, watch, busy):
+    def fill():
+        push(client, "jobs", 5)
+        client.copy("jobs", "jobs", destination_db=1, replace=True)
+
+    fill()
+    polled = watch(redis_server.url.removesuffix("/0"))
+    polled.poll(), polled.poll(), polled.poll(), fill(), polled.poll()
+    assert len(polled.reading.deferred) == 2
+    client.execute_command("ACL", "SETUSER", "default", "-select")
+    client.client_kill_filter(_type="normal", skipme=True)
+    polled.poll()
+    assert len(polled.reading.queues) == 1
+    assert polled.reading.deferred <= polled.reading.queues.keys()

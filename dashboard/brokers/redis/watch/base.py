@@ -103,6 +103,7 @@ class Watch:
         self.is_deferred = False  # only the counts in `queue` are those of the last poll
         self._is_read = False
         self._expiry_due = 0.0
+        self._may_expire = True  # until its key has been seen without a TTL
 
     def change_template(self, template: Queue) -> None:
         """The next poll shows it."""
@@ -112,6 +113,8 @@ class Watch:
         """Take in only the counts, unless all must be read now."""
         turn, queue = self.turn, self.queue
         if not (queue and self.expected) or turn.is_requested or self.template.expires_at:
+            return False
+        if self.may_be_losing(replies, poll, deferral):
             return False
         if not self.is_deferred:
             if (seconds := self.deferrable_seconds()) <= 0:
@@ -158,7 +161,7 @@ class Watch:
             (left,) = yield [("PTTL", to_bytes(self.template.key or self.template.name))]
             if failed(left) or left == _NO_KEY:
                 return
-            self._expiry_due = poll.now + self.turn.period
+            self._expiry_due, self._may_expire = poll.now + self.turn.period, left != _NO_TTL
             at = None if left == _NO_TTL else poll.now + left / 1000
             if at != known and not (at and known and abs(at - known) < 1):
                 self.template = replace(
@@ -173,6 +176,10 @@ class Watch:
     def deferrable_seconds(self) -> float:
         """For how long its counts alone will do."""
         return 0
+
+    def may_be_losing(self, replies: list[Any], poll: Poll, deferral: Deferral) -> bool:
+        """In a way that its counts do not show, as by a TTL that has yet to be read."""
+        return poll.has_expiring_keys and self._may_expire and bool(replies[0])
 
     def with_counts(
         self, queue: Queue, replies: list[Any], poll: Poll, deferral: Deferral

@@ -96,7 +96,8 @@ class Catalog:
             if isinstance(watch, FrameworkQueueWatch):
                 watch.follow_shared()
         for key in long_empty(self._records, poll.now):
-            self.remove(key)
+            if not self.watches[key].is_deferred:  # or else it may have filled since
+                self.remove(key)
         self._stored.save()
         return {watch.queue.id: watch.queue for watch in self.watches.values() if watch.queue}
 

@@ -17,6 +17,7 @@ class Deferral(Struct, frozen=True):
 
     seconds: float  # since the last poll
     most_popped: float  # from all lists together
+    has_trimmed_lists: bool
     has_deleted_entries: bool  # from the middle of some stream
     has_changed_groups: bool  # other than by reading, which alone keeps Redis's own lag right
 
@@ -32,6 +33,7 @@ class Deferral(Struct, frozen=True):
         return cls(
             seconds=activity.current.at - activity.previous.at,
             most_popped=0 if change.evicted else change.most_consumed("list", was_read=False),
+            has_trimmed_lists=bool(calls["list trims"]),
             has_deleted_entries=bool(calls["entry deletions"]),
             has_changed_groups=bool(calls["group moves"] or calls["replacements"]),
         )

@@ -48,6 +48,12 @@ class ListWatch(Watch):
             return 0
         return min(self.turn.longest_deferral, self.flow.stay_seconds / 3)
 
+    def may_be_losing(self, replies: list[Any], poll: Poll, deferral: Deferral) -> bool:
+        """A capped list keeps its length. What leaves it was dropped, if nothing was popped."""
+        is_feed = self.flow.departures.is_trimmed and not self.template.role
+        may_be_capped = deferral.has_trimmed_lists and not deferral.most_popped and not is_feed
+        return may_be_capped or super().may_be_losing(replies, poll, deferral)
+
     def with_counts(
         self, queue: Queue, replies: list[Any], poll: Poll, deferral: Deferral
     ) -> Queue | None:

@@ -152,10 +152,11 @@ class Watcher:
             notes=("This is a replica, which refuses changes.",) if servers.replica else (),
         )
         self.queues = queues
+        deferred = (each for catalog in self.catalogs.values() for each in catalog.prober.deferred)
         return Reading(
             facts=facts,
             queues=queues,
-            deferred=frozenset().union(*(each.prober.deferred for each in self.catalogs.values())),
+            deferred=frozenset(filter(queues.__contains__, deferred)),  # a database may be denied
             routes=_failure_routes(queues, self._settings),
             hazards=hazards,
             group_moves=self._activity.group_moves,
