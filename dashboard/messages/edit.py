@@ -25,7 +25,8 @@ from dashboard.messages.labels import hints_for
 from dashboard.messages.mask import MASK
 from dashboard.messages.pairing import are_in_place, paired
 from dashboard.messages.paths import exact_path, with_values
-from dashboard.messages.view import SHOWN_CHARACTERS, View, ViewRules, as_text, indented, show
+from dashboard.messages.show import SHOWN_CHARACTERS, indented, show
+from dashboard.messages.view import View, ViewRules, as_text
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.names import to_bytes

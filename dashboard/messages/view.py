@@ -1,9 +1,8 @@
-"""A message as a person may see it. Showing, searching and grouping all read only this."""
+"""A message decoded and masked. Searching, grouping and showing all read only this."""
 
 import re
 import time
 from collections.abc import Iterable, Iterator
-from itertools import compress
 from typing import Any
 
 import msgspec
@@ -16,16 +15,9 @@ from dashboard.messages.lazy import Lazy
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.parked import parking_of
 from dashboard.messages.paths import follow, visible_parts
-from dashboard.messages.raw import applied, is_wrapped, raw_bytes
-from dashboard.model.details import real_deliveries
-from dashboard.model.message import Message, Origin, Shown
+from dashboard.model.message import Message, Origin
 from dashboard.model.tasks import Error
-from dashboard.model.wording import byte_size
 
-SHOWN_CHARACTERS = 16_000
-_PARTS_LEFT = range(SHOWN_CHARACTERS // 3, -1, -1)  # a countdown of the parts worth showing
-_HEX_BYTES = 512
-_CALL_CHARACTERS = 1000
 _LONGEST_ID = 1000
 _to_json = msgspec.json.Encoder(enc_hook=bytes).encode  # the hook is for `Opaque`
 _TASK_NAMES = [each.task_name for each in DECODERS if each.task_name]
@@ -41,10 +33,8 @@ class ViewRules(msgspec.Struct, frozen=True):
 class View:
     """Each part is decoded and masked when it is first asked for."""
 
-    def __init__(self, message: Message, rules: ViewRules, *, to_show: bool = False) -> None:
-        self.message, self._masks, self._to_show = message, rules.masks, to_show
-        self._formats = rules.formats
-        self.is_cut = False  # known once `value` has been read
+    def __init__(self, message: Message, rules: ViewRules) -> None:
+        self.message, self._masks, self._formats = message, rules.masks, rules.formats
 
     @Lazy
     def decoded(self) -> Decoded:
@@ -52,12 +42,10 @@ class View:
 
     @Lazy
     def value(self) -> Any:
-        value = self.decoded.value
-        if self._to_show:
-            parts_left = iter(_PARTS_LEFT)
-            value = _truncated(value, parts_left)
-            self.is_cut = next(parts_left, None) is None
-        return self._masks.apply(value)
+        return self._masks.apply(self._unmasked())
+
+    def _unmasked(self) -> Any:
+        return self.decoded.value
 
     @Lazy
     def headers(self) -> dict[str, Any]:
@@ -118,24 +106,6 @@ class View:
             name = task_name(self.decoded.layers[-1], self.value, self.headers)
             if isinstance(name, str):
                 return name
-        return None
-
-    @property
-    def arguments(self) -> str | None:
-        """A task's, as they would be written in a call."""
-        if not (task := self.task):
-            return None
-        if isinstance(self.value, str) and self.value.startswith(f"{task}("):
-            return self.value[len(task) + 1 :].removesuffix(")")[:_CALL_CHARACTERS]
-        for root in (self.value, *_roots_of(self.decoded, self.value)):
-            match root:
-                case [list(args), dict(kwargs), dict()] | {
-                    "args": list(args),
-                    "kwargs": dict(kwargs),
-                }:
-                    return _as_call(args, kwargs)
-                case {"args": list(args)}:
-                    return _as_call(args, {})
         return None
 
     def texts(self) -> Iterator[str]:
@@ -221,96 +191,20 @@ class View:
     def _roots(self) -> Iterator[Any]:
         """The body, any stream field or envelope's payload, and then the headers."""
         yield self.value
-        yield from _roots_of(self.decoded, self.value)
+        yield from roots_of(self.decoded, self.value)
         for _, part, value in visible_parts(self.decoded, self.value):
-            yield from _roots_of(part.decoded, value)
+            yield from roots_of(part.decoded, value)
         yield from (self.headers, self.properties)
         yield {"headers": self.headers, "properties": self.properties}
 
 
-def _roots_of(decoded: Decoded, masked: Any) -> Iterable[Any]:
+def roots_of(decoded: Decoded, masked: Any) -> Iterable[Any]:
     """An envelope may have been masked whole, and then has none."""
     return () if isinstance(masked, str) else decoded.layers[-1].roots(masked)
 
 
-def show(message: Message, rules: ViewRules) -> Shown:
-    view = View(message, rules, to_show=True)
-    text, real, note = indented(view.value), view.decoded.value, view.decoded.note
-    labels = (view.headers, view.properties, view.routing_key, view.error)
-    limit = _HEX_BYTES * 3 if isinstance(real, bytes) else SHOWN_CHARACTERS
-    is_cut = len(text) > limit or view.is_cut
-    if message.gone:
-        note = "The entry was trimmed or deleted; only its id is left."
-    elif is_cut:
-        note = f"{note or ''} Cut; the whole message is {byte_size(message.size)}.".strip()
-    # In loose text, a mask could not be matched up again with the value that it hides.
-    is_masked_text = isinstance(real, str) and view.value != real
-    editable = bool(message.fields) or (view.decoded.is_editable and not is_masked_text)
-    has_raw, raw = is_wrapped(view.decoded), None
-    if has_raw and not (view.is_cut or MASK in text):
-        raw = raw_bytes(message, view.decoded, rules.masks)
-    return Shown(
-        id=message.id,
-        text=text[:limit],
-        size=message.size,
-        format=view.decoded.format,
-        parts=applied(view.decoded, view.value) if view.decoded.parts else {},
-        raw=raw,
-        raw_withheld=has_raw and raw is None,
-        note=note,
-        masked=MASK in text or (any(labels) and MASK in as_text(labels)),
-        editable=editable and not is_cut and not message.gone,
-        headers=view.headers,
-        properties=view.properties,
-        routing_key=view.routing_key,
-        at=message.at,
-        consumer=message.consumer,
-        deliveries=real_deliveries(message.deliveries),
-        idle_ms=message.idle_ms,
-        origin=view.origin,
-        task=view.task,
-        arguments=view.arguments,
-        task_id=view.task_id,
-        times=message.times,
-        error=view.error and Error(*map(_abridged, msgspec.structs.astuple(view.error))),
-    )
-
-
-def _as_call(args: list[Any], kwargs: dict[str, Any]) -> str:
-    named = (f"{name}={_spaced(value)}" for name, value in kwargs.items())
-    text = ", ".join((*map(_spaced, args), *named))
-    return text if len(text) <= _CALL_CHARACTERS else f"{text[:_CALL_CHARACTERS]}…"
-
-
-def _spaced(value: Any) -> str:
-    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
-
-
-def _abridged(text: str | None) -> str | None:
-    """Both ends are kept: some languages put the cause of a traceback first, and some last."""
-    if text is None or len(text) <= SHOWN_CHARACTERS:
-        return text
-    half = SHOWN_CHARACTERS // 2
-    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters left out …\n{text[-half:]}"
-
-
-def indented(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.format(as_text(value))
-
-
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else _to_json(value).decode()
-
-
-def _truncated(value: Any, parts_left: Iterator[int]) -> Any:
-    """The start of a value, more than can be shown, so that the rest need not be masked."""
-    if isinstance(value, dict):
-        members = {key: _truncated(value[key], parts_left) for key in compress(value, parts_left)}
-        return members if type(value) is dict else type(value)(members)
-    if isinstance(value, list):
-        items = [_truncated(each, parts_left) for each in compress(value, parts_left)]
-        return items if type(value) is list else type(value)(items)
-    return value
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -21,7 +21,7 @@ from dashboard.brokers.searching import (
     search_batches,
 )
 from dashboard.messages.match import Search, searched_parts
-from dashboard.messages.view import show
+from dashboard.messages.show import show
 from dashboard.model import requests
 from dashboard.model.errors import Problem
 from dashboard.model.fleet import Fleet

@@ -12,7 +12,7 @@ from dashboard.actions.base import Action, Order
 from dashboard.actions.context import Context
 from dashboard.brokers.base import Operation
 from dashboard.messages.mask import Masks
-from dashboard.messages.view import show
+from dashboard.messages.show import show
 from dashboard.model import requests
 from dashboard.model.errors import NotFound, Refused
 from dashboard.model.jobs import Job, Plan, Risk

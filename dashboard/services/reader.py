@@ -8,8 +8,9 @@ from msgspec.structs import asdict, replace
 
 from dashboard.messages.json_lines import to_line
 from dashboard.messages.mask import MASK
+from dashboard.messages.show import show
 from dashboard.messages.tally import Tally
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.view import ViewRules
 from dashboard.model import requests
 from dashboard.model.errors import BadRequest, NotFound, Refused
 from dashboard.model.message import Message, MessageState, Selection, Shown

@@ -25,7 +25,7 @@ from dashboard.brokers.stacks.exceptions import printed_error
 from dashboard.brokers.stacks.masstransit import MASSTRANSIT
 from dashboard.brokers.stacks.symfony import SYMFONY
 from dashboard.messages.errors import error_signature
-from dashboard.messages.view import show
+from dashboard.messages.show import show
 from dashboard.model.message import Message
 from tests.messages.test_errors import MASKS, RULES
 from tests.support import stacks

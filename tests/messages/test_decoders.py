@@ -13,7 +13,8 @@ import dashboard.messages
 from dashboard.messages.decode import MAX_WRAPPINGS
 from dashboard.messages.decoders import DECODERS, base, text
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from dashboard.messages.edit import difference, edit, reset_fields
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import ViewRules
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 

@@ -12,9 +12,10 @@ from dashboard.messages.errors import error_signature
 from dashboard.messages.json_lines import decode_line, to_line
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
+from dashboard.messages.show import show
 from dashboard.messages.tally import Tally
 from dashboard.messages.terms import format_search, parse_search
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message
 from dashboard.model.tasks import Error
 

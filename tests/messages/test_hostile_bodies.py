@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from dashboard.messages.edit import edit
 from dashboard.messages.json_lines import to_line
 from dashboard.messages.mask import Masks
-from dashboard.messages.view import View, ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import View, ViewRules
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from tests.support.bodies import ENVELOPES, NAMED, WRAPPINGS
@@ -90,7 +91,8 @@ def test_many_bombs_and_deep_nesting_within_a_memory_cap():
 import base64, json, resource, zlib, zstandard
 resource.setrlimit(resource.RLIMIT_DATA, (300_000_000,) * 2)
 from dashboard.messages.mask import Masks
-from dashboard.messages.view import View, ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import View, ViewRules
 from dashboard.model.message import Message
 messages = []
 for pack in (zlib.compress, zstandard.compress):

@@ -19,8 +19,9 @@ from dashboard.messages.edit import difference, reset_fields
 from dashboard.messages.json_lines import to_line
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
+from dashboard.messages.show import show
 from dashboard.messages.tally import Tally
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message, Origin
 from dashboard.model.tasks import Error
 

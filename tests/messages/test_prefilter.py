@@ -17,8 +17,9 @@ import pytest
 
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
+from dashboard.messages.show import show
 from dashboard.messages.terms import parse_search
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message
 
 RULES = ViewRules(Masks())

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.view import SHOWN_CHARACTERS, ViewRules, show
+from dashboard.messages.show import SHOWN_CHARACTERS, show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message
 from tests.support.strategies import json_objects
 
@@ -84,7 +85,7 @@ import resource, zlib
 resource.setrlimit(resource.RLIMIT_DATA, (300_000_000,) * 2)
 from dashboard.messages.mask import Masks
 from dashboard.messages.view import ViewRules
-from dashboard.messages.view import show
+from dashboard.messages.show import show
 from dashboard.model.message import Message
 packer = zlib.compressobj(1, wbits=31)
 bomb = b"".join(packer.compress(bytes(10_000_000)) for _ in range(100)) + packer.flush()

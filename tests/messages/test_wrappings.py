@@ -17,7 +17,8 @@ from dashboard.messages.decoders.base import Formats
 from dashboard.messages.edit import difference, edit, reset_fields
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
-from dashboard.messages.view import View, ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import View, ViewRules
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
 from dashboard.model.tasks import Error

@@ -4,7 +4,8 @@ import pytest
 
 from dashboard.messages.mask import Masks
 from dashboard.messages.match import Search
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message
 from dashboard.model.settings import QueueRule
 from dashboard.model.tasks import Error, Failure, Failures, HeldTask, Tasks, Worker

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from dashboard.actions import ACTIONS
 from dashboard.brokers.base import Operation, Step
 from dashboard.brokers.turns import FOREGROUND
-from dashboard.messages.view import show
+from dashboard.messages.show import show
 from dashboard.model.clock import monotonic
 from dashboard.model.errors import OutcomeUnknown, Problem, Unavailable
 from dashboard.model.jobs import Job, JobState

@@ -6,7 +6,8 @@ import random
 from dashboard.messages.json_lines import to_line
 from dashboard.messages.mask import Masks
 from dashboard.messages.match import Search
-from dashboard.messages.view import View, ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import View, ViewRules
 from dashboard.model.message import Message
 
 RULES = ViewRules(Masks())

@@ -9,7 +9,8 @@ import pytest
 from dashboard.messages.decoders.base import Formats
 from dashboard.messages.decoders.objects.graph import SEEN_ABOVE
 from dashboard.messages.mask import MASK, Masks
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import ViewRules
 from dashboard.model.message import Message
 from tests.messages.objects.reading import RULES, finds, leaks, mutations, shown, value
 

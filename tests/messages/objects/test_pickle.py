@@ -23,7 +23,8 @@ from dashboard.messages.decoders.objects.call import write_call
 from dashboard.messages.decoders.objects.graph import SEEN_ABOVE
 from dashboard.messages.mask import MASK, Masks
 from dashboard.messages.match import Search
-from dashboard.messages.view import View, ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import View, ViewRules
 from dashboard.model.message import Message
 from tests.messages.objects.reading import RULES, finds, leaks, mutations, shown, value
 from tests.support.strategies import json_objects

@@ -14,7 +14,8 @@ from dashboard.messages.decode import decode
 from dashboard.messages.decoders.base import Formats
 from dashboard.messages.decoders.objects.protobuf_types import message_types
 from dashboard.messages.mask import MASK, WITHHELD, Masks
-from dashboard.messages.view import ViewRules, show
+from dashboard.messages.show import show
+from dashboard.messages.view import ViewRules
 from dashboard.model.errors import StartupError
 from dashboard.model.message import Message
 from dashboard.model.settings import ProtobufSettings
