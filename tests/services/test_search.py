@@ -126,6 +126,8 @@ def test_what_was_not_searched_is_named_with_the_reason(client, redis_server, op
     assert skipped(report).keys() == {"main", "down", "news"}
     assert "`exclude`" in skipped(report)["main"]
     assert "Cannot reach Redis" in skipped(report)["down"]
+    assert skipped(report)["down"].count("127.0.0.1") == 1
+    assert "Connection refused" in skipped(report)["down"]
     assert "hunter2x" not in repr(report)
 
 

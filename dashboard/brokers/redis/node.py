@@ -108,7 +108,10 @@ class Node:
             return Unavailable("denied", f"Redis at {self.label} refused us: {reason(error)}")
         if isinstance(error, redis.TimeoutError):
             return Unavailable("unreachable", f"Redis at {self.label} did not answer in time.")
-        return Unavailable("unreachable", f"Cannot reach Redis at {self.label}: {reason(error)}")
+        # redis-py wraps the system's words in its own, which repeat the address.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        why = reason(getattr(cause, "strerror", None) or cause)
+        return Unavailable("unreachable", f"Cannot reach Redis at {self.label}: {why}")
 
 
 def failed(reply: object) -> bool:
