@@ -58,6 +58,8 @@ class Window:
         self.waiting_since = first.at if first.backlog else None  # not seen empty from here on
         self.fell_at: float | None = None
         self.fell_to = 0
+        self._halved_at = -math.inf  # when it last fell to half of its peak, or less
+        self._peak = first.backlog  # since then
         self.rose_at: float | None = None
         self.rose_from = first.backlog  # its lowest since it last paused for a window
         self.drains = False  # it has fallen in a way that only a consumer explains
@@ -75,6 +77,7 @@ class Window:
             self._restart(self.latest)
             return
         self.note_stillness(previous_poll, before)
+        self._note_halving(now, backlog)
         last = samples[-1]
         if now - last.at < self._step:
             last.low, last.high = min(last.low, backlog), max(last.high, backlog)
@@ -100,6 +103,7 @@ class Window:
 
     def note_backlog(self, read_at: float, now: float, backlog: int) -> None:
         """In a poll that has no counters to `add`, which were last read at `read_at`."""
+        self._note_halving(now, backlog)
         last = self._samples[-1]
         if now - last.at >= self._step:
             read = self.latest
@@ -112,6 +116,12 @@ class Window:
             elif backlog > last.high:
                 last.high = backlog
         self.waiting_since = (self.waiting_since or now) if backlog else None
+
+    def _note_halving(self, now: float, backlog: int) -> None:
+        if backlog > self._peak:
+            self._peak = backlog
+        elif 0 < self._peak >= 2 * backlog:
+            self._halved_at, self._peak = now, backlog
 
     def note_own_change(self, shown_by: float, now: float) -> None:
         """After `add`. A job of ours changed the backlog, which the figures show by `shown_by`."""
@@ -189,11 +199,9 @@ class Window:
         elif ready and net is not None and net < 0:
             outlook, clears_in = "clearing", ready / -net
         elif ready and now - max(self.waiting_since or now, left_alone_since) >= span:
-            # A sawtooth that has just been nearly empty is draining, whatever its net rate.
-            has_fallen = (self.fell_at or 0) > now - span
-            lows = (each.low for each in self._samples if each.at >= now - span)
-            if not (has_fallen and 4 * min(lows, default=ready) < ready):
-                outlook = "not-draining"
+            # A sawtooth is draining, whatever its net rate, although no poll may find it empty.
+            is_sawtooth = now - self._halved_at < max(span, seconds)
+            outlook = "unknown" if is_sawtooth else "not-draining"
         return Trend(
             in_rate=added,
             out_rate=taken,

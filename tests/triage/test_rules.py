@@ -321,3 +321,18 @@ def test_growth_with_no_sign_of_an_acknowledgement_is_not_put_down_to_slowness(m
     worded = finding.worded
     assert ("may be stuck" in worded.summary) is not has_fallen
     assert worded.next_step.startswith("Add consumers") is has_fallen
+
+
+@pytest.mark.parametrize("period", [8, 50])
+def test_a_polled_list_is_not_said_not_to_drain_until_its_consumer_stops(memory, period):
+    def state(t):
+        """No poll finds it empty."""
+        return queue("list", 3 * (2 + (t % period if t < 200 else t - 200)))
+
+    play = Play(memory)
+    play.until(period, state)
+    for second in range(period, 200, 2):
+        play.until(second, state)
+        assert play.evaluator.trends["q"].outlook != "not-draining", second
+    play.until(270, state)
+    assert play.evaluator.trends["q"].outlook == "not-draining"
