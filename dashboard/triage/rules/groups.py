@@ -40,7 +40,7 @@ class StuckGroupConsumer(Stuck, frozen=True):
             what += self._has_held()
         else:
             what = f"{self._has_held()} and seems to be gone" if self.proven else self._has_held()
-        heard = f"Redis last heard from it {duration(now - (seen_at or since))} ago."
+        heard = f"Redis last heard from {name} {duration(now - (seen_at or since))} ago."
         next_step, remedy = self._rescue([self])
         evidence = [*self._evidence(), heard]
         return Wording(f"{name} {what}.", next_step, evidence, remedy if self.proven else None)
