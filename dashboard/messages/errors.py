@@ -95,10 +95,22 @@ def error_signature(error: Error | None, masks: Masks) -> str:
     """
     if error is None:
         return ""
+    kind, reason = _kind_and_reason(error, masks)
+    return _joined(kind.replace(MASK, TAKEN_OUT), _without_ids(_PLAIN_ID.sub("0", reason)))
+
+
+def error_line(error: Error, masks: Masks) -> str:
+    """What its signature is made from: masked, but with its ids and numbers."""
+    return _joined(*_kind_and_reason(error, masks))
+
+
+def _kind_and_reason(error: Error, masks: Masks) -> tuple[str, str]:
     kind = masks.apply(_encodable(error.type or ""))[:_SIGNATURE_CHARACTERS]
-    said = masks.apply(_encodable((error.message or "")[:_READ_CHARACTERS]))
-    reason = _without_ids(_PLAIN_ID.sub("0", _reason(said)))
-    parts = (kind.replace(MASK, TAKEN_OUT), reason[:_SIGNATURE_CHARACTERS])
+    return kind, _reason(masks.apply(_encodable((error.message or "")[:_READ_CHARACTERS])))
+
+
+def _joined(kind: str, reason: str) -> str:
+    parts = kind, reason[:_SIGNATURE_CHARACTERS]
     return ": ".join(filter(None, map(str.strip, parts)))
 
 

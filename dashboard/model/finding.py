@@ -116,6 +116,10 @@ class Symptom(Struct, frozen=True, kw_only=True, gc=False):
             else f"{words.summary} There is one more like it.",
         )
 
+    def reader_summary(self) -> str | None:
+        """Its summary with an example from a message, which a viewer may not see."""
+        return None
+
     def extent(self) -> int:
         """If above 0, its incident ends with the words from when this was greatest."""
         return 0

@@ -24,6 +24,7 @@ Happening = Literal[
     "finding",
     "cause",
     "worsened",
+    "severity",
     "recovering",
     "job",
     "owner",
@@ -119,6 +120,11 @@ class LiveIncident(Struct, frozen=True, dict=True):
     @property
     def needs_attention(self) -> bool:
         return self.record.silence is None
+
+    @cached_property
+    def reader_summary(self) -> str | None:
+        """For those who may read messages. It is never stored or sent."""
+        return self.standing[0].symptom.reader_summary() if len(self.standing) == 1 else None
 
     @cached_property
     def worded(self) -> Incident:

@@ -279,6 +279,7 @@ class IncidentTracker:
             self.end(incident, found, now)
         elif found:
             incident.await_recovery(found, now)
+        incident.log_severity(now)
 
 
 def end_unwatched(store: IncidentStore, brokers: Set[str], now: float) -> None:

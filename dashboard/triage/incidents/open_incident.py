@@ -49,6 +49,7 @@ class OpenIncident:
         self.live, self.course = LiveIncident(record), course
         self.events: list[tuple[IncidentEvent, Incident]] = []  # unsaved, with the state after each
         self.saved_at = 0.0
+        self._logged_severity = record.severity
 
     @property
     def record(self) -> Incident:
@@ -62,6 +63,15 @@ class OpenIncident:
     ) -> None:
         event = IncidentEvent(at=now, kind=kind, text=text, by=by, job=job)
         self.events.append((event, self.live.worded))
+        self._logged_severity = self.record.severity
+
+    def log_severity(self, now: float) -> None:
+        """The past shows it as it was at its last event, so every change of severity needs one."""
+        if self.record.severity != self._logged_severity:
+            is_critical = self.record.severity == "critical"
+            self.log(
+                now, "severity", f"It is {'critical again' if is_critical else 'now a warning'}."
+            )
 
     def open(self, findings: Sequence[LiveFinding], proven: Sequence[LiveFinding]) -> None:
         """`findings` are its family's, suspicions too, and `proven` those above `info`."""

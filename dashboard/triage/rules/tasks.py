@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from dashboard.messages.errors import error_signature, without_secrets_of
+from dashboard.messages.errors import error_line, error_signature, without_secrets_of
 from dashboard.messages.mask import masks_for
 from dashboard.model.finding import Remedy, Wording
 from dashboard.model.retries import InferredFailures
@@ -17,7 +17,9 @@ from dashboard.triage.rules.waiting import MIN_BACKLOG
 from dashboard.triage.window import Window
 
 _HOUR = 3600
+_COMMONEST = ". Commonest error: "
 _FAST = 10 / 60  # failures a second
+_WHOLE_BYTES = 4000  # a sample's arguments may have been cut to this
 
 
 class FailedTasks(BacklogSymptom, frozen=True):
@@ -49,6 +51,17 @@ class FailedTasks(BacklogSymptom, frozen=True):
         if isinstance(self.failures, InferredFailures):
             return self._describe_inferred(self.failures)
         return self._describe_counted()
+
+    def reader_summary(self) -> str | None:
+        error, alike, _ = self._commonest_error()
+        # Only a task's whole arguments show which of the values in its error are secrets.
+        example = next((each for each in alike if 0 < len(each.body) < _WHOLE_BYTES), None)
+        if not (error and example):
+            return None
+        masks = masks_for(self.backlog.settings.mask)
+        line = error_line(without_secrets_of(example.body, example.error, masks), masks)
+        before, said, _ = self.describe().summary.partition(_COMMONEST)
+        return f"{before}{said}{line.rstrip('.')}." if said else None
 
     def _describe_inferred(self, failures: InferredFailures) -> Wording:
         """For failures that only a broker's counts suggest."""
@@ -86,7 +99,7 @@ class FailedTasks(BacklogSymptom, frozen=True):
         )
         error, alike, among = self._commonest_error()
         if error:
-            summary += f". Commonest error: {error.rstrip('.')}"
+            summary += _COMMONEST + error.rstrip(".")
             latest = "" if among == (recent or self.total) else " latest"
             evidence.insert(0, f"{len(alike):,} of the{latest} {among:,} failures have that error.")
         if retrying := self._counts().get("retrying"):

@@ -149,6 +149,8 @@ def queue_summary(row: Row) -> QueueSummary:
     figures, details, tasks = queue.figures, queue.details, queue.tasks
     contact = row.contact
     alarms = dict.fromkeys((f.code, f.severity) for f in row.findings if f.needs_attention)
+    if fleet().is_past and (incident := row.alarm):  # the history keeps no findings
+        alarms = {(incident.code, incident.severity): None}
     return QueueSummary(
         id=queue.id,
         broker=queue.broker,

@@ -98,6 +98,7 @@ def page(incident_id: str) -> Response:
         began = max(incident.since, incident.opened_at - 5 * margin)
         return {
             "incident": incident,
+            "live": next((i for i in fleet().incidents if i.record.id == incident.id), None),
             "is_stale": not incident.ending and fleet().snapshot(incident.broker).stale,
             "chart_since": int(began - margin),
             "chart_until": int(end + margin) if end + margin < fleet().at else None,
