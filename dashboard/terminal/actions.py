@@ -153,4 +153,5 @@ def _whereabouts(fleet: Fleet, place: str | dict[str, str]) -> str:
     """A plan's summary names no broker, and production's queues have the names of staging's."""
     if isinstance(place, str):
         return f"{fleet.by_id[place].name}: {fleet.by_id[place].whereabouts}"
-    return f"{place['name']}: {place['kind']} on {place['broker']}, scope {place['scope']}"
+    kind = "queue" if place["kind"] == "rabbitmq" else place["kind"]
+    return f"{place['name']}: {kind} on {place['broker']}, scope {place['scope']}"

@@ -68,10 +68,8 @@ class OpenIncident:
     def log_severity(self, now: float) -> None:
         """The past shows it as it was at its last event, so every change of severity needs one."""
         if self.record.severity != self._logged_severity:
-            is_critical = self.record.severity == "critical"
-            self.log(
-                now, "severity", f"It is {'critical again' if is_critical else 'now a warning'}."
-            )
+            words = "critical again" if self.record.severity == "critical" else "now a warning"
+            self.log(now, "severity", f"It is {words}.")
 
     def open(self, findings: Sequence[LiveFinding], proven: Sequence[LiveFinding]) -> None:
         """`findings` are its family's, suspicions too, and `proven` those above `info`."""
