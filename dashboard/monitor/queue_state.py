@@ -7,6 +7,7 @@ from dashboard.model.queue import Queue
 from dashboard.model.settings import Settings
 from dashboard.triage.arrivals import Arrivals
 from dashboard.triage.findings import Subject
+from dashboard.triage.rise import Work
 from dashboard.triage.window import Window
 
 
@@ -65,9 +66,13 @@ class QueueState:
                 each.note_stillness(previous)
         if (window := windows.get(None)) and (backlog := queue.figures.backlog) is not None:
             window.note_backlog(read_at, now, backlog)
+            if window.rise:
+                window.rise.note_size(Work.of(backlog, queue, None).size)
         for group in queue.groups:
             if (window := windows.get(group.name)) and group.lag is not None:
                 window.note_backlog(read_at, now, group.lag)
+                if window.rise:
+                    window.rise.note_size(group.lag + group.pending)
 
     def note_arrivals(self, group: Group | None, now: float) -> Arrivals | None:
         if not (self.settings.max_age or self.settings.min_rate):

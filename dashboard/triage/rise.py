@@ -36,6 +36,7 @@ class Rise:
     """From a low point, for as long as the backlog stays above it and keeps reaching new highs."""
 
     __slots__ = (
+        "_counted",
         "_deepest_dip",
         "_falls_squared",
         "_jumped_at",
@@ -63,6 +64,7 @@ class Rise:
         self.is_established = False  # it has once been shown to be lasting growth
         self._takings = self._left = self._falls_squared = 0
         self._largest_jump = self._deepest_dip = 0
+        self._counted: int | None = None  # its size, if a poll since the last `add` gave only that
         self._low = (began_at, floor, 0, 0)  # since the high: when, how low, and the sums by then
         self._marks = [(began_at, floor, 0)]  # a third of a window apart: its high, and `_left`
 
@@ -70,7 +72,9 @@ class Rise:
         backlog = self.size = work.size
         fall = max(0, before.size - backlog)
         left = None if work.gone is None or before.gone is None else max(0, work.gone - before.gone)
-        self._falls_squared += fall * fall
+        latest = before.size if self._counted is None else self._counted
+        self._falls_squared += max(0, latest - backlog) ** 2
+        self._counted = None
         self._left += max(fall, left or 0)
         self._takings += bool(fall or left)
         if (jump := backlog - self._pause_floor) > self._largest_jump:
@@ -84,6 +88,12 @@ class Rise:
         self._deepest_dip = max(self._deepest_dip, self.high - backlog)
         if self.high_at == now or backlog <= self._low[1]:
             self._low = (now, backlog, self._left, self._falls_squared)
+
+    def note_size(self, size: int) -> None:
+        """Between two calls of `add`. Without these falls, a wandering backlog seems to climb."""
+        latest = self.size if self._counted is None else self._counted
+        self._falls_squared += max(0, latest - size) ** 2
+        self._deepest_dip, self._counted = max(self._deepest_dip, self.high - size), size
 
     def since_high(self, now: float, backlog: int) -> "Rise":
         """The climb that has begun since this one's high."""

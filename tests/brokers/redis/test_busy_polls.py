@@ -13,8 +13,10 @@ import pytest
 
 from dashboard.brokers.redis.broker import RedisBroker
 from dashboard.brokers.redis.watch import base, deferral
+from dashboard.model.reading import BrokerFacts, Reading
 from dashboard.model.settings import Settings
 from dashboard.monitor.poller import Poller
+from tests.support import rules
 from tests.support.deployments import restart
 from tests.support.streams import add, read
 from tests.support.waiting import wait_for
@@ -245,8 +247,8 @@ def test_incidents_open_within_a_tenth_of_a_window(
     monkeypatch.setattr(random, "uniform", chance.uniform)
     monkeypatch.setattr(random, "random", chance.random)
     brokers = {name: {"url": redis_server.url} for name in ("prompt", "busy")}
-    rules = [{"match": "list *", "role": "work"}]
-    settings = msgspec.convert({"brokers": brokers, "queues": rules}, Settings)
+    work = [{"match": "list *", "role": "work"}]
+    settings = msgspec.convert({"brokers": brokers, "queues": work}, Settings)
     for name in TRAFFIC:
         push(client, f"list {name}", 100), add(client, 100, f"stream {name}")
         client.xgroup_create(f"stream {name}", "billing", "0")
@@ -339,3 +341,16 @@ def test_a_database_that_is_no_longer_read_has_nothing_deferred(client, redis_se
     polled.poll()
     assert len(polled.reading.queues) == 1
     assert polled.reading.deferred <= polled.reading.queues.keys()
+
+
+@pytest.mark.parametrize(("swing", "is_behind"), [(0, True), (6, False)])
+def test_dips_between_full_reads_count_against_falling_behind(memory, swing, is_behind):
+    play = rules.Play(memory)
+    for poll in range(60):
+        size, taken = 50 + poll // 2 + swing * (poll % 2), 10 * poll
+        queue = rules.queue("list", size, role="work", added_total=taken + size, taken_total=taken)
+        deferred = frozenset({"q"} if poll % 4 else ())
+        reading = Reading(facts=BrokerFacts(), queues={"q": queue}, deferred=deferred)
+        play.evaluator.evaluate(reading, rules.START + 2 * poll)
+    found = {(each.code, each.severity) for each in play.findings.by_queue["q"]}
+    assert (("falling-behind", "warning") in found) == is_behind
