@@ -66,13 +66,19 @@ class QueueState:
                 each.note_stillness(previous)
         if (window := windows.get(None)) and (backlog := queue.figures.backlog) is not None:
             window.note_backlog(read_at, now, backlog)
-            if window.rise:
-                window.rise.note_size(Work.of(backlog, queue, None).size)
+            self._follow_rise(window, Work.of(backlog, queue, None).size, now)
         for group in queue.groups:
             if (window := windows.get(group.name)) and group.lag is not None:
                 window.note_backlog(read_at, now, group.lag)
-                if window.rise:
-                    window.rise.note_size(group.lag + group.pending)
+                self._follow_rise(window, group.lag + group.pending, now)
+
+    def _follow_rise(self, window: Window, size: int, now: float) -> None:
+        """Growth is proved only at a new high, so a climb that is old enough is then judged."""
+        if rise := window.rise:
+            rise.note_size(size)
+            is_old = now >= rise.began_at + window.seconds
+            if is_old and size > rise.high and not rise.is_established:
+                self.needed_at = 0
 
     def note_arrivals(self, group: Group | None, now: float) -> Arrivals | None:
         if not (self.settings.max_age or self.settings.min_rate):

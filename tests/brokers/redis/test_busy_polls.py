@@ -354,3 +354,14 @@ def test_dips_between_full_reads_count_against_falling_behind(memory, swing, is_
         play.evaluator.evaluate(reading, rules.START + 2 * poll)
     found = {(each.code, each.severity) for each in play.findings.by_queue["q"]}
     assert (("falling-behind", "warning") in found) == is_behind
+
+
+def test_an_unproven_climb_is_read_whole_at_a_new_high(memory):
+    evaluator, wanted = rules.Play(memory).evaluator, []
+    for poll, size in enumerate([50, *[60, 55] * 12, 62, *[55, 60] * 8, 57, 63]):
+        taken, deferred = 10 * poll, frozenset({"q"} if poll > 40 else ())
+        queue = rules.queue("list", size, added_total=taken + size, taken_total=taken)
+        reading = Reading(facts=BrokerFacts(), queues={"q": queue}, deferred=deferred)
+        evaluator.evaluate(reading, rules.START + 2 * poll)
+        wanted.append(evaluator.wanted)
+    assert wanted[-3:] == [[], [], ["q"]]
