@@ -147,7 +147,9 @@ function nameMarks({ cursor }) {
 function clocks(_, ticks, axis, space, seconds) {
   const spansDays = plot.scales.x.max - plot.scales.x.min > 86400 || now() - plot.scales.x.max > 43200;
   const parts = { hour: "numeric", minute: "2-digit", ...(seconds < 60 && { second: "2-digit" }), ...(spansDays && { weekday: "short" }) };
-  return ticks.map((at) => new Date(at * 1000).toLocaleString([], seconds >= 86400 ? { weekday: "short", day: "numeric" } : parts));
+  const label = (at) => new Date(at * 1000).toLocaleString([], seconds >= 86400 ? { weekday: "short", day: "numeric" } : parts);
+  const pixelsToEdge = (at) => ((plot.scales.x.max - at) / seconds) * space;
+  return ticks.map((at) => (pixelsToEdge(at) < 28 ? "" : label(at))); // the edge would cut it off
 }
 
 // A point between two gaps has no line, so it needs a dot.
