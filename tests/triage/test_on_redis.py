@@ -30,6 +30,24 @@ def test_a_dead_consumer_is_reported_at_the_first_poll_and_its_remedy_clears_it(
     assert "| local | Requeue 512 messages from dead in orders › billing | done |" in report
 
 
+@pytest.mark.parametrize(
+    ("action", "held", "fields"),
+    [("park", 512, {}), ("discard", 20, {}), ("claim", 20, {"to_consumer": "peer"})],
+)
+def test_what_a_job_takes_from_a_dead_consumer_is_not_its_acknowledgement(
+    client, redis_server, open_deck, action, held, fields
+):
+    strand(client, held)
+    deck = open_deck(redis_server.url)
+    before = deck.finding("consumer-stuck")
+    job = deck.do(action, deck.queue("orders"), group="billing", consumer="dead", limit=5, **fields)
+    assert job["done"] == 5
+    deck.polls(2)
+    (finding,) = [each for each in deck.ok("GET", "/findings") if each["consumer"] == "dead"]
+    assert finding["severity"] == before["severity"]
+    assert finding["remedy"]["label"] == f"Rescue {held - 5}"
+
+
 def test_no_consumer_opens_worsens_and_clears_on_default_windows(client, redis_server, open_deck):
     client.xgroup_create("orders", "billing", "0", mkstream=True)
     add(client, 3)

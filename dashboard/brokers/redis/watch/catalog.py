@@ -16,12 +16,13 @@ from dashboard.brokers.redis.pipelining import gather
 from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import DetailsTurn, Poll, Watch
 from dashboard.brokers.redis.watch.declared import by_type, declared_keys, may_be_identified
-from dashboard.brokers.redis.watch.direction import Direction, OwnChanges
+from dashboard.brokers.redis.watch.direction import Direction
 from dashboard.brokers.redis.watch.discovery import Discovery, Found, identify
 from dashboard.brokers.redis.watch.flow import Flow
 from dashboard.brokers.redis.watch.inclusion import is_included, may_be_included
 from dashboard.brokers.redis.watch.links import link_lists
 from dashboard.brokers.redis.watch.lists import LIST_ACTIONS, ListWatch
+from dashboard.brokers.redis.watch.own_changes import OwnChanges
 from dashboard.brokers.redis.watch.probing import Prober
 from dashboard.brokers.redis.watch.remembered import Remembered, StoredKeys, long_empty
 from dashboard.brokers.redis.watch.schedules import ScheduleWatch
@@ -264,14 +265,15 @@ class Catalog:
             declared=rule.declares,
             role=_role(found, rule),
         )
+        job_version = partial(self.own_changes.version, key)
         if found.kind == "stream":
             template = replace(template, seeks_by="id", details=StreamDetails())
-            return StreamWatch(template, key, turn, stale_after, record.losses)
+            return StreamWatch(template, key, turn, stale_after, record.losses, job_version)
         if found.kind == "schedule":
             template = replace(template, details=Schedule())
             return ScheduleWatch(with_deletion(template), key, turn, stale_after, self._activity)
         self._touches.choose(found, rule)
-        direction = Direction(record.seen_push, partial(self.own_changes.version, key))
+        direction = Direction(record.seen_push, job_version)
         flow = Flow(self._activity, self.keyspace.db, stale_after, direction, record.head)
         if not owner:
             return ListWatch(with_deletion(replace(template, can=LIST_ACTIONS)), (key,), turn, flow)

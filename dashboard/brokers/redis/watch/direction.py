@@ -1,45 +1,17 @@
 """Which end of a list its producers push to. A wrong answer would reorder people's messages."""
 
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
 from dashboard.brokers.redis.watch.ends import Step
+from dashboard.brokers.redis.watch.own_changes import JobVersion
 from dashboard.model.details import Side
 
 _ENOUGH = 3  # votes, beyond those for the other end
 _MOST = 9  # so that a list whose producers change ends is followed
 
 
-class OwnChanges:
-    """The keys that jobs of ours change. Jobs run on other threads than polls."""
-
-    def __init__(self) -> None:
-        self._running: Counter[bytes] = Counter()
-        self._ended: Counter[bytes] = Counter()
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def during(self, keys: list[bytes]) -> Iterator[None]:
-        with self._lock:
-            self._running.update(keys)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._ended.update(keys)
-                self._running.subtract(keys)
-
-    def version(self, key: bytes) -> int | None:
-        """The same number twice if no job ran in between. None while one runs."""
-        return None if self._running.get(key) else self._ended.get(key, 0)
-
-
 class Direction:
     """Each poll in which one end gains elements is a vote for that end."""
 
-    def __init__(self, seen: Side | None, job_version: Callable[[], int | None]) -> None:
+    def __init__(self, seen: Side | None, job_version: JobVersion) -> None:
         self.seen = seen
         self.job_version = job_version
         self._lead = {None: 0, "left": -_ENOUGH, "right": _ENOUGH}[seen]  # of the right end

@@ -15,12 +15,17 @@ from dashboard.model.names import to_text
 
 class GroupWatch:
     def __init__(
-        self, key: bytes, name: bytes, losses: Losses, exits: GroupExits, stale_after: float
+        self,
+        name: bytes,
+        pending: PendingWatch,
+        losses: Losses,
+        exits: GroupExits,
+        stale_after: float,
     ) -> None:
         self.position = ZERO
         self.lag, self.lag_exact = 0, False
         self.reported_lag: int | None = None  # Redis's own figure
-        self.pending = PendingWatch(key, name)
+        self.pending = pending
         self.counts_changed = True  # since the details were read
         self._name = to_text(name)
         self._losses, self._exits = losses, exits

@@ -9,6 +9,7 @@ from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.lag import LagIndex
+from dashboard.brokers.redis.watch.own_changes import JobVersion
 from dashboard.model.details import FATAL_DELIVERIES, Consumer
 from dashboard.model.names import to_text
 
@@ -40,7 +41,9 @@ class Releases:
 
 
 class PendingWatch:
-    def __init__(self, key: bytes, group: bytes) -> None:
+    def __init__(self, key: bytes, group: bytes, job_version: JobVersion) -> None:
+        self._job_version = job_version
+        self._version: int | None = None  # before the last read
         self._range = ("XPENDING", key, group)
         self.consumers_command: Command = ("XINFO", "CONSUMERS", key, group)
         self.consumers: dict[bytes, Consumer] = {}
@@ -58,6 +61,7 @@ class PendingWatch:
         commands: list[Command] = [self.consumers_command]
         if pending:
             commands.append((*self._range, "-", "+", _HEAD))
+        version, self._version = self._version, self._job_version()
         listed, *heads = map(checked, (yield commands))
         now = poll.clock.local.now()
         entries = self._head = heads[0] if heads else []
@@ -74,16 +78,25 @@ class PendingWatch:
             held[entry[OWNER]].append(entry)
         if self.released or b"" in held:
             self._note_released(pending - sum(info[_PENDING] for info in listed), now)
-        had, still_pending = self._seen, {entry[ID] for entry in entries}
-        if not whole:  # only a consumer's oldest entry is sure to be seen again if it is pending
-            had = list({entry[OWNER]: entry for entry in reversed(had)}.values())
-        rid_of_some = {entry[OWNER] for entry in had if entry[ID] not in still_pending}
+        relieved = self._relieved(listed, entries, whole=whole)
+        if relieved and (version is None or version != self._job_version()):
+            # A job of ours may have taken those, unless their consumer has been heard from.
+            since_ms = (now - self._read_at) * 1000
+            relieved &= {info[_NAME] for info in listed if info[_IDLE_MS] < since_ms}
         group_moved, self._position = position != self._position, position
         self.consumers = {
-            info[_NAME]: self._consumer(info, held, rid_of_some, whole, group_moved, now)
-            for info in listed
+            info[_NAME]: self._consumer(info, held, relieved, group_moved, now) for info in listed
         }
         self._seen, self._read_at = entries, now
+
+    def _relieved(self, listed: list[Any], entries: list[_Entry], *, whole: bool) -> set[bytes]:
+        """The consumers that no longer hold all that they did at the last read."""
+        had, still_pending, fell = self._seen, {entry[ID] for entry in entries}, set()
+        if not whole:  # only a consumer's oldest entry is sure to be seen again if it is pending
+            had = list({entry[OWNER]: entry for entry in reversed(had)}.values())
+            counts = {name: each.pending or 0 for name, each in self.consumers.items()}
+            fell = {info[_NAME] for info in listed if info[_PENDING] < counts.get(info[_NAME], 0)}
+        return fell | {entry[OWNER] for entry in had if entry[ID] not in still_pending}
 
     def _note_released(self, unowned: int, now: float) -> None:
         """`unowned` comes from two readings, so it is used only where the head is not all."""
@@ -155,8 +168,7 @@ class PendingWatch:
         self,
         info: list[Any],
         held: dict[bytes, list[_Entry]],
-        rid_of_some: set[bytes],
-        whole: bool,
+        relieved: set[bytes],
         group_moved: bool,
         now: float,
     ) -> Consumer:
@@ -168,7 +180,7 @@ class PendingWatch:
         acked_at = None
         if before := self.consumers.get(name):
             acked_at, had_count = before.acked_at, before.pending or 0
-            if name in rid_of_some or (pending < had_count and not whole):
+            if name in relieved:
                 acked_at = now
             elif group_moved and pending <= had_count and (received_at or 0) > self._read_at:
                 # A read just before our last one can seem to have come after it, unless its idle

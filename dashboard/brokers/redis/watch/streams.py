@@ -13,6 +13,8 @@ from dashboard.brokers.redis.watch.group_exits import GroupExits
 from dashboard.brokers.redis.watch.groups import GroupWatch
 from dashboard.brokers.redis.watch.lag import LagIndex, StreamInfo
 from dashboard.brokers.redis.watch.loss import Losses
+from dashboard.brokers.redis.watch.own_changes import JobVersion
+from dashboard.brokers.redis.watch.pending import PendingWatch
 from dashboard.brokers.redis.watch.stream_counts import has_known_fields, ranks, with_new_counts
 from dashboard.brokers.stacks.symfony import is_failure_stream
 from dashboard.messages.parked import DEAD_SUFFIX
@@ -32,11 +34,12 @@ class StreamWatch(Watch):
         turn: DetailsTurn,
         stale_after: float,
         losses: dict[str, Losses],
+        job_version: JobVersion,
     ) -> None:
         self._least_probe: list[Command] = [("XLEN", key), ("XINFO", "GROUPS", key)]
         super().__init__(template, self._least_probe, turn)
         self._losses = losses  # by group; the catalog stores them
-        self._stale_after = stale_after
+        self._stale_after, self._job_version = stale_after, job_version
         self._index = LagIndex(key)
         self._has_failures = False  # it is a Symfony failure transport
         self._trims = 0  # how many readings in a row looked like those of a capped stream
@@ -139,8 +142,8 @@ class StreamWatch(Watch):
 
     def _group(self, name: bytes) -> GroupWatch:
         return self._groups.get(name) or GroupWatch(
-            self._index.key,
             name,
+            PendingWatch(self._index.key, name, self._job_version),
             self._losses.setdefault(to_text(name), Losses()),
             self._exits.setdefault(name, GroupExits()),
             self._stale_after,
