@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.messages.celery_reprs import renewed_reprs
-from dashboard.messages.decode import decode
-from dashboard.messages.decoders import base64
+from dashboard.messages.decode import decode, decode_message
+from dashboard.messages.decoders import DECODERS, base64
 from dashboard.messages.decoders.base import MAX_DEPTH, Formats, Hints, Part
 from dashboard.messages.decoders.json import JSON, is_deeper_than, parse_json
 from dashboard.messages.encode import (
@@ -65,9 +64,11 @@ def edit(message: Message, typed: str, rules: ViewRules) -> Message:
 
 
 def _with_body(message: Message, body: bytes, formats: Formats) -> Message:
-    """Celery's headers that repeat the body are renewed. On Redis they are in its envelope."""
+    """Headers that repeat the body are renewed, also where they are in its envelope."""
     edited = replace(message, body=body)
-    renewed = renewed_reprs(message, edited, formats)
+    renewed: dict[str, str] = {}
+    for renew in filter(None, (each.renewed_headers for each in DECODERS)):
+        renewed |= renew(message, edited, lambda each: decode_message(each, formats))
     if renewed and renewed.keys() <= message.headers.keys():
         return replace(edited, headers=message.headers | renewed)
     for name, text in renewed.items():

@@ -39,7 +39,17 @@ XZ = base.Decoder(
 @pytest.fixture(scope="module")
 def extended():
     """The modules that read the list, imported afresh with two more decoders in it."""
-    names = ("decode", "secret_search", "mask", "view", "layers", "prefilter", "match", "edit")
+    names = (
+        "decode",
+        "secret_search",
+        "mask",
+        "view",
+        "show",
+        "layers",
+        "prefilter",
+        "match",
+        "edit",
+    )
     with (
         patch("dashboard.messages.decoders.DECODERS", (REVERSED, XZ, *DECODERS)),
         patch.dict(sys.modules),
@@ -53,7 +63,7 @@ def extended():
 
 def test_an_encoding_that_a_header_names(extended):
     masks = extended.view.ViewRules(extended.mask.Masks())
-    show, search = extended.view.show, extended.match.Search
+    show, search = extended.show.show, extended.match.Search
     body = b'{"order":4711,"token":"hunter2"}'[::-1]
     message = Message(body=body, headers={"reversed": True})
     shown = show(message, masks)

@@ -61,6 +61,7 @@ def test_a_discard_ends_with_a_true_count_that_is_stored_later(
 ):
     client.rpush("jobs", *range(1000))
     job = deck.start(deck.plan("discard", deck.queue("jobs", length=1000), rate=200))
+    wait_for(lambda: client.llen("jobs") < 1000)
     with writes_refused(deck):
         job = deck.ended(job)
         assert job["detail"].startswith("The data folder is read-only, so no more could be")

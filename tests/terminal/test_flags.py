@@ -16,7 +16,7 @@ from dashboard.model.errors import BadRequest
 from dashboard.terminal import values
 from dashboard.terminal.commands import action_purposes
 from dashboard.terminal.flags import Flags
-from dashboard.terminal.fleet import Fleet, Storage
+from dashboard.terminal.fleet import Fleet, Reloaded, Storage
 from dashboard.terminal.remedies import arguments_for
 from dashboard.terminal.text import as_meant, ascii_json, quoted, safe
 
@@ -76,7 +76,7 @@ def test_a_new_action_needs_no_code_here():
     )
 )
 def test_a_request_survives_being_written_as_a_command(fields):
-    fleet = Fleet([], [], Storage(), None)
+    fleet = Fleet([], [], Storage(), None, Reloaded(), [])
     words = arguments_for(fleet, {"action": "requeue", "queue": "id", **fields})
     assert (words[:2], parsed(ACTIONS["requeue"], words[2:])) == (["requeue", "id"], fields)
 

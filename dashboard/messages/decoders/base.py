@@ -117,6 +117,9 @@ class Decoder(Struct, frozen=True, eq=False):
     roots: Callable[[Any], Iterable[Any]] = lambda _: ()  # where else a field path may begin
     # Asked of every message, with the decoder that read it, and its masked value and headers.
     task_name: Callable[["Decoder", Any, dict[str, Any]], object] | None = None
+    # Asked of every edit, with the message before and after: new values for headers that repeat
+    # its body.
+    renewed_headers: Callable[[Message, Message, "Decode"], dict[str, str]] | None = None
     retry_times: tuple[str, ...] = ()  # fields in which a retry writes a new time
     compression: Compression | None = None
     has_legible_names: bool = False  # binary, so masks look for secrets' names in its bytes
@@ -152,6 +155,9 @@ class Decoded(Struct, frozen=True):
         if self.payload and not self.parts[(self.payload.key,)].decoded.is_editable:
             return False
         return all(map(_is_writable, self.layers))
+
+
+Decode = Callable[[Message], Decoded]
 
 
 def _is_writable(layer: Decoder) -> bool:

@@ -6,6 +6,7 @@ The headers repeat the arguments in `argsrepr` and `kwargsrepr`, which are maske
 from typing import Any
 
 from dashboard.messages.decoders.base import Decoded, Decoder, Payload
+from dashboard.messages.decoders.celery_reprs import renewed_reprs
 from dashboard.messages.decoders.text import encode_text
 from dashboard.model.message import Message
 
@@ -34,6 +35,7 @@ def _task_name(read_by: Decoder, value: Any, headers: dict[str, Any]) -> object:
 
 CELERY = Decoder(
     "celery",
+    renewed_headers=renewed_reprs,
     open_envelope=_open,
     envelope_key="body",
     encode=encode_text,

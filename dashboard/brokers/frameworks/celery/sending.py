@@ -10,7 +10,7 @@ from uuid import uuid4
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.celery.records import Record
-from dashboard.messages.celery_reprs import reprs
+from dashboard.messages.decoders.celery_reprs import reprs
 from dashboard.messages.mask import masks_for
 
 

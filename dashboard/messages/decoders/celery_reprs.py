@@ -7,9 +7,7 @@ from typing import Any
 
 import msgspec
 
-from dashboard.messages.decode import decode_message
-from dashboard.messages.decoders.base import Formats
-from dashboard.messages.decoders.celery import CELERY
+from dashboard.messages.decoders.base import Decode, Decoded
 from dashboard.messages.decoders.msgpack import MSGPACK
 from dashboard.model.message import Message
 
@@ -26,11 +24,11 @@ def reprs(args: list[Any], kwargs: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def renewed_reprs(before: Message, after: Message, formats: Formats) -> dict[str, str]:
+def renewed_reprs(before: Message, after: Message, decode: Decode) -> dict[str, str]:
     """New texts for the headers that an edit has left describing the old arguments."""
     if not (_NAMES[0] in after.headers or _NAMES[0].encode() in after.body):
         return {}
-    (old_headers, old), (headers, new) = _read(before, formats), _read(after, formats)
+    (old_headers, old), (headers, new) = (_read(m, decode(m)) for m in (before, after))
     return {
         # A producer may set a text of its own, to keep the arguments out of the logs.
         name: new[name] if _describes(text, old.get(name, "")) else _EDITED
@@ -41,10 +39,10 @@ def renewed_reprs(before: Message, after: Message, formats: Formats) -> dict[str
     }
 
 
-def _read(message: Message, formats: Formats) -> tuple[Mapping[str, Any], dict[str, str]]:
+def _read(message: Message, decoded: Decoded) -> tuple[Mapping[str, Any], dict[str, str]]:
     """Its headers, and what they would say of the arguments that its body has."""
-    decoded, raw, headers = decode_message(message, formats), message.body, message.headers
-    if decoded.layers == (CELERY,) and (payload := decoded.payload):
+    raw, headers = message.body, message.headers
+    if len(decoded.layers) == 1 and (payload := decoded.payload):  # as on Redis
         part = decoded.parts[(payload.key,)]
         decoded, raw, headers = part.decoded, part.raw, payload.labels.headers
     parse = msgspec.msgpack.decode if decoded.layers[-1] is MSGPACK else json.loads
