@@ -62,7 +62,7 @@ def _our_polls(program, client, fleet, share, polls=_POLLS, scrape=False):
         fleet.stir(share)
         before = _redis_cpu(client)
     our_cpu = _process_cpu(program.child.process.pid) - began
-    program.polls(1)
+    program.polls(2)  # the first may have begun before the last change
     fleet.check({queue["name"]: queue["ready"] for queue in program.listing()["queues"]})
     return our_cpu / polls, redis_cpu / polls
 

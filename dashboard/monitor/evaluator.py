@@ -21,9 +21,10 @@ from dashboard.triage.backlog import Backlog
 from dashboard.triage.findings import Key, Subject
 from dashboard.triage.incidents.attempts import NO_HINDSIGHT, Hindsight
 from dashboard.triage.rules import BROKER_CHECKS, checks_for
-from dashboard.triage.window import RATE_SECONDS, Window
+from dashboard.triage.window import Window
 
 _SMALL_BROKER = 200  # queues; with no more than this, every one is judged at every poll
+_REST_SECONDS, _RATES_REST_SECONDS = 60, 12  # of an unchanged queue, and of its rates
 _OWN_CHANGE_SECONDS = 10
 _LATE_COUNT_SECONDS = 7
 
@@ -80,22 +81,24 @@ class Evaluator:
         self.watched_since = self.watched_since or now
         trends, states, queues = dict(self.trends), self._states, reading.queues
         may_skip, deferred = len(queues) > _SMALL_BROKER, reading.deferred
-        self.wanted = []
+        self.wanted, delay = [], reading.facts.evidence_seconds
         for queue_id, queue in queues.items():
             state = states.get(queue_id)
             if state is None:
                 state = states[queue_id] = QueueState(queue, self._settings, now)
+            is_resting = may_skip and state.queue is queue and not state.deferred_after
             if queue_id in deferred:
-                trends[queue_id] = self._follow(state, queue, now)
-                continue
-            if state.queue is queue and now < state.due and may_skip and not state.deferred_after:
-                continue
-            if queue.is_down:
+                trends[queue_id] = self._follow(state, queue, trends.get(queue_id), now)
+            elif is_resting and now < state.due:
+                if now >= state.trend_due:
+                    trends[queue_id] = self._trend(state, delay, now)
+            elif queue.is_down:
                 state.queue, state.windows, state.since, state.due = queue, {}, now, 0
                 self._findings.hold(queue_id)
                 trends[queue_id] = Trend()
             else:
-                trends[queue_id] = self._judge(state, queue, reading.facts.evidence_seconds, now)
+                self._judge(state, queue, delay, now)
+                trends[queue_id] = self._trend(state, delay, now)
         if len(states) > len(queues) or len(trends) > len(queues):
             for gone in (states.keys() | trends.keys()) - queues.keys():
                 states.pop(gone, None)
@@ -123,17 +126,18 @@ class Evaluator:
         symptoms: dict[Key, Symptom] = {(failure.code, None, None): failure}
         self._findings.update(self._subject, symptoms, now, is_new=True)
 
-    def _follow(self, state: QueueState, queue: Queue, now: float) -> Trend:
+    def _follow(self, state: QueueState, queue: Queue, trend: Trend | None, now: float) -> Trend:
         """A deferred queue keeps its findings and its rates until all of it is read."""
-        state.note_counts(queue, self._previous_poll, now)
+        if queue is not state.counted:
+            state.note_counts(queue, self._previous_poll, now)
         if state.needed_at <= now + 1.5 * self._settings.interval:
             self.wanted.append(queue.id)
-        trend, is_empty = self.trends.get(queue.id) or Trend(), queue.figures.ready == 0
+        trend, is_empty = trend or Trend(), queue.figures.ready == 0
         if is_empty == (trend.outlook == "empty"):
             return trend
         return replace(trend, outlook="empty" if is_empty else "unknown", clears_in=None)
 
-    def _judge(self, state: QueueState, queue: Queue, delay: float, now: float) -> Trend:
+    def _judge(self, state: QueueState, queue: Queue, delay: float, now: float) -> None:
         """`delay` is how late the broker may report an acknowledgement."""
         seconds, groups, figures = state.subject.seconds, queue.groups, queue.figures
         if len(groups) != len(state.queue.groups):
@@ -144,7 +148,7 @@ class Evaluator:
         before, after = state.queue.figures.exits, figures.exits
         was_dropped = bool(before and after and after.dropped > before.dropped)
         previous = state.deferred_after or self._previous_poll
-        state.queue, state.deferred_after = queue, None
+        state.queue, state.deferred_after, state.counted = queue, None, None
         since_change = now - self._own_changes.get(queue.id, 0)
         was_acted_on = since_change < _OWN_CHANGE_SECONDS + self._settings.interval
         size = figures.backlog if figures.ready_exact else None
@@ -176,38 +180,29 @@ class Evaluator:
 
         is_new = now - state.since < max(seconds, delay)
         is_clearing = self._findings.update(state.subject, symptoms, now, is_new, was_acted_on)
-        self._schedule(
-            state,
-            window,
-            now,
-            is_busy=previous != self._previous_poll,
-            is_changing=is_clearing or was_acted_on,
-        )
-        return self._trend(state, window, delay, now) if window else Trend()
+        is_busy = previous != self._previous_poll
+        self._schedule(state, now, is_busy=is_busy, is_changing=is_clearing or was_acted_on)
 
-    def _schedule(
-        self,
-        state: QueueState,
-        window: Window | None,
-        now: float,
-        *,
-        is_busy: bool,
-        is_changing: bool,
-    ) -> None:
-        seconds = state.subject.seconds
+    def _schedule(self, state: QueueState, now: float, *, is_busy: bool, is_changing: bool) -> None:
+        seconds, has_alarm = state.subject.seconds, False
         state.needed_at = 0 if is_changing or state.arrivals or state.settings.max_age else math.inf
         for each in self._findings.by_queue.get(state.queue.id, ()):
+            has_alarm |= each.severity != "info"
             proven_at = max(each.symptom.since or each.since, state.since) + seconds
             if now < proven_at < state.needed_at:
                 state.needed_at = proven_at
         if is_busy and now < state.needed_at <= now + 1.5 * self._settings.interval:
             self.wanted.append(state.queue.id)
-        # Rates go on changing after the last change. The random share spreads the work over polls.
-        has_rates = window is not None and now - window.latest.at < RATE_SECONDS + 2
-        rest = min(seconds / 4, 12 if has_rates else 60) * random.uniform(0.7, 1)
-        state.due = min(now + rest, state.needed_at)
+        # An alarm may clear as its rates die away.
+        most = _RATES_REST_SECONDS if has_alarm and state.has_rates(now) else _REST_SECONDS
+        state.due = min(now + _rest(seconds, most), state.needed_at)
 
-    def _trend(self, state: QueueState, window: Window, delay: float, now: float) -> Trend:
+    def _trend(self, state: QueueState, delay: float, now: float) -> Trend:
+        state.trend_due = math.inf
+        if not (window := state.windows.get(None)):
+            return Trend()
+        if state.has_rates(now):
+            state.trend_due = now + _rest(state.subject.seconds, _RATES_REST_SECONDS)
         if changed_at := self._own_changes.get(state.queue.id):
             # A poll that was under way may have missed the change, and some brokers count late.
             lateness = self._settings.interval + min(delay, _LATE_COUNT_SECONDS)
@@ -227,3 +222,8 @@ class Evaluator:
             elif window.drains:
                 self._drains[queue.id] = "yes"
                 self._memory.save("drains", {queue.id: "yes"})
+
+
+def _rest(window_seconds: float, most: float) -> float:
+    """The random share spreads the work over polls."""
+    return min(window_seconds / 4, most) * random.uniform(0.7, 1)

@@ -8,13 +8,14 @@ from dashboard.model.settings import Settings
 from dashboard.triage.arrivals import Arrivals
 from dashboard.triage.findings import Subject
 from dashboard.triage.rise import Work
-from dashboard.triage.window import Window
+from dashboard.triage.window import RATE_SECONDS, Window
 
 
 class QueueState:
     __slots__ = (
         "_window_seconds",
         "arrivals",
+        "counted",
         "deferred_after",
         "due",
         "needed_at",
@@ -23,6 +24,7 @@ class QueueState:
         "settings",
         "since",
         "subject",
+        "trend_due",
         "windows",
     )
 
@@ -36,8 +38,10 @@ class QueueState:
         self._window_seconds = max(seconds, 2.5 * settings.interval)
         self.since = now  # watched without a break from here on
         self.due = 0.0  # when to judge it again, even if it has not changed
+        self.trend_due = 0.0  # and when to work out its rates again
         self.needed_at = 0.0  # from then on, to judge it late would delay a finding
         self.deferred_after: float | None = None  # if it is deferred: the poll before it was
+        self.counted: Queue | None = None  # and its latest counts
         self.windows: dict[str | None, Window] = {}  # by group; None for the queue's own
         self.positions: dict[str, tuple[str, float | None]] = {}  # and when each last moved
         self.arrivals: dict[str | None, Arrivals] = {}  # by group, like the windows
@@ -57,9 +61,15 @@ class QueueState:
             self.windows[group] = window
         return window
 
+    def has_rates(self, now: float) -> bool:
+        """They go on changing after the queue's last change."""
+        window = self.windows.get(None)
+        return window is not None and now - window.latest.at < RATE_SECONDS + 2
+
     def note_counts(self, queue: Queue, previous: float, now: float) -> None:
         """Of a queue that is deferred."""
         windows, read_at = self.windows, self.deferred_after or previous
+        self.counted = queue
         if self.deferred_after is None:
             self.deferred_after = previous
             for each in windows.values():

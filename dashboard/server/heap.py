@@ -8,7 +8,7 @@ from itertools import count
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _TRIM_SECONDS = 10
-_TRIMS_FOR_A_COLLECTION = 6
+_TRIMS_FOR_A_COLLECTION = 30  # which takes as long as several polls
 
 
 def keep_heap_small() -> None:

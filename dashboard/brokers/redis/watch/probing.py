@@ -28,12 +28,15 @@ class Prober:
             self._commands = commands
         replies = self._keyspace.ask(self._commands)
         deferral = Deferral.after_probes(self._activity) if poll.is_busy and watches else None
+        is_calm = deferral and not deferral.has_trimmed_lists  # so an equal count hides no loss
         due, deferred, end, changing, now = [], [], 0, 0, poll.now
         for key, watch in watches.items():
             start, end = end, end + len(watch.probe)
             own, turn = replies[start:end], watch.turn
             has_changed = turn.is_wished or own != watch.expected
-            if has_changed or watch.is_deferred:
+            if watch.is_deferred and is_calm and not has_changed and now < turn.at:
+                deferred.append(watch.template.id)
+            elif has_changed or watch.is_deferred:
                 changing += has_changed
                 if deferral and watch.defer(own, poll, deferral):
                     deferred.append(watch.template.id)
