@@ -28,11 +28,12 @@ class TestDramatiq(Contract):
         for action in ("retry", "discard"):
             assert "Workers hold" in deck.refused(action, queue, state="scheduled")["detail"]
         driver.release_tasks()
-        first = deck.do("retry", queue, state="scheduled", match=names[1])
-        second = deck.do("retry", queue, state="retrying")
+        # In this order, as a later job's LREM would rightly put a success in doubt.
+        failing = deck.do("retry", queue, state="retrying")
+        working = deck.do("retry", queue, state="scheduled", match=names[1])
         driver.start_worker()
-        assert deck.followed_up(first)["state"] == "worked"
-        assert deck.followed_up(second)["failed"] == 2
+        assert deck.followed_up(working)["state"] == "worked"
+        assert deck.followed_up(failing)["failed"] == 2
         assert stage.runs(names + again) == [0, 1, 0, 2, 2]
 
     def test_a_restore_leaves_the_keys_as_they_were_before_the_discard(self, stage):

@@ -1,5 +1,6 @@
 """How long a list's oldest element has waited, told from when each was first seen."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -83,8 +84,9 @@ class Arrivals:
     def _thin(self, now: float) -> None:
         first, *rest = self._marks
         kept = [rest.pop()]
-        for mark in reversed(rest):
-            if kept[-1].at - mark.at >= (now - mark.at) / _PRECISION or not mark.is_exact:
+        for older, mark in reversed(list(pairwise([first, *rest]))):
+            # A mark may stand for all that came since the one before it.
+            if kept[-1].at - older.at >= (now - mark.at) / _PRECISION or not mark.is_exact:
                 kept.append(mark)
         self._marks = [first, *reversed(kept)]
         self._most_marks = max(_FEW_MARKS, len(kept) * 3 // 2)
