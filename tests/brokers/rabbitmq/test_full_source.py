@@ -68,7 +68,7 @@ def test_a_message_with_nowhere_to_go_is_handed_back_if_it_survives_that(vhost, 
     fill(vhost, 10)
     policy = {"pattern": "^full", "definition": {"max-length": 2}}
     vhost.api("PUT", f"policies/{vhost.path}/cap", policy)
-    wait_for(lambda: rabbit_deck.queue("full", ready=10)["policy"]["max_length"] == 2)
+    wait_for(lambda: (rabbit_deck.queue("full", ready=10)["policy"] or {}).get("max_length") == 2)
     vhost.declare("closed", {"x-max-length": 0, "x-overflow": "reject-publish"})
     job = rabbit_deck.do("requeue", rabbit_deck.queue("full"), to=rabbit_deck.queue("closed")["id"])
     in_trash = 1 if limit == 0 and vhost.version < (4, 3) else 0

@@ -180,7 +180,7 @@ def test_a_message_that_neither_queue_takes_is_left_in_the_trash(vhost, rabbit_d
     source, target = pair(vhost, rabbit_deck, NUMBERS[:50], limited, full)
     policy = {"pattern": "^source", "definition": {"max-length": 5, "overflow": "reject-publish"}}
     vhost.api("PUT", f"policies/{vhost.path}/cap", policy)
-    wait_for(lambda: rabbit_deck.queue("source")["policy"]["max_length"])
+    wait_for(lambda: (rabbit_deck.queue("source")["policy"] or {}).get("max_length"))
     job = rabbit_deck.do("requeue", source, to=target)
     assert (job["state"], job["kept"] + vhost.depth("source")) == ("failed", 50)
 
