@@ -2,6 +2,7 @@ import pytest
 from dramatiq import PickleEncoder
 from dramatiq.brokers.redis import RedisBroker
 
+from dashboard.brokers.redis.evidence.purges import Purges
 from tests.frameworks.contract import Contract
 from tests.frameworks.dramatiq_driver import DramatiqDriver, message
 from tests.support.deck import counts
@@ -28,9 +29,8 @@ class TestDramatiq(Contract):
         for action in ("retry", "discard"):
             assert "Workers hold" in deck.refused(action, queue, state="scheduled")["detail"]
         driver.release_tasks()
-        # In this order, as a later job's LREM would rightly put a success in doubt.
-        failing = deck.do("retry", queue, state="retrying")
         working = deck.do("retry", queue, state="scheduled", match=names[1])
+        failing = deck.do("retry", queue, state="retrying")
         driver.start_worker()
         assert deck.followed_up(working)["state"] == "worked"
         assert deck.followed_up(failing)["failed"] == 2
@@ -140,3 +140,27 @@ def test_a_pickled_dead_letter_is_retried_byte_for_byte(client, deck):
     assert client.hgetall("dramatiq:mail.msgs") == {b"mail": body}
     (why,) = deck.do("retry", queue, state="scheduled")["skipped_because"]
     assert "not JSON" in why
+
+
+@pytest.mark.parametrize(
+    ("remover", "is_doubted"),
+    [("retry", False), ("list job", False), ("refused", False), ("stranger", True)],
+)
+def test_only_a_strangers_lrem_may_be_a_purge(client, deck, remover, is_doubted):
+    broker = RedisBroker(client=client, middleware=[])
+    broker.enqueue(message("order-1"))
+    broker.enqueue(message("order-2"), delay=3_600_000)
+    client.rpush("other", "a", "b")
+    queue, other = deck.queue("mail"), deck.queue("other")
+    watcher = deck.services.monitor.poller("main").broker._watcher
+    purges = Purges(watcher.catalogs[0].owners[b"dramatiq:mail"])
+    purges.check()
+    if remover == "list job":
+        assert counts(deck.do("discard", other, limit=1)) == {"done": 1}
+    elif remover == "refused":
+        client.eval("redis.pcall('LREM', 'other', 'x', '')", 0)
+    else:
+        assert counts(deck.do("retry", queue, state="scheduled")) == {"done": 1}
+    if remover == "stranger":
+        client.lrem("other", 1, "a")
+    assert bool(purges.check()) == is_doubted

@@ -17,6 +17,7 @@ from redis.exceptions import AskError, ClusterDownError, MovedError, ResponseErr
 from dashboard.brokers.redis.endpoint import Endpoint
 from dashboard.brokers.redis.ids import ServerClock
 from dashboard.brokers.redis.node import Command, HostPort, Node, checked, classify, failed
+from dashboard.brokers.redis.own_lrems import OwnLrems
 from dashboard.brokers.redis.pacing import FAR_SECONDS, SlowCommand, parts_in_flight
 from dashboard.brokers.redis.pipelining import BoundedRead, NotRun, Pipelined
 from dashboard.brokers.redis.rate_limit import UPSTASH_RATE, RateLimit
@@ -60,6 +61,7 @@ class Deployment:
         self.read_script: str | None = None  # the command that runs our read-only scripts
         self.gap: str | None = None
         self.failovers = 0  # how often Sentinel has named another master
+        self.own_lrems = OwnLrems()
         self._probed = False
         self._limit = RateLimit(rate) if (rate := endpoint.commands_per_second) else None
         self._master: HostPort | None = None  # None: the address in the URL

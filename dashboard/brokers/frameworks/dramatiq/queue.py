@@ -202,7 +202,15 @@ class DramatiqQueue(FrameworkQueue):
             name = to_text(self.name)
             values = [envelope.without_delay(each or b"", name) or b"" for each in bodies]
         keys = self.lists[0], self.key(b".msgs"), self.key(_PARTS[state]), self._bodies_key(state)
-        return (yield from _RETRY.run(keys, [state, *fitting(zip(ids, values, strict=False))]))
+        script = _RETRY.run(keys, [state, *fitting(zip(ids, values, strict=False))])
+        if state not in _DELAYED:
+            return (yield from script)
+        # Run here, since a generator whose caller fails is not resumed, and would stay in `with`.
+        keyspace = self.database.keyspace
+        with keyspace.deployment.own_lrems.script() as note_lrems:
+            outcomes = keyspace.run(script, writing=True)
+            note_lrems(outcomes.why_skipped.count(None))
+        return outcomes
 
     def follow(self, state: TaskState) -> Pipelined[Follower]:
         fates = Fates(self.lists[0], self._workers)

@@ -1,7 +1,7 @@
 """The list elements that a plan selects."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, groupby, starmap
 from operator import attrgetter, not_
 from typing import Any
@@ -15,7 +15,7 @@ from dashboard.brokers.redis.change.context import Context
 from dashboard.brokers.redis.change.selected import Handler, Selected
 from dashboard.brokers.redis.change.targets import Target
 from dashboard.brokers.redis.read.lists import Element, ListReader
-from dashboard.brokers.redis.scripts.results import Outcome, Result
+from dashboard.brokers.redis.scripts.results import Outcome, Receipt, Result
 from dashboard.brokers.selection import Spool, paced
 from dashboard.model.details import Side
 from dashboard.model.element_ids import format_element_id
@@ -119,6 +119,20 @@ class Elements(Selected[Element]):
             result = self._call(self.queue_scripts.remove, left, self._arguments(left, far=True))
             outcomes += result.checked().outcomes
         return Result(outcomes)
+
+    def _call(
+        self,
+        script: bytes,
+        batch: list[Element],
+        arguments: Iterable[Any],
+        receipt: Receipt | None = None,
+        *targets: bytes,
+    ) -> Result:
+        """A script that takes any elements removes them all with one LREM."""
+        with self._keyspace.deployment.own_lrems.script() as note_lrems:
+            result = super()._call(script, batch, arguments, receipt, *targets)
+            note_lrems(script is not self.queue_scripts.find and Outcome.DONE in result.outcomes)
+        return result
 
     def _arguments(
         self,

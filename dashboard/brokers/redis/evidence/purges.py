@@ -26,7 +26,7 @@ class Purges:
     """Redis counts commands for the whole server, so they can rule a removal out, or prove one.
 
     One is proven if the lists fell by more than workers took. Where success leaves no record, it
-    is also assumed whenever a command ran that could have made it.
+    is also assumed whenever a command ran that could have made it, unless it is known to be ours.
     """
 
     def __init__(self, owner: FrameworkQueue) -> None:
@@ -63,9 +63,11 @@ class Purges:
         return or_else(index) is not None
 
     def _read(self) -> _Reading:
-        before = self._server.calls()
+        # Where success is recorded no LREM is doubted, so no job need wait for an exact count.
+        calls = self._server.calls if self._owner.records_success else self._server.others_calls
+        before = calls()
         length, newest = self._keyspace.run(self._read_lists())
-        return _Reading(before, length, newest, self._server.calls())
+        return _Reading(before, length, newest, calls())
 
     def _read_lists(self) -> Pipelined[tuple[int, bytes | None]]:
         owner = self._owner

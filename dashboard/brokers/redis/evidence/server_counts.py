@@ -10,6 +10,7 @@ from dashboard.brokers.redis.node import failed
 
 _POPS = re.compile(rb"(?m)^cmdstat_b?(?:[lr]pop|lmpop|lmovem?|rpoplpush):calls=(\d+)")
 _CALLS = re.compile(rb"(?m)^(?:cmdstat_(\w+):calls=|(evicted)_keys:)(\d+)")
+_FAILED_LREMS = re.compile(rb"(?m)^cmdstat_lrem:.*\bfailed_calls=(\d+)")
 _DELETIONS = re.compile(
     rb"^(?:cmdstat_(?:del|unlink|rename|flushdb|flushall):calls=|(?:evicted|expired)_keys:)(\d+)",
     re.MULTILINE,
@@ -58,12 +59,23 @@ class ServerCounts:
         return Totals(*(sum(map(int, each.findall(text))) for each in (_POPS, _DELETIONS)))
 
     def calls(self) -> Counter[bytes] | None:
-        """How often each command has run. Keys that were evicted count as `evicted`."""
+        """How often each command has run. Keys that were evicted count as `evicted`.
+
+        An LREM that failed is left out. It removed nothing, and our scripts run such on purpose.
+        """
         if b"cmdstat_" not in (text := self._info("commandstats", "stats")):
             return None
         calls = Counter[bytes]()
         for command, evicted, count in _CALLS.findall(text):
             calls[command or evicted] += int(count)
+        calls[b"lrem"] -= sum(map(int, _FAILED_LREMS.findall(text)))
+        return calls
+
+    def others_calls(self) -> Counter[bytes] | None:
+        """The same, less the LREM of our retries and list jobs, which purge no tasks unseen."""
+        calls, own = self._keyspace.deployment.own_lrems.as_of(self.calls)
+        if calls is not None:
+            calls[b"lrem"] -= own
         return calls
 
     def _blocked(self) -> int:
