@@ -21,6 +21,13 @@ def per_second(rate: float) -> str:
     return f"{rate:,.0f}" if abs(rate) >= 9.95 else f"{round(rate, 1) + 0.0:g}"
 
 
+def pace(rate: float) -> str:
+    """`38/s`, `2.5/min`, `3/h`: for a sentence, where a slow rate must not be rounded to 0."""
+    if not 0 < rate < 0.1:
+        return f"{per_second(rate)}/s"
+    return f"{per_second(60 * rate)}/min" if 60 * rate >= 1 else f"{per_second(3600 * rate)}/h"
+
+
 def byte_size(size: float) -> str:
     for unit in ("B", "KB", "MB"):
         if size < 999.5:

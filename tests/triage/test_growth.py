@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.model.exits import Exits
 from dashboard.model.queue import Framework
+from dashboard.model.settings import QueueRule
 from tests.support.rules import START, Play, holder, queue, rabbit, stream
 
 
@@ -101,6 +102,15 @@ def prefetching(held, **fields):
         return rabbit(consumers=1, in_flight=held(t), **acks, **fields)
 
     return state
+
+
+def test_slow_growth_is_not_worded_as_none(memory):
+    def state(t):
+        return queue("list", 10 + t // 22, added_total=10 + t // 22, taken_total=0)
+
+    findings = Play(memory, queues=(QueueRule(match="*", stale_after=120),)).until(240, state)
+    (finding,) = (each for each in findings if each.code == "falling-behind")
+    assert finding.summary == "Growing by 2.5/min; 20 waiting."
 
 
 def test_growth_that_an_unlimited_prefetch_hides_is_seen(memory):

@@ -7,7 +7,7 @@ from dashboard.model.finding import Remedy, Wording
 from dashboard.model.reading import Reading
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.traffic import Unrouted
-from dashboard.model.wording import counted, listed, per_second
+from dashboard.model.wording import counted, listed, pace
 from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.broker import BrokerSymptom
@@ -113,7 +113,7 @@ class Unroutable(BrokerSymptom, frozen=True):
 
     def describe(self) -> Wording:
         rate = sum(each.spell.rate or 0 for each in self.unrouted)
-        pace = f"{per_second(rate)}/s" if rate >= 0.1 else f"{per_second(60 * rate)} a minute"
+        how_fast = f": {pace(rate)}" if rate else ""
         dropped = counted(self.affected or 0, "message was", "messages were")
         worst = self.unrouted[0]
         step = "Compare the producer's routing key with the bindings on the Routes page."
@@ -123,7 +123,7 @@ class Unroutable(BrokerSymptom, frozen=True):
             step += " An alternate exchange would keep such messages."
         source = f", from {listed([*worst.connections], 2)}" if worst.connections else ""
         return Wording(
-            f"{dropped} dropped because no binding matched{f': {pace}' if rate else ''}{source}.",
+            f"{dropped} dropped because no binding matched{how_fast}{source}.",
             f"{step} Those that were dropped must be sent again.",
             [_whereabouts(each) for each in self.unrouted],
         )

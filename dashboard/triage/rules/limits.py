@@ -6,7 +6,7 @@ from typing import Literal, Self
 from dashboard.model.finding import Wording
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.traffic import Spell
-from dashboard.model.wording import byte_size, counted, duration, per_second
+from dashboard.model.wording import byte_size, counted, duration, pace
 from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.loss import NEAR_LIMIT
@@ -93,7 +93,7 @@ class Expiring(BacklogSymptom, frozen=True):
     def describe(self) -> Wording:
         backlog, policy, spell = self.backlog, self.policy, self.spell
         fate = "dead-lettered" if policy.keeps_dead_letters else "dropped"
-        evidence = [f"About {per_second(spell.rate)}/s."] if spell.rate else []
+        evidence = [f"About {pace(spell.rate)}."] if spell.rate else []
         steps = [advice.when_too_slow(backlog), advice.how_to_keep_dead_letters(backlog)]
         if advice.traffic_of(backlog).fits_ttl:
             evidence.append(f"Its TTL is {duration((policy.ttl_ms or 0) / 1000)}.")

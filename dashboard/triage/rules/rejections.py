@@ -6,7 +6,7 @@ from typing import Self
 from dashboard.model.finding import Wording
 from dashboard.model.routing import QueuePolicy
 from dashboard.model.traffic import Spell
-from dashboard.model.wording import counted, duration, per_second
+from dashboard.model.wording import counted, duration, pace
 from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.groups import POISON_DELIVERIES
@@ -40,7 +40,7 @@ class Looping(BacklogSymptom, frozen=True):
         cure = "have the consumer reject it without requeue"
         if policy.type == "quorum" and policy.delivery_limit is None:
             cure = "set a delivery-limit by policy"
-        evidence = [f"About {per_second(spell.rate)} redeliveries a second."] if spell.rate else []
+        evidence = [f"Redelivered at about {pace(spell.rate)}."] if spell.rate else []
         if backlog.is_recent(backlog.queue.figures.acked_at):
             evidence.append("Other messages are being acknowledged.")
         if policy.delivery_limit is not None:
@@ -128,5 +128,5 @@ class Failing(BacklogSymptom, frozen=True):
             f"Its consumers are failing {how_many}: at least {spell.count:,} rejected, and "
             f"{'dead-lettered' if is_kept else 'dropped'}.",
             step,
-            [f"About {per_second(spell.rate)}/s."] if spell.rate else (),
+            [f"About {pace(spell.rate)}."] if spell.rate else (),
         )

@@ -6,7 +6,7 @@ from typing import Self
 from dashboard.model.details import ChannelDetails, ListDetails
 from dashboard.model.finding import Wording
 from dashboard.model.queue import Queue
-from dashboard.model.wording import counted, duration, per_second
+from dashboard.model.wording import counted, duration, pace
 from dashboard.triage import advice
 from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.window import Window
@@ -158,13 +158,13 @@ class FallingBehind(BacklogSymptom, frozen=True):
         backlog, arriving, leaving = self.backlog, self.arriving, self.leaving
         evidence = [f"It has grown all through the last {duration(self.seconds)}."]
         if arriving is not None and leaving is not None and leaving < arriving:
-            evidence.append(f"{per_second(arriving)}/s arrive and {per_second(leaving)}/s leave.")
+            evidence.append(f"{pace(arriving)} arrive and {pace(leaving)} leave.")
         if backlog.is_recent(backlog.queue.figures.hidden_take_at):
             evidence.append("Its messages cannot be told apart, so it may have no consumer at all.")
         evidence += advice.doubt_of_progress(backlog)
         next_step = advice.when_too_slow(backlog, leaving, self.growth)
         held = f", and {self.held:,} held by consumers" if self.held else ""
-        summary = f"Growing by {per_second(self.growth)}/s; {self.waiting:,} waiting{held}."
+        summary = f"Growing by {pace(self.growth)}; {self.waiting:,} waiting{held}."
         if advice.may_be_stuck(backlog):
             holding = counted(backlog.queue.figures.in_flight or 0, "message")
             summary += " Its consumers may be stuck, or only slow."
