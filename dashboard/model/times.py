@@ -9,7 +9,7 @@ from dashboard.model.errors import BadRequest
 _TIME = re.compile(r"(\d{4}-\d+-[^\[]*)(?:\[([\w/+-]{1,64})\])?")
 _SECONDS = re.compile(r"\d{1,11}(\.\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?", re.ASCII)
-_AGO = re.compile(r"-?(\d{1,6}) ?(s|sec|second|m|min|minute|h|hour|d|day)s?(?: ago)?", re.ASCII)
+_AGO = re.compile(r"-?(\d{1,6}) ?([smhd]|(?:sec|second|min|minute|hour|day)s?)(?: ago)?", re.ASCII)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _EXAMPLE = "as in 2027-01-31 14:05+01:00"
 

@@ -236,7 +236,9 @@ def test_a_typed_time_is_read_in_the_browsers_zone(typed, minutes_ago):
     assert as_moment(typed, "Europe/Berlin", NOW) == NOW - 60 * minutes_ago
 
 
-@pytest.mark.parametrize("typed", ["25:00", "yesterday", "2027-13-01 10:00", "2026-10-25 02:30"])
+@pytest.mark.parametrize(
+    "typed", ["25:00", "yesterday", "500 ms ago", "2027-13-01 10:00", "2026-10-25 02:30"]
+)
 def test_an_impossible_or_ambiguous_time_is_refused(typed):
     with pytest.raises(BadRequest):
         as_moment(typed, "Europe/Berlin", NOW)
