@@ -7,8 +7,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from dashboard.brokers.frameworks.replies import required
+from dashboard.brokers.redis.lua import join
 from dashboard.brokers.redis.pipelining import Pipelined
 
+TASKS_LUA = Path(__file__).with_name("tasks.lua")
 LEFT = "It has left that state since the preview."
 CHANGED = "It has run again, or was changed, since the preview."
 _REASONS = {"d": None, "g": LEFT, "c": CHANGED}  # by the letters in tasks.lua
@@ -73,9 +75,7 @@ class Script:
 
     def __init__(self, *paths: Path, reasons: Mapping[str, str] | None = None) -> None:
         """`reasons`: why a task is skipped, by the letter that the script gives as its outcome."""
-        source = "\n".join(p.read_text() for p in (Path(__file__).with_name("tasks.lua"), *paths))
-        lines = (line.partition("--")[0].strip() for line in source.splitlines())
-        self.source = "\n".join(filter(None, lines)).encode()
+        self.source = join(TASKS_LUA, *paths)
         self._reasons = {ord(code): why for code, why in {**_REASONS, **(reasons or {})}.items()}
 
     def run(self, keys: Sequence[bytes], arguments: Iterable[Any]) -> Pipelined[Outcomes]:

@@ -1,4 +1,4 @@
-"""Loading the Lua in scripts/."""
+"""Loading Lua scripts."""
 
 from pathlib import Path
 
@@ -6,7 +6,12 @@ _FOLDER = Path(__file__).with_name("scripts")
 
 
 def load(*names: str) -> bytes:
-    """Joined, and without comments: a script is sent whole each time, so it is never missing."""
-    source = "\n".join((_FOLDER / f"{name}.lua").read_text() for name in names)
+    """Joins those of scripts/ that have these names."""
+    return join(*(_FOLDER / f"{name}.lua" for name in names))
+
+
+def join(*paths: Path) -> bytes:
+    """Drops comments, since a script is sent whole each time so that Redis can never lack it."""
+    source = "\n".join(path.read_text() for path in paths)
     lines = (line.partition("--")[0].strip() for line in source.splitlines())
     return "\n".join(filter(None, lines)).encode()

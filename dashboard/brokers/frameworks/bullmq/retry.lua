@@ -11,7 +11,7 @@ local function is_lifo(options)
   return is_json and decoded.lifo == true
 end
 
--- Those of one priority are ordered by a counter.
+-- BullMQ keeps tasks of one priority in order by a counter in the low bits of their scores.
 local function prioritize(writes, id, priority)
   local turn = (tonumber(redis.call('GET', root .. 'pc')) or 0) + 1
   add(writes, 'INCR', root .. 'pc')

@@ -1,6 +1,9 @@
 -- Moves tasks from a sorted set to the tail of their queue.
--- KEYS: 1 the queue's list, 2 the sorted set, 3 the set of the queues' names.
--- ARGV: 1 the queue's name; then for each task its member, its score, and the JSON to enqueue.
+-- KEYS[1]    the queue's list
+-- KEYS[2]    the sorted set
+-- KEYS[3]    the set of the queues' names
+-- ARGV[1]    the queue's name
+-- ARGV[2..]  of each task: its member, its score, and the JSON to enqueue
 local is_listed = false
 
 return each_task(2, 3, function(at)

@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dashboard.brokers.redis.lua import load
+from dashboard.brokers.frameworks.changes import TASKS_LUA
+from dashboard.brokers.redis.lua import join, load
 from dashboard.brokers.redis.pipelining import Command
 from dashboard.brokers.redis.scripts.results import Outcome, Receipt
 from dashboard.model.names import to_bytes
@@ -35,8 +36,8 @@ def command(
 @cache
 def for_tasks(verb: str, hooks: tuple[Path, ...] = ()) -> bytes:
     """The script to `copy`, `remove` or `restore` tasks, with their adapter's hooks."""
-    own = [str(each.with_suffix("")) for each in hooks]
-    return _SHARED + load("../../frameworks/tasks", "places", *own, f"{verb}_tasks")
+    parts = join(TASKS_LUA), load("places"), join(*hooks), load(f"{verb}_tasks")
+    return _SHARED + b"\n".join(filter(None, parts))
 
 
 _OUTCOMES = "".join(f"local {each.name} = '{each:c}'\n" for each in Outcome).encode()

@@ -8,8 +8,8 @@ local stream, group, sole_owner = KEYS[1], optional(ARGV[2]), ARGV[3]
 local in_use_below, pending = tonumber(ARGV[4]), {}
 local NO_BODY = group and LOST or LEFT_STREAM
 
-local is_spent  -- the rest of the batch is left for the next script
-local read_up_to  -- by the group that a failure stream has
+local is_spent  -- set by a script that has done enough, to leave the rest for the next
+local read_up_to  -- the position of a failure stream's one group
 
 local function cannot_remove()
   if group then return denied('XACK', stream, group) end
@@ -29,6 +29,11 @@ end
 local function remove(id)
   if group then return error_of(redis.pcall('XACK', stream, group, id)) end
   return error_of(redis.pcall('XDEL', stream, id))
+end
+
+-- Takes the outcome and the error of adding an entry's copy, and returns those of the whole move.
+local function remove_if_added(id, outcome, error)
+  return outcome, error or outcome == DONE and remove(id)
 end
 
 local function fields_of(id)

@@ -12,8 +12,5 @@ return finish(cannot_remove() or denied('XADD', target) or for_each_entry(first,
   if not fields then return NO_BODY, remove(id) end
   if #fields > MAX_ARGUMENTS then return CANNOT_ADD end
   if share then fields = {unpack(ARGV, 6 + share * #outcomes, 5 + share * (#outcomes + 1))} end
-  local copy = redis.pcall('XADD', target, '*', unpack(fields))
-  if error_of(copy) then return nil, copy.err end
-  new_ids[#new_ids + 1] = copy
-  return DONE, remove(id)
+  return remove_if_added(id, add_entry(target, fields))
 end))

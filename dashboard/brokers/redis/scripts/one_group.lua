@@ -51,11 +51,7 @@ local function adding_for_group(target, at, each)
   if not rest then obstacle = NO_GROUP end
   local error = denied('XADD', target) or each(first, function(fields)
     if obstacle then return obstacle end
-    if #fields > MAX_ARGUMENTS then return CANNOT_ADD end
-    local copy = redis.pcall('XADD', target, '*', unpack(fields))
-    if error_of(copy) then return nil, copy.err end
-    new_ids[#new_ids + 1] = copy
-    return DONE
+    return add_entry(target, fields)
   end)
   return move_past_new_entries(target, movable) or error
 end

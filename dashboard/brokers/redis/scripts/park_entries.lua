@@ -20,7 +20,6 @@ end
 return finish(cannot_remove() or denied('XADD', target) or for_each_entry(12, function(id)
   local fields, now = fields_of(id), pending[id]
   if not fields then return NO_BODY, remove(id) end
-  if #fields + 2 * #names > MAX_ARGUMENTS then return CANNOT_ADD end
   -- A Lua number cannot hold the count with which XNACK marks an entry as failed for good.
   local count = now[4] < 2 ^ 62 and now[4] or '9223372036854775807'
   local suffix = free_suffix(fields)
@@ -28,8 +27,5 @@ return finish(cannot_remove() or denied('XADD', target) or for_each_entry(12, fu
     fields[#fields + 1] = names[n] .. suffix
     fields[#fields + 1] = value
   end
-  local copy = redis.pcall('XADD', target, '*', unpack(fields))
-  if error_of(copy) then return nil, copy.err end
-  new_ids[#new_ids + 1] = copy
-  return DONE, remove(id)
+  return remove_if_added(id, add_entry(target, fields))
 end))

@@ -37,7 +37,7 @@ local function whole_key(key)
   return {kind, value}
 end
 
--- A list is not searched here, as that is slow.
+-- Returns nil if the place is empty. An element is assumed to be in its list, as a search is slow.
 local function content_of(kind, key, member)
   if kind == 'key' then return whole_key(key) end
   if kind == 'zset' then return redis.call('ZSCORE', key, member) or nil end

@@ -13,7 +13,6 @@ return finish(cannot_remove() or adding_for_group(KEYS[2], 7 + #edited, function
     local fields = fields_of(id)
     if not fields then return NO_BODY, remove(id) end
     for _ = 1, ours do fields[#fields] = nil end
-    local outcome, error = add(edited[1] and edited or fields)
-    return outcome, error or outcome == DONE and remove(id)
+    return remove_if_added(id, add(edited[1] and edited or fields))
   end)
 end))

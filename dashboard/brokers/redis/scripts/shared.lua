@@ -37,6 +37,15 @@ local function denied(command, ...)
   return not allowed and ('this user may not run ' .. command .. ' on that key')
 end
 
+-- Adds a stream entry, and notes its id for the result. Returns an outcome, or nil and an error.
+local function add_entry(stream, fields)
+  if #fields > MAX_ARGUMENTS then return CANNOT_ADD end
+  local id = redis.pcall('XADD', stream, '*', unpack(fields))
+  if error_of(id) then return nil, id.err end
+  new_ids[#new_ids + 1] = id
+  return DONE
+end
+
 -- The empty string is a valid name or element, so a value that may be absent comes after '='.
 local function optional(argument)
   return argument ~= '' and argument:sub(2)
