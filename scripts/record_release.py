@@ -361,6 +361,9 @@ def write(name, value):
 
 
 def main() -> None:
+    # Checked first, since the old fixtures are about to be deleted.
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_file():
+        sys.exit(__doc__)
     shutil.rmtree(FIXTURES, ignore_errors=True)
     FIXTURES.mkdir()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
