@@ -51,7 +51,9 @@ class Wiped(BrokerSymptom, frozen=True):
         elif earlier < 0:
             evidence.append(f"That includes {-earlier:,} from a loss that was dismissed.")
         if loss.cause in ("restart", "transient"):
-            evidence.append("Only a consumer that began after the last poll can have taken any.")
+            evidence.append(
+                "Consumers that began or sped up after the last poll may have taken some."
+            )
         when, prevention = _CAUSES[loss.cause]
         return Wording(
             f"At least {counted(count, 'message was', 'messages were')} lost from "
