@@ -8,7 +8,7 @@ from dashboard.model.errors import NotFound
 
 # The lengths of the periods that are kept, in seconds. The longest serves only charts.
 STEP, MINUTE, SUMMARY = 5, 60, 900
-STEPS_KEPT = 3600 + 5 * MINUTE  # a little over, so that a chart of an hour has them all
+STEPS_KEPT = 3600 + 5 * MINUTE  # a little over an hour, so that an hour's chart has every step
 KEPT = 7 * 86_400
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs
 from dashboard.model.details import Side
 from dashboard.model.kinds import Kind
 from dashboard.model.queue import Role
+from dashboard.model.urls import host_and_port
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 UserRole = Literal["viewer", "reader", "operator"]
@@ -133,8 +134,7 @@ class Settings(Section, kw_only=True, frozen=True, dict=True):
     def address(self) -> str:
         """Where people open it, with no slash at the end."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-        own = f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
-        return (self.public_url or own).rstrip("/")
+        return (self.public_url or f"http://{host_and_port(host, self.port)}").rstrip("/")
 
     @cached_property
     def receivers(self) -> dict[str, ReceiverKind]:

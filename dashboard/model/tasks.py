@@ -62,11 +62,10 @@ class Failures(Struct, frozen=True, kw_only=True, gc=False):
 class Tasks(Struct, frozen=True, kw_only=True, gc=False):
     states: Mapping[TaskState, int | None]  # only the states that its framework has
     readable: frozenset[TaskState] = frozenset()  # those whose tasks can be listed
-    browsable: frozenset[TaskState] = frozenset()  # of those, read from elsewhere, with no look
+    browsable: frozenset[TaskState] = frozenset()  # of those, the ones read without a delivery
     actions: Mapping[str, frozenset[TaskState]] = {}  # the states that allow `retry` and `discard`
-    out_of_reach: frozenset[TaskState] = (
-        frozenset()
-    )  # a change would skip all, as workers hold them
+    # The states whose tasks are all held by workers, so that a change would skip every one.
+    out_of_reach: frozenset[TaskState] = frozenset()
     paused: bool | None = None
     workers: tuple[Worker, ...] | None = None
     failures: Failures | None = None

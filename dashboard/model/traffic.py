@@ -13,8 +13,13 @@ class Spell(Struct, frozen=True, gc=False):
     first_count: int = 0
 
     @property
+    def is_ongoing(self) -> bool:
+        """Whether it has recurred too often to be one event, such as someone's purge."""
+        return self.times >= 3
+
+    @property
     def rate(self) -> float | None:
-        """A second. One reading gives none."""
+        """Messages a second. It takes two readings to tell."""
         return (self.count - self.first_count) / self.seconds if self.seconds else None
 
 

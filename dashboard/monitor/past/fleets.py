@@ -27,14 +27,14 @@ def fleet_at(pollers: Collection[Poller], incidents: IncidentStore, at: float, n
             snapshots.append(replace(blank, error=_NOT_WATCHED))
         else:
             open_then = incidents.open_at(blank.name, at)
-            snapshots.append(replace(_inert(found.snapshot), incidents=open_then))
+            snapshots.append(replace(_without_actions(found.snapshot), incidents=open_then))
             periods.append(found.seconds)
     if not periods:
         raise _no_history(pollers, at, now)
     return Fleet(at, f"at-{at}", tuple(snapshots), is_past=True, period=max(periods))
 
 
-def _inert(snapshot: Snapshot) -> Snapshot:
+def _without_actions(snapshot: Snapshot) -> Snapshot:
     """Nothing can be done to a queue of the past, nor its messages read."""
     queues = {
         queue_id: replace(queue, can=frozenset(), read_by=None, seeks_by=None)

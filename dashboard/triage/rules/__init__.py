@@ -1,4 +1,4 @@
-"""Every subclass of `Symptom` in this package is a rule: `detect` judges, and `describe` words."""
+"""Every subclass of `Symptom` in this package is a rule: `detect` judges, `describe` explains."""
 
 from collections.abc import Callable, Iterator
 from functools import cache

@@ -13,8 +13,7 @@ from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.broker import BrokerSymptom
 from dashboard.triage.window import Window
 
-_STRAYS = 5  # fewer are as likely replies to a client that has gone
-_ONGOING = 3  # readings with a rise
+_LEAST_UNROUTED = 5  # fewer are as likely replies to a client that has gone
 
 
 class DeadEnd(BacklogSymptom, frozen=True):
@@ -96,17 +95,17 @@ def _how_to_route(policy: QueuePolicy) -> str:
 
 class Unroutable(BrokerSymptom, frozen=True):
     code, escalates = "unroutable", False
-    unrouted: tuple[Unrouted, ...]  # the most first
+    unrouted: tuple[Unrouted, ...]  # the scope that dropped most comes first
 
     @classmethod
     def detect(cls, reading: Reading) -> Iterator[Self]:
         if reading.traffic and (unrouted := reading.traffic.unrouted):
-            many = [each for each in unrouted if each.spell.count >= _STRAYS]
+            many = [each for each in unrouted if each.spell.count >= _LEAST_UNROUTED]
             yield cls(
                 reading.facts,
                 tuple(sorted(unrouted, key=lambda each: -each.spell.count)),
                 proven=bool(many),
-                urgent=any(each.spell.times >= _ONGOING and not each.is_broadcast for each in many),
+                urgent=any(each.spell.is_ongoing and not each.is_broadcast for each in many),
                 since=min(each.spell.since for each in unrouted),
                 affected=sum(each.spell.count for each in unrouted),
             )

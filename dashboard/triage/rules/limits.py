@@ -13,8 +13,6 @@ from dashboard.triage.rules.loss import NEAR_LIMIT
 from dashboard.triage.rules.waiting import MIN_BACKLOG
 from dashboard.triage.window import Window
 
-_NO_PURGE = 3  # readings with a loss; fewer could be someone's purge
-
 
 class NearLimit(BacklogSymptom, frozen=True):
     code, applies_to, escalates = "near-limit", "queues", False
@@ -64,7 +62,7 @@ def _pushed_out(backlog: Backlog, policy: QueuePolicy) -> Spell | None:
     traffic = advice.traffic_of(backlog)
     spell, drops = traffic.undelivered, policy.is_limited and policy.overflow == "drop-head"
     is_explained = traffic.fits_ttl or backlog.queue.role == "delay"
-    return spell if spell and drops and spell.times >= _NO_PURGE and not is_explained else None
+    return spell if spell and drops and spell.is_ongoing and not is_explained else None
 
 
 class Expiring(BacklogSymptom, frozen=True):
@@ -82,7 +80,7 @@ class Expiring(BacklogSymptom, frozen=True):
         if not (backlog.should_drain or is_last_copy) or policy.max_length in (0, 1):
             return
         # With no TTL on the queue, only repetition tells the messages' own from a purge.
-        is_expiry = traffic.fits_ttl or (spell.times >= _NO_PURGE and not policy.is_limited)
+        is_expiry = traffic.fits_ttl or (spell.is_ongoing and not policy.is_limited)
         if not is_expiry or policy.ttl_ms == 0:  # 0 asks for a consumer at once or not at all
             return
         is_lost = not policy.keeps_dead_letters

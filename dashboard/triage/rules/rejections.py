@@ -12,12 +12,11 @@ from dashboard.triage.backlog import Backlog, BacklogSymptom
 from dashboard.triage.rules.groups import POISON_DELIVERIES
 from dashboard.triage.window import Window
 
-_ONGOING = 3  # readings with a rise
 _LEAST_REJECTED = 5
 
 
 def _goes_on(backlog: Backlog, spell: Spell) -> bool:
-    return spell.times >= _ONGOING and backlog.has_lasted(spell.since)
+    return spell.is_ongoing and backlog.has_lasted(spell.since)
 
 
 class Looping(BacklogSymptom, frozen=True):
@@ -71,7 +70,7 @@ class Exhausted(BacklogSymptom, frozen=True):
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         traffic, policy = advice.traffic_of(backlog), backlog.queue.policy
         if (spell := traffic.exhausted) and policy and policy.dead_letter_exchange is None:
-            limit, urgent = policy.delivery_limit or 0, spell.times >= _ONGOING
+            limit, urgent = policy.delivery_limit or 0, spell.is_ongoing
             yield cls(backlog, limit, urgent=urgent, since=spell.since, affected=spell.count)
 
     def describe(self) -> Wording:
@@ -98,16 +97,16 @@ class Failing(BacklogSymptom, frozen=True):
         traffic, queue, policy = advice.traffic_of(backlog), backlog.queue, backlog.queue.policy
         if (spell := traffic.rejected) and policy and queue.role != "bookkeeping":
             is_lost = not policy.keeps_dead_letters
-            # There the dead-letter queue's finding, or the dead end's, is the incident.
-            is_told = policy.dead_letters_parked or policy.dead_end is not None
+            # Parked or vanishing dead letters have a finding of their own, which is the incident.
+            is_reported = policy.dead_letters_parked or policy.dead_end is not None
             # What is being destroyed is not watched for a whole window first.
-            has_lasted = spell.times >= _ONGOING if is_lost else _goes_on(backlog, spell)
+            has_lasted = spell.is_ongoing if is_lost else _goes_on(backlog, spell)
             yield cls(
                 backlog,
                 policy,
                 spell,
                 traffic.rejected_share,
-                proven=has_lasted and spell.count >= _LEAST_REJECTED and not is_told,
+                proven=has_lasted and spell.count >= _LEAST_REJECTED and not is_reported,
                 urgent=is_lost and backlog.has_lasted(spell.since),
                 since=spell.since,
                 affected=spell.count,

@@ -1,7 +1,7 @@
 """Rules about a job framework's workers that died or hang in the middle of a task."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import ClassVar, Self
 
 from dashboard.messages.mask import masks_for
 from dashboard.model.finding import Wording
@@ -37,19 +37,23 @@ class _HoldsTasks(BacklogSymptom, frozen=True):
 
 
 class _Dead(_HoldsTasks, frozen=True):
+    loses_held: ClassVar[bool]  # the rule is for the frameworks of which this is so
+
     @classmethod
     def detect(cls, backlog: Backlog, window: Window | None) -> Iterator[Self]:
         tasks = backlog.queue.tasks
-        for worker in (tasks and tasks.loses_held != cls.must_last and tasks.workers) or ():
+        if not tasks or tasks.loses_held != cls.loses_held:
+            return
+        for worker in tasks.workers or ():
             if worker.state == "gone" and (held := len(worker.tasks) or worker.holds):
                 yield cls(backlog, worker, consumer=worker.name, affected=held)
 
     def describe(self) -> Wording:
         worker, now = self.worker, self.backlog.now
-        seen, tasks = worker.last_seen_at, self.backlog.queue.tasks
+        seen = worker.last_seen_at
         return Wording(
             f"{self._who()} died while it held {self._what(next(iter(worker.tasks), None))}.",
-            _SEND_AGAIN if tasks and tasks.loses_held else _START_WORKER,
+            _SEND_AGAIN if self.loses_held else _START_WORKER,
             [f"It was last seen {duration(now - seen)} ago."] if seen else (),
         )
 
@@ -57,11 +61,13 @@ class _Dead(_HoldsTasks, frozen=True):
 class DeadWorker(_Dead, frozen=True):
     """Its framework gets a window in which to take the tasks back, as after a deploy."""
 
-    must_last = True
+    loses_held, must_last = False, True
 
 
 class LostTask(_Dead, frozen=True):
     """Nothing will take its tasks back, so there is nothing to wait for."""
+
+    loses_held = True
 
 
 class HungWorker(_HoldsTasks, frozen=True):
