@@ -15,6 +15,9 @@ from tests.support.waiting import wait_for
 # Each Deck is a new site, which would spend a third of a second on compiling its first pages.
 _compiled = {}
 _TEMPLATES = MemcachedBytecodeCache(SimpleNamespace(get=_compiled.get, set=_compiled.__setitem__))
+# Werkzeug calls `ast.parse` for each route, which some releases of Python 3.11 cannot do in two
+# threads at once.
+_MAKING_A_SITE = threading.Lock()
 
 
 class Api:
@@ -130,7 +133,8 @@ class Deck(Api):
         self.services = self._stack.enter_context(
             open_services(settings or msgspec.convert(given, Settings), clock or Clock())
         )
-        self.site = create_site(self.services, lab and lab(self.services))
+        with _MAKING_A_SITE:
+            self.site = create_site(self.services, lab and lab(self.services))
         self.site.jinja_env.bytecode_cache = _TEMPLATES
         self.http = self.site.test_client()
         self.headers = {}
