@@ -6,7 +6,8 @@ the joined text came from is worked out only for the few places that turn out to
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress, filterfalse
+from operator import itemgetter
 
 import msgspec
 import stringzilla  # translates twice, and finds eight times, as fast as `bytes`
@@ -21,8 +22,8 @@ SEPARATOR = b'"%b"' % _MARK  # so a whole payload is quoted, as a value within o
 _STRING_STARTS = (b'"', b"s:")  # of a payload that is one string in JSON or PHP
 _MOST_LAYERS = 16
 _MOST_BYTES = 8_000_000  # in all the inner layers; the rest must be read one message at a time
-_READERS = [
-    (frozenset(bytes([byte]) for byte in each.first_bytes), each.as_searched)
+_READERS = [  # each with a table that turns the first byte of a payload into 1 if it may read it
+    (bytes(byte in each.first_bytes for byte in range(256)), each.as_searched)
     for each in DECODERS
     if each.as_searched and not each.only_if_named
 ]
@@ -68,7 +69,7 @@ class Layers:
             raw = raw.replace(b"\\u0022", b'"')
         classes = stringzilla.translate(raw, BYTE_CLASSES)
         if not _is_text(raw, classes):
-            self._add(self._opened(payloads, owners), owners, depth_left - 1)
+            self._add_binary(payloads, owners, depth_left - 1)
             return
         self.texts.append(layer := Layer(raw, len(payloads), owners))
         if _may_hide_text(raw):
@@ -76,11 +77,7 @@ class Layers:
             self.unread.update(owners(n for n in hiding if _may_hide_text(payloads[n])))
         if _may_have_string(raw):
             quoted = [n for n, each in enumerate(payloads) if each.startswith(_STRING_STARTS)]
-            self._add(
-                [_unquoted(payloads[n]) for n in quoted],
-                lambda indexes: owners(map(quoted.__getitem__, indexes)),
-                depth_left - 1,
-            )
+            self._add([_unquoted(payloads[n]) for n in quoted], _of(quoted, owners), depth_left - 1)
         declared = _DECLARED if stringzilla.contains(raw, b"ase64") else {}  # all say the word
         for sign, pattern in declared.items():
             if stringzilla.contains(layer.raw, sign):
@@ -88,26 +85,25 @@ class Layers:
                 classes = stringzilla.translate(raw, BYTE_CLASSES)
         self._add_undeclared(layer, raw, classes, depth_left)
 
-    def _opened(self, payloads: Sequence[bytes], owners: Owners) -> list[bytes]:
-        """With binary ones unpacked. If none can be, they are noted as unread and emptied."""
-        opened, size, room = list(payloads), 0, self._room // 2
-        firsts = [each[:1] for each in payloads]
-        present = set(firsts)
-        for starts, read in (each for each in _READERS if not present.isdisjoint(each[0])):
-            indexes = [n for n, first in enumerate(firsts) if first in starts]
-            if not indexes:
+    def _add_binary(self, payloads: Sequence[bytes], owners: Owners, depth_left: int) -> None:
+        """Some of them are not text. Those that no decoder can unpack are noted as unread."""
+        every = range(len(payloads))
+        firsts = bytes(
+            map(itemgetter(0), payloads if all(payloads) else [p or b" " for p in payloads])
+        )
+        for table, read in _READERS:
+            if 1 not in (may_read := firsts.translate(table)):
                 continue
-            for index, inner in zip(indexes, read([payloads[n] for n in indexes]), strict=True):
-                if inner:
-                    opened[index], firsts[index] = inner, b""
-                    if (size := size + len(inner)) > room:
-                        return opened
-        if not size:
-            binary = [n for n, each in enumerate(opened) if not _is_text(each)]
-            self.unread.update(owners(binary))
-            for index in binary:
-                opened[index] = b""
-        return opened
+            inners = read(list(compress(payloads, may_read)), self._room // 2)
+            if taken := list(compress(compress(every, may_read), inners)):
+                self._add(list(filter(None, inners)), _of(taken, owners), depth_left)
+                break
+        else:
+            taken = [n for n in every if not _is_text(payloads[n])]
+            self.unread.update(owners(taken))
+        if len(taken) < len(payloads):
+            rest = list(filterfalse(set(taken).__contains__, every))
+            self._add([payloads[n] for n in rest], _of(rest, owners), depth_left)
 
     def _without_declared(self, layer: Layer, pieces: list[bytes], depth_left: int) -> bytes:
         """`pieces`: other text, and between each two the base64 that an envelope declares."""
@@ -140,6 +136,11 @@ class Layers:
                 lambda indexes: layer.owners_at(raw, (starts[kept[n]] for n in indexes)),
                 depth_left - 1,
             )
+
+
+def _of(chosen: list[int], owners: Owners) -> Owners:
+    """For the payloads at these indexes, as a list of their own."""
+    return lambda indexes: owners(map(chosen.__getitem__, indexes))
 
 
 def _is_text(raw: bytes, classes: bytes | None = None) -> bool:

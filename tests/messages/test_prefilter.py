@@ -163,3 +163,19 @@ def test_an_encoding_that_only_a_label_names_is_let_through():
     assert Search("4711", {}, RULES).candidates([entry(b"utf-8"), entry(b"base64")]) == [1]
     wide = Message(body="北京".encode("utf-16-be"), properties={"content_encoding": "utf-16-be"})
     assert Search("北京", {}, RULES).matches(wide)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        gzip.compress(b"first") + gzip.compress(b"second"),
+        gzip.compress(b"padded") + b"\0",
+        gzip.compress(b""),
+        gzip.compress(b"cut short")[:-3],
+        gzip.compress(b"false size")[:-4] + (2**32 - 1).to_bytes(4),
+        b"\x1f\x8b",
+    ],
+)
+def test_an_odd_gzip_body_does_not_shift_the_matches_behind_it(odd):
+    orders = [gzip.compress(b"%d" % number) for number in range(4709, 4714)]
+    assert {*Search("4711", {}, RULES).candidates([orders[0], odd, *orders[1:]])} - {1} == {3}

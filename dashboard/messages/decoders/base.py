@@ -113,7 +113,8 @@ class Decoder(Struct, frozen=True, eq=False):
     may_hide_text: Callable[[Container[bytes]], bool] | None = None
     # Binary bodies are decoded in full to be searched, unless this quickly gives, for each, bytes
     # that spell every word that would be shown. Those are looked into in turn. None: it cannot.
-    as_searched: Callable[[Sequence[bytes]], Iterable[bytes | None]] | None = None
+    # It stops early once it has given more than so many bytes.
+    as_searched: Callable[[Sequence[bytes], int], Sequence[bytes | None]] | None = None
     roots: Callable[[Any], Iterable[Any]] = lambda _: ()  # where else a field path may begin
     # Asked of every message, with the decoder that read it, and its masked value and headers.
     task_name: Callable[["Decoder", Any, dict[str, Any]], object] | None = None
@@ -123,6 +124,18 @@ class Decoder(Struct, frozen=True, eq=False):
     retry_times: tuple[str, ...] = ()  # fields in which a retry writes a new time
     compression: Compression | None = None
     has_legible_names: bool = False  # binary, so masks look for secrets' names in its bytes
+
+
+def one_by_one(
+    read: Callable[[bytes], bytes | None], bodies: Sequence[bytes], room: int
+) -> list[bytes | None]:
+    """A `Decoder.as_searched`, given what does the same for one body."""
+    inners = []
+    for body in bodies:
+        inners.append(inner := read(body))
+        if inner and (room := room - len(inner)) < 0:
+            break
+    return inners
 
 
 BINARY = Decoder("hex")

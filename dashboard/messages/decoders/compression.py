@@ -5,10 +5,16 @@ import codecs
 import gzip
 import lzma
 import re
+import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from io import BytesIO
+from itertools import accumulate, pairwise
 from typing import Any
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from dashboard.messages.decoders.base import (
     BINARY,
@@ -19,6 +25,7 @@ from dashboard.messages.decoders.base import (
     Hints,
     Opaque,
     Undecodable,
+    one_by_one,
 )
 from dashboard.messages.decoders.text import UNREAD_TEXT, has_controls
 
@@ -174,7 +181,7 @@ def _declare(
         # Single letters and digits are valid, empty brotli.
         return Decoded((decoder,), unpacked) if unpacked or signatures else None
 
-    for_search = partial(map, partial(_as_searched, unpack, signatures))
+    read = partial(_inflated if unpack is _inflate else partial(_as_searched, unpack), signatures)
     decoder = Decoder(
         name,
         decode,
@@ -183,7 +190,7 @@ def _declare(
         only_if_named=not signatures,
         wrap=lambda inner, original, hints: bytes(pack(inner)),
         compression=masks,
-        as_searched=partial(_inflated, signatures) if unpack is _inflate else for_search,
+        as_searched=partial(_gunzipped if name == "gzip" else one_by_one, read),
     )
     return decoder
 
@@ -199,16 +206,32 @@ def _as_searched(unpack: Unpack, signatures: tuple[bytes, ...], body: bytes) -> 
     return unpacked if len(unpacked) < _SEARCHED_BYTES else bytes(_SEARCHED_BYTES)
 
 
-def _inflated(signatures: tuple[bytes, ...], bodies: Sequence[bytes]) -> Iterator[bytes | None]:
-    """`_as_searched` for each. Nearly all are one small, sound stream, which needs no loop."""
-    for body in bodies:
-        stream = zlib.decompressobj(_EITHER_HEADER)
-        try:
-            unpacked = stream.decompress(body, _STEP)
-        except zlib.error:
-            unpacked = b""
-        is_whole = stream.eof and not stream.unused_data
-        yield unpacked if is_whole else _as_searched(_inflate, signatures, body)
+def _inflated(signatures: tuple[bytes, ...], body: bytes) -> bytes | None:
+    """As `_as_searched`. Nearly every body is one small, sound stream, which needs no loop."""
+    stream = zlib.decompressobj(_EITHER_HEADER)
+    with suppress(zlib.error):
+        unpacked = stream.decompress(body, _STEP)
+        if stream.eof and not stream.unused_data:
+            return unpacked
+    return _as_searched(_inflate, signatures, body)
+
+
+def _gunzipped(
+    read: Callable[[bytes], bytes | None], bodies: Sequence[bytes], room: int
+) -> list[bytes | None]:
+    """Joined, they are the members of one file, each of which ends in the size that it unpacks to.
+
+    That saves setting up a decompressor for each, which is a third of the work for small ones.
+    """
+    with suppress(struct.error, OSError, EOFError, zlib_ng.error):
+        sizes = struct.unpack(f"<{len(bodies)}I", b"".join([each[-4:] for each in bodies]))
+        ends = list(accumulate(sizes, initial=0))
+        if ends[-1] <= min(room, _SEARCHED_BYTES):
+            with gzip_ng.GzipNGFile(fileobj=BytesIO(b"".join(bodies))) as file:
+                unpacked = file.read(ends[-1] + 1)
+            if len(unpacked) == ends[-1]:
+                return [unpacked[start:end] for start, end in pairwise(ends)]
+    return one_by_one(read, bodies, room)
 
 
 def _is_text(body: bytes) -> bool:

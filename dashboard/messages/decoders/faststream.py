@@ -11,7 +11,14 @@ from typing import Any
 
 import msgspec
 
-from dashboard.messages.decoders.base import Decoded, Decoder, Hints, Payload, Undecodable
+from dashboard.messages.decoders.base import (
+    Decoded,
+    Decoder,
+    Hints,
+    Payload,
+    Undecodable,
+    one_by_one,
+)
 from dashboard.messages.decoders.text import encode_text
 from dashboard.model.errors import BadRequest
 from dashboard.model.message import Message
@@ -109,7 +116,7 @@ BINARY_FORM = Decoder(
     first_bytes=b"\x89",
     encode=_encode,
     roots=_roots,
-    as_searched=partial(map, _as_searched),
+    as_searched=partial(one_by_one, _as_searched),
 )
 JSON_FORM = Decoder(
     "faststream", open_envelope=_open, envelope_key="headers", encode=encode_text, roots=_roots

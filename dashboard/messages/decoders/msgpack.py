@@ -5,7 +5,6 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -18,6 +17,7 @@ from dashboard.messages.decoders.base import (
     Decoder,
     Hints,
     Undecodable,
+    one_by_one,
 )
 from dashboard.messages.decoders.signatures import RECOGNISABLE
 from dashboard.messages.decoders.text import has_controls
@@ -52,11 +52,11 @@ def _decode(body: bytes, hints: Hints) -> Decoded | None:
     return None
 
 
-def _as_searched(bodies: Sequence[bytes]) -> Iterable[bytes | None]:
+def _as_searched(bodies: Sequence[bytes], room: int) -> Sequence[bytes | None]:
     """As JSON, which spells out their numbers. They are read as one array, if all are sound."""
     joined = b"".join(bodies)
     try:
-        if len(joined) > _MAX_CONTAINERS:
+        if len(joined) > min(room, _MAX_CONTAINERS):
             raise ValueError("They are too large to read together")
         deque(map(_skip, bodies), 0)
         values = _parse(_ARRAY_32 + len(bodies).to_bytes(4) + joined)
@@ -68,7 +68,9 @@ def _as_searched(bodies: Sequence[bytes]) -> Iterable[bytes | None]:
             ):
                 texts[index] = _json.encode(_like_json(values[index], binary=_as_hex))
     except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
-        return chain.from_iterable(_as_searched([b]) for b in bodies) if bodies[1:] else [None]
+        return (
+            one_by_one(lambda b: _as_searched([b], room)[0], bodies, room) if bodies[1:] else [None]
+        )
     return texts
 
 
