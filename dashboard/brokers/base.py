@@ -58,6 +58,9 @@ class Control(Protocol):
         Refuses if the trash is full, unless they are only held while they change hands.
         """
 
+    def keep_spares(self, messages: Sequence[Message]) -> list[int]:
+        """The same for messages that stay on the broker, which are duplicates from the start."""
+
     def keep_aside(self, part: Aside, record: bytes) -> int:
         """Store durably, marked unsure, something that undoing a deletion needs."""
 

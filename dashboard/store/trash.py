@@ -23,7 +23,7 @@ _KEYS_AT_ONCE = 2000
 _ROWS_AT_ONCE = 500
 _PAGE_BYTES = 1_000_000
 _KEY_IN_BATCH = "key IN (SELECT value FROM json_each(?))"
-_MARK = f"UPDATE trash SET unsure = ? WHERE {_KEY_IN_BATCH}"
+_MARK = f"UPDATE trash SET unsure = ?1 WHERE unsure != ?1 AND {_KEY_IN_BATCH}"
 _message = msgspec.msgpack.Decoder(Message)
 
 
@@ -43,17 +43,19 @@ class Trash:
         self.used_bytes = 0
         self.prune()
 
-    def keep(self, job: str, messages: Sequence[Message]) -> list[int]:
+    def keep(
+        self, job: str, messages: Sequence[Message], state: KeptState = KeptState.UNSURE
+    ) -> list[int]:
         """Raises `StorageFailed` unless they are on disk."""
         now, encoded = self._clock.now(), list(map(msgspec.msgpack.encode, messages))
-        insert = "INSERT INTO trash (job, at, size, unsure, message) VALUES "
+        insert = "INSERT INTO trash (job, at, unsure, size, message) VALUES "
         values = [value for each in encoded for value in (len(each), each + _checksum(each))]
         with self._database.transaction(durable=True) as sql:
             # Many rows to a statement: after each, this thread waits to get the interpreter back.
             for start in range(0, len(values), 2 * _ROWS_AT_ONCE):
                 part = values[start : start + 2 * _ROWS_AT_ONCE]
-                rows = ",".join(["(?1, ?2, ?, 1, ?)"] * (len(part) // 2))
-                sql.execute(insert + rows, (job, now, *part))
+                rows = ",".join(["(?1, ?2, ?3, ?, ?)"] * (len(part) // 2))
+                sql.execute(insert + rows, (job, now, state, *part))
             (last,) = sql.execute("SELECT last_insert_rowid()").fetchone()
             self.used_bytes += sum(map(len, encoded))
         return list(range(last - len(encoded) + 1, last + 1))

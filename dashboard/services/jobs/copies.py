@@ -25,6 +25,9 @@ class Copies:
     def keep(self, messages: Sequence[Message], *, briefly: bool = False) -> list[int]:
         return self._keep(self.trash_id, messages, briefly=briefly)
 
+    def keep_spares(self, messages: Sequence[Message]) -> list[int]:
+        return self._keep(self.trash_id, messages, KeptState.DUPLICATE)
+
     def keep_aside(self, part: Aside, record: bytes) -> int:
         """A definition is small, and is kept even if the trash is full."""
         own_id, messages = aside_id(self.trash_id, part), [Message(record=record)]
@@ -36,12 +39,19 @@ class Copies:
             yield found[0]
             after = found[0].key
 
-    def _keep(self, own_id: str, messages: Sequence[Message], *, briefly: bool) -> list[int]:
+    def _keep(
+        self,
+        own_id: str,
+        messages: Sequence[Message],
+        state: KeptState = KeptState.UNSURE,
+        *,
+        briefly: bool = False,
+    ) -> list[int]:
         size_bytes = sum(each.size + len(each.wire) + len(each.record) for each in messages)
         if not (briefly or self._has_room(size_bytes)):
             raise Refused("trash-full", "The trash is full, so the rest were left where they are.")
         try:
-            return self._trash.keep(own_id, messages)
+            return self._trash.keep(own_id, messages, state)
         except StorageFailed as failure:
             detail = f"{failure.cause}, so no more could be copied to the trash or removed."
             raise Refused("trash-failed", detail) from None

@@ -86,7 +86,7 @@ def _keep_copies(
     messages = list(needed.values())
     if not control.wants_copies(sum(each.size + len(each.record) for each in messages)):
         return batch, {}
-    return batch[:count], dict(zip(needed, control.keep(messages), strict=True))
+    return batch[:count], dict(zip(needed, control.keep_spares(messages), strict=True))
 
 
 def _consumer_sign(queue: Queue) -> ConsumerSign:
