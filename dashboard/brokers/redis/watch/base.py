@@ -76,6 +76,12 @@ class DetailsTurn:
         self.is_requested = self.is_wished = False
         self.at = now + self.period * (random.random() if is_first else 1)
 
+    def rest(self, poll: Poll) -> None:
+        """On a busy server, an untouched queue waits as long as one that changes."""
+        self.postpone(poll.now)
+        if poll.is_busy:
+            self.at = max(self.at, poll.now + self.longest_deferral)
+
     def hurry(self) -> None:
         """Have it come in the next poll."""
         self.at = 0.0
@@ -194,7 +200,7 @@ class Watch:
 
     def rest(self, poll: Poll) -> None:
         """Set the next turn of a queue that was untouched."""
-        self.turn.postpone(poll.now)
+        self.turn.rest(poll)
 
     def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
         """Read all in its turn, and otherwise what the new counts call for. Set the next turn."""

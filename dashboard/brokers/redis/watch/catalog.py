@@ -55,6 +55,7 @@ class Catalog:
         self.watches: dict[bytes, Watch] = {}
         self.owners: dict[bytes, FrameworkQueue] = {}  # by each key of a framework's queue
         self.overflowed = False
+        self.with_failures: list[str] = []  # the ids of the lists that have a failure list
         self.prober = Prober(keyspace, activity)
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self.own_changes = OwnChanges()
@@ -288,7 +289,9 @@ class Catalog:
         lists = {
             k: each.template for k, each in self.watches.items() if isinstance(each, ListWatch)
         }
-        for key, template in link_lists(lists, self._settings).items():
+        linked = link_lists(lists, self._settings)
+        self.with_failures = [each.id for each in linked.values() if each.failure_queue]
+        for key, template in linked.items():
             if template != self.watches[key].template:
                 self.watches[key].change_template(template)
 
