@@ -7,7 +7,7 @@ import pytest
 from tests.support.clock import SkippingClock
 from tests.support.deployments import Cluster, Sentinel, cut_off, replicated, restart
 from tests.support.polling import later
-from tests.support.streams import add, strand
+from tests.support.streams import add, read, strand
 from tests.support.waiting import wait_for
 
 TASKS = [f"task {n}" for n in range(50)]
@@ -115,6 +115,35 @@ def test_a_backlog_drained_just_before_a_restart_is_not_lost(servers, watch, has
             path.unlink()
     restart(server)
     assert lost(polled) == (None if has_its_disk else ("restart", {"jobs": 50}))
+
+
+@pytest.mark.parametrize(
+    ("idle_seconds", "burst", "polls_waiting", "count"),
+    [(2, 50, 1, None), (3600, 50, 1, None), (2, 150, 1, 50), (2, 50, 5, 50)],
+    ids=["drained", "drained after an hour", "more than its pace", "left waiting"],
+)
+def test_a_consumer_that_had_nothing_to_take_keeps_its_pace(
+    servers, watch, idle_seconds, burst, polls_waiting, count
+):
+    server = servers.start()
+    client = server.client
+
+    def produce(number):
+        client.rpush("jobs", *range(number)), add(client, number)
+
+    client.xgroup_create("orders", "billing", "0", mkstream=True), produce(50)
+    polled = watching(watch, server.url)
+    client.lpop("jobs", 50), client.xack("orders", "billing", *read(client, 50))
+    for _ in range(5):
+        polled.poll()
+    polled.poll(idle_seconds)
+    produce(burst)
+    for _ in range(polls_waiting):
+        polled.poll()
+    restart(server)
+    cause, counts = lost(polled) or ("restart", {})
+    assert (cause, counts.keys()) == ("restart", {"jobs", "orders"} if count else set())
+    assert all(0 < each <= count for each in counts.values())
 
 
 def test_a_flush_of_what_is_no_backlog_loses_nothing(servers, watch):

@@ -109,6 +109,10 @@ class Activity:
     def polls_since(self, moment: Moment) -> float:
         return max(1, (self.current.at - moment.at) / self._interval)
 
+    def polls_before_last(self, at: float) -> float:
+        """How many polls' time lay between `at` and the previous poll."""
+        return (self.previous.at - at) / self._interval
+
     def cause_of_loss(self, expires_at: float | None) -> LossCause | None:
         """What has removed a key, if no consumer has. None if a command may have named it."""
         if (change := self.change()) is None:

@@ -24,11 +24,17 @@ class Pace:
         earlier = self._most_in_a_poll if now - self._at < self._window else 0
         self._most_in_a_poll, self._at, self._poll = max(taken, earlier), now, self._activity.polls
 
-    def most_unseen(self, *, is_wiped: bool) -> int | None:
-        """None if none was at work. Of a certain wipe, one that had paused gets no credit."""
+    def most_unseen(self, waiting_since: float | None, *, is_wiped: bool) -> int | None:
+        """None if none was at work. Of a certain wipe, one that had paused gets no credit.
+
+        `waiting_since`: when the oldest message came. With nothing to take, a consumer only waits.
+        """
         activity = self._activity
-        has_paused = activity.polls - self._poll > _ACTIVE_POLLS + activity.deferred_polls
-        if activity.previous.at - self._at >= self._window or (is_wiped and has_paused):
+        patience = _ACTIVE_POLLS + activity.deferred_polls
+        has_paused = is_wiped and activity.polls - self._poll > patience
+        has_stopped = has_paused or activity.previous.at - self._at >= self._window
+        are_all_new = waiting_since and activity.polls_before_last(waiting_since) < patience
+        if not self._most_in_a_poll or (has_stopped and not are_all_new):
             return None
         return math.ceil(_PACE_MARGIN * self._most_in_a_poll * activity.polls_unseen)
 
@@ -47,12 +53,12 @@ class Departures:
         `remaining`: how many of those that it held then are left. `there_by`: when the oldest came.
         """
         dropped, cause = self._dropped(count, remaining, expires_at, there_by)
-        if not dropped:
-            self._pace.note(count)
-        elif cause:
+        if dropped and cause:
             self.losses.append((cause, dropped))
-        elif remaining:
-            self.is_trimmed = True
+        elif dropped:
+            self.is_trimmed |= remaining > 0
+        elif not self._activity.has_replaced_server:  # or a wipe would pass for a pace
+            self._pace.note(count)
         self._count(dropped, count - dropped)
         return dropped
 
@@ -88,11 +94,11 @@ class Departures:
         return proven if may_drop else 0, cause
 
     def _most_unseen(self, count: int, there_by: float, *, is_wiped: bool) -> int:
-        activity = self._activity
-        if (most := self._pace.most_unseen(is_wiped=is_wiped)) is not None:
-            return most
-        # No pace is known for a list that is mostly empty, as a healthy one is.
-        is_new = self._kind == "list" and there_by >= activity.previous.at
+        activity, is_list = self._activity, self._kind == "list"
+        # A schedule's members wait for their time, however new they are.
+        most = self._pace.most_unseen(there_by if is_list else None, is_wiped=is_wiped) or 0
+        # Little is known of the pace of a list that is mostly empty, as a healthy one is.
+        is_new = is_list and there_by >= activity.previous.at
         if is_new and activity.previous.at - activity.popped_before < self._window:
-            return _IN_PASSING if is_wiped else count
-        return 0
+            return max(most, _IN_PASSING if is_wiped else count)
+        return most
