@@ -17,8 +17,10 @@ def duration(seconds: float) -> str:
 
 
 def per_second(rate: float) -> str:
-    """`0`, `0.4`, `38`, `1,200`, without the unit."""
-    return f"{rate:,.0f}" if abs(rate) >= 9.95 else f"{round(rate, 1) + 0.0:g}"
+    """`0`, `0.03`, `0.4`, `38`, `1,200`, without the unit."""
+    if abs(rate) >= 9.95:
+        return f"{rate:,.0f}"
+    return f"{(round(rate, 1) or round(rate, 2)) + 0.0:g}"
 
 
 def pace(rate: float) -> str:
