@@ -295,3 +295,15 @@ def test_a_pickle_that_would_be_vast_or_is_broken_gives_no_call():
 def test_the_last_error_of_a_traceback_is_found(ending, expected):
     error = python_error(f'Traceback (most recent call last):\n  File "a", line 1\n{ending}\n')
     assert (error.type, error.message) == expected
+
+
+def test_a_user_who_may_only_read_one_of_a_tasks_keys_changes_nothing(
+    driver, open_deck, redis_server
+):
+    driver.fail(driver.enqueue(["a", "b"]))
+    rights = "%R~* ~rq:job:* ~rq:failed:* ~rq:queue:* ~*queuedeck* &* +@all"
+    driver.client.execute_command(f"ACL SETUSER some on >word {rights}")
+    deck, before = open_deck(redis_server.url.replace("//", "//some:word@")), driver.keys()
+    job = deck.do("discard", driver.listed(deck, failed=2), state="failed")
+    assert driver.keys() == before
+    assert (job["state"], job["kept"], "DEL" in job["detail"]) == ("failed", 0, True)

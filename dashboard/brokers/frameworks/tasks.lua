@@ -37,8 +37,12 @@ end
 -- A script does not roll back, so all of a task's rights are checked before its first write.
 local function write_all(writes)
   for _, write in ipairs(writes) do
-    allowed[write[1]] = allowed[write[1]] or may_run(write)
-    if not allowed[write[1]] then return 'this user may not run ' .. write[1] .. ' on that key' end
+    local right = write[1] .. ' ' .. write[2]
+    if not allowed[right] then
+      if not may_run(write) then return 'this user may not run ' .. write[1] .. ' on that key' end
+      allowed[right] = true
+      spend(2)
+    end
   end
   for _, write in ipairs(writes) do redis.call(unpack(write)) end
   spend(2 * #writes)
