@@ -13,7 +13,12 @@ import msgspec
 import stringzilla  # translates twice, and finds eight times, as fast as `bytes`
 
 from dashboard.messages.decoders import DECODERS, base64
-from dashboard.messages.decoders.signatures import BASE64_RUN, BYTE_CLASSES, MAY_BE_BASE64
+from dashboard.messages.decoders.signatures import (
+    BASE64_RUN,
+    BYTE_CLASSES,
+    MAY_BE_BASE64,
+    NOT_ASCII,
+)
 
 Owners = Callable[[Iterable[int]], Iterable[int]]  # from payloads to their messages, in order
 
@@ -144,10 +149,10 @@ def _of(chosen: list[int], owners: Owners) -> Owners:
 
 
 def _is_text(raw: bytes, classes: bytes | None = None) -> bool:
-    if 0 in (classes or raw.translate(BYTE_CLASSES)):
+    if 0 in (classes := classes or raw.translate(BYTE_CLASSES)):
         return False
     try:
-        return raw.isascii() or bool(raw.decode())
+        return NOT_ASCII not in classes or bool(raw.decode())
     except UnicodeDecodeError:
         return False
 

@@ -14,6 +14,7 @@ from dashboard.model.errors import StartupError
 from dashboard.model.urls import addresses, default_name, split_url
 
 _TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 3, "socket_keepalive": True}
+_BUFFER = {"socket_read_size": 131_072}  # each read gives up the interpreter, and waits for it
 # A URL cannot change these: a retried write runs twice, and replies must keep their shape.
 _FIXED = {
     "retry": Retry(NoBackoff(), 0),
@@ -57,7 +58,7 @@ def parse_endpoint(url: str, owner: str) -> Endpoint:
     if parts.scheme != "unix" and path.strip("/") and not path.strip("/").isdecimal():
         raise StartupError(f"The URL of {owner} must end in a database number, or in none.")
     try:
-        options = _TIMEOUTS | parse_url(url) | _FIXED  # type: ignore[no-untyped-call]
+        options = _TIMEOUTS | _BUFFER | parse_url(url) | _FIXED  # type: ignore[no-untyped-call]
         rate = options.pop("commands_per_second", None)
         if rate is not None and not (rate.isdecimal() and len(rate) < 10):
             raise ValueError("commands_per_second must be a whole number")

@@ -70,6 +70,9 @@ def _readable_in_base64() -> str:
     return "|".join((*starts, wide, f"{three}.(?:{three}|{wide})"))
 
 
+NOT_ASCII = 0x80  # the class of every such byte
+
+
 def _class_of(byte: int) -> int:
     character = bytes([byte])
     if character.isalnum():
@@ -78,6 +81,8 @@ def _class_of(byte: int) -> int:
         return ord("-")
     if character in b"\"'":
         return ord('"')
+    if not character.isascii():
+        return NOT_ASCII
     return 0 if character in CONTROLS else ord(":" if character == b":" else " ")
 
 
