@@ -164,3 +164,14 @@ def test_limits_that_cannot_be_read_are_a_risk(vhost, open_deck):
     deck = open_deck(f"{vhost.amqp_url}?management=off&queue=full")
     for place in (deck.queue("full"), exchange(vhost, "amq.fanout", "")):
         assert risks(deck.plan("publish", place, body="x")) == ["unknown-settings"]
+
+
+def test_a_restore_to_a_queue_whose_limits_cannot_be_read_keeps_its_copies(vhost, open_deck):
+    vhost.declare("work")
+    vhost.publish("work", b"x")
+    with open_deck(vhost.url) as deck:
+        discard = deck.do("discard", deck.queue("work", ready=1))
+    deck = open_deck(f"{vhost.amqp_url}?management=off&queue=work")
+    plan = deck.plan("restore", job=discard["id"])
+    assert (risks(plan), deck.run(plan)["done"]) == (["unknown-settings"], 1)
+    assert (vhost.depth("work"), deck.job(discard)["kept"]) == (1, 1)
