@@ -78,6 +78,24 @@ def test_a_frameworks_scheduled_tasks_are_lost_too(client, redis_server, watch):
     assert lost(polled) == ("flush", {"mail": 50})
 
 
+@pytest.mark.parametrize(
+    ("due_in", "has_scheduler", "is_lost"),
+    [(-1, True, False), (-1, False, True), (600, True, True)],
+)
+def test_a_scheduled_task_that_was_due_may_have_run(
+    client, redis_server, watch, due_in, has_scheduler, is_lost
+):
+    fill_with_no_backlog(client)
+    client.sadd("rq:queues", "rq:queue:mail")
+    client.zadd("rq:scheduled:mail", {"task": time.time() + due_in})
+    if has_scheduler:
+        client.set("rq:scheduler-lock:mail", 1, ex=61)
+    polled = watching(watch, redis_server.url)
+    assert polled.poll()["mail"].tasks.has_scheduler == has_scheduler
+    client.flushall()
+    assert lost(polled) == (("flush", {"mail": 1}) if is_lost else None)
+
+
 def test_an_older_snapshot_loses_what_came_after_it(servers, watch):
     server = servers.start()
     fill(server.client)

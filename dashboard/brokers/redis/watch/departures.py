@@ -9,7 +9,7 @@ from dashboard.model.reading import LossCause
 
 _PACE_MARGIN = 2  # consumers may have gone this much faster than they were seen to
 _ACTIVE_POLLS = 3
-_IN_PASSING = 5  # so many new elements may be on their way to a consumer that keeps up
+IN_PASSING = 5  # so many new elements may be on their way to a consumer that keeps up
 
 
 class Pace:
@@ -100,5 +100,5 @@ class Departures:
         # Little is known of the pace of a list that is mostly empty, as a healthy one is.
         is_new = is_list and there_by >= activity.previous.at
         if is_new and activity.previous.at - activity.popped_before < self._window:
-            return max(most, _IN_PASSING if is_wiped else count)
+            return max(most, IN_PASSING if is_wiped else count)
         return most

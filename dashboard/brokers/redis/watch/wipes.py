@@ -9,7 +9,7 @@ from dashboard.brokers.base import Memory
 from dashboard.brokers.redis.ids import parse_id
 from dashboard.brokers.redis.watch.activity import Activity
 from dashboard.brokers.redis.watch.base import Watch
-from dashboard.brokers.redis.watch.departures import Pace
+from dashboard.brokers.redis.watch.departures import IN_PASSING, Pace
 from dashboard.model.queue import Queue
 from dashboard.model.reading import Loss, LossCause
 from dashboard.model.settings import Settings
@@ -91,7 +91,10 @@ class LossRecord:
         if left == 0 and before.framework and (count := before.framework.scheduled):
             cause = self._activity.cause_of_loss(None)
             if cause in ("restart", "flush") and self._activity.is_emptied(int(before.scope)):
-                self._add(before, cause, count)
+                tasks, now = before.tasks, self._activity.current.at
+                is_due = tasks and tasks.next_due_at and tasks.next_due_at <= now
+                may_have_run = tasks and is_due and tasks.has_scheduler is not False
+                self._add(before, cause, count - IN_PASSING if may_have_run else count)
 
     def _note_stream(self, before: Queue, after: Queue | None) -> None:
         unfinished, gone = _unfinished(before), _entries_gone(before, after)
