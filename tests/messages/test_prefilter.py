@@ -179,3 +179,9 @@ def test_an_encoding_that_only_a_label_names_is_let_through():
 def test_an_odd_gzip_body_does_not_shift_the_matches_behind_it(odd):
     orders = [gzip.compress(b"%d" % number) for number in range(4709, 4714)]
     assert {*Search("4711", {}, RULES).candidates([orders[0], odd, *orders[1:]])} - {1} == {3}
+
+
+def test_a_gzip_header_too_long_to_read_with_others_does_not_end_the_search():
+    plain = gzip.compress(b"4711")
+    named = plain[:3] + bytes([gzip.FNAME]) + plain[4:10] + b"a" * 600_000 + b"\0" + plain[10:]
+    assert Search("4711", {}, RULES).candidates([named]) == [0]

@@ -223,7 +223,7 @@ def _gunzipped(
 
     That saves setting up a decompressor for each, which is a third of the work for small ones.
     """
-    with suppress(struct.error, OSError, EOFError, zlib_ng.error):
+    with suppress(struct.error, OSError, EOFError, OverflowError, zlib_ng.error):
         sizes = struct.unpack(f"<{len(bodies)}I", b"".join([each[-4:] for each in bodies]))
         ends = list(accumulate(sizes, initial=0))
         if ends[-1] <= min(room, _SEARCHED_BYTES):
