@@ -14,6 +14,7 @@ from dashboard.triage.rise import Rise, Work
 RATE_SECONDS = 30
 _SAMPLES = 12
 _LEAST_RATE_SECONDS = 0.9
+_LEAST_GROWTH = 5  # messages; a backlog that gains fewer is level
 
 
 class _Sample(Struct, gc=False):
@@ -201,7 +202,10 @@ class Window:
         elif ready and now - max(self.waiting_since or now, left_alone_since) >= span:
             # A sawtooth is draining, whatever its net rate, although no poll may find it empty.
             is_sawtooth = now - self._halved_at < max(span, seconds)
-            outlook = "unknown" if is_sawtooth else "not-draining"
+            # So is a level backlog whose messages keep being replaced by newer ones.
+            is_new = now - (queue.figures.oldest_waiting_at or 0) < span
+            is_flowing = is_new and (net or 0) * span < _LEAST_GROWTH
+            outlook = "unknown" if is_sawtooth or is_flowing else "not-draining"
         return Trend(
             in_rate=added,
             out_rate=taken,

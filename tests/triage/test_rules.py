@@ -336,3 +336,10 @@ def test_a_polled_list_is_not_said_not_to_drain_until_its_consumer_stops(memory,
         assert play.evaluator.trends["q"].outlook != "not-draining", second
     play.until(270, state)
     assert play.evaluator.trends["q"].outlook == "not-draining"
+
+
+@pytest.mark.parametrize(("growth", "outlook"), [(0, "unknown"), (1, "not-draining")])
+def test_a_queue_that_always_holds_a_new_message_is_draining(memory, growth, outlook):
+    play = Play(memory)
+    play.until(60, lambda t: queue("list", 1 + growth * t, oldest_waiting_at=START + t - 1))
+    assert play.evaluator.trends["q"].outlook == outlook
