@@ -56,7 +56,7 @@ def discard_the_heartbeats(page):
     page.get_by_label("Field to group by").fill("type")
     page.get_by_role("button", name="Group", exact=True).click()
     page.get_by_role("row", name="heartbeat").get_by_role("button", name="Discard…").click()
-    carry_out(page)
+    carry_out(page, may_be_taken=True)
 
 
 def send_again_from_the_archive(page):

@@ -29,8 +29,11 @@ def serious_violations(page):
     ]
 
 
-def carry_out(page):
-    """Takes the dialog from wherever it is to the end of its job."""
+def carry_out(page, may_be_taken=False):
+    """Takes the dialog from wherever it is to the end of its job.
+
+    `may_be_taken`: a consumer may get to some of a list's messages after the preview.
+    """
     dialog = page.locator("#dialog")
     expect(dialog.locator("#dialog-title")).to_be_visible()
     if (preview := dialog.get_by_role("button", name="Preview", exact=True)).count():
@@ -40,5 +43,11 @@ def carry_out(page):
         risk.check()
     dialog.locator("button.primary").click()
     dialog.locator("#job:not([data-state=running])").wait_for(timeout=120_000)
-    assert dialog.locator("#job .state.critical, #job .state.warning").count() == 0
+    if may_be_taken and dialog.locator("#skipped").count():
+        expect(dialog.locator("#skipped dd")).to_have_text(
+            ["It has left the list since the preview."]
+        )
+    else:
+        expect(dialog.locator("#job .state.warning")).to_have_count(0)
+    expect(dialog.locator("#job .state.critical")).to_have_count(0)
     dialog.get_by_role("button", name="Close").click()
