@@ -68,7 +68,7 @@ def _as_text(typed: str) -> str | None:
 
 def _by_reason(report: SearchReport) -> dict[str, list[Skipped]]:
     reasons = defaultdict(list)
-    for each in report.skipped:
+    for each in sorted(report.skipped, key=lambda each: each.name):
         reasons[each.why].append(each)
     return reasons
 
