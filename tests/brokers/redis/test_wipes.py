@@ -146,16 +146,22 @@ def test_a_consumer_that_had_nothing_to_take_keeps_its_pace(
     server = servers.start()
     client = server.client
 
-    def produce(number):
-        client.rpush("jobs", *range(number)), add(client, number)
+    def produce(number, age):
+        """An entry's age goes by its id and the server's clock, which polls do not put forward."""
+        client.rpush("jobs", *range(number))
+        milliseconds = int((time.time() - age) * 1000)
+        with client.pipeline(transaction=False) as batch:
+            for each in range(number):
+                batch.xadd("orders", {"n": each}, f"{milliseconds}-{each}")
+            batch.execute()
 
-    client.xgroup_create("orders", "billing", "0", mkstream=True), produce(50)
+    client.xgroup_create("orders", "billing", "0", mkstream=True), produce(50, age=60)
     polled = watching(watch, server.url)
     client.lpop("jobs", 50), client.xack("orders", "billing", *read(client, 50))
     for _ in range(5):
         polled.poll()
     polled.poll(idle_seconds)
-    produce(burst)
+    produce(burst, age=2 * (polls_waiting - 1))
     for _ in range(polls_waiting):
         polled.poll()
     restart(server)
