@@ -55,7 +55,6 @@ class Catalog:
         self.watches: dict[bytes, Watch] = {}
         self.owners: dict[bytes, FrameworkQueue] = {}  # by each key of a framework's queue
         self.overflowed = False
-        self.with_failures: list[str] = []  # the ids of the lists that have a failure list
         self.prober = Prober(keyspace, activity)
         self.announced: deque[tuple[Found, Side | None]] = deque()  # by jobs, on other threads
         self.own_changes = OwnChanges()
@@ -289,9 +288,7 @@ class Catalog:
         lists = {
             k: each.template for k, each in self.watches.items() if isinstance(each, ListWatch)
         }
-        linked = link_lists(lists, self._settings)
-        self.with_failures = [each.id for each in linked.values() if each.failure_queue]
-        for key, template in linked.items():
+        for key, template in link_lists(lists, self._settings).items():
             if template != self.watches[key].template:
                 self.watches[key].change_template(template)
 

@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 from dashboard.brokers.redis.ids import ZERO, EntryId, is_released, parse_id
-from dashboard.brokers.redis.node import Command, checked
+from dashboard.brokers.redis.node import Command, checked, failed
 from dashboard.brokers.redis.pipelining import Pipelined
 from dashboard.brokers.redis.watch.base import Poll
 from dashboard.brokers.redis.watch.lag import LagIndex
@@ -51,7 +51,6 @@ class PendingWatch:
         self.most_delivered: _Entry | None = None
         self.released, self.releases = 0, Releases()
         self._seen: list[_Entry] = []  # by the last read
-        self._idle: list[tuple[bytes, int, int]] = []  # each consumer then: its count and idle time
         self._head: list[_Entry] = []
         self._stretch: list[_Entry] = []
         self._read_at, self._position = 0.0, ZERO  # of the group, at the last read
@@ -89,7 +88,6 @@ class PendingWatch:
             info[_NAME]: self._consumer(info, held, relieved, group_moved, now) for info in listed
         }
         self._seen, self._read_at = entries, now
-        self._idle = [(info[_NAME], info[_PENDING], info[_IDLE_MS]) for info in listed]
 
     def _relieved(self, listed: list[Any], entries: list[_Entry], *, whole: bool) -> set[bytes]:
         """The consumers that no longer hold all that they did at the last read."""
@@ -111,12 +109,12 @@ class PendingWatch:
 
     def stayed_idle(self, listed: Any, at: float) -> bool:
         """Whether each consumer is as it was, and has been idle for all the time since."""
-        if type(listed) is not list or len(listed) != len(self._idle):
+        if failed(listed) or len(listed) != len(self.consumers):
             return False
         quiet_ms = (at - self._read_at) * 1000 - _TRIP_MS
-        for number, (name, pending, idle) in enumerate(self._idle):
-            info = listed[number]
-            is_same = info[_NAME] == name and info[_PENDING] == pending
+        for info, (name, then) in zip(listed, self.consumers.items(), strict=True):
+            is_same = info[_NAME] == name and info[_PENDING] == then.pending
+            idle = round((self._read_at - (then.seen_at or 0)) * 1000)
             if not is_same or idle <= _TRIP_MS or info[_IDLE_MS] < idle + quiet_ms:
                 return False
         return True

@@ -1,6 +1,5 @@
 """Watching one stream."""
 
-from itertools import repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -110,14 +109,12 @@ class StreamWatch(Watch):
 
     def is_untouched(self, poll: Poll) -> Pipelined[bool]:
         """Any claim or redelivery shows as contact with some consumer, which is cheap to ask."""
-        pending, commands = [], []
-        for group in self._groups.values():
-            if group.pending.needs_rereading(self._index):
-                return False
-            pending.append(group.pending)
-            commands.append(group.pending.consumers_command)
-        replies = yield commands
-        return all(map(PendingWatch.stayed_idle, pending, replies, repeat(poll.clock.local.now())))
+        pending = [group.pending for group in self._groups.values()]
+        if any(each.needs_rereading(self._index) for each in pending):
+            return False
+        replies = yield [each.consumers_command for each in pending]
+        now = poll.clock.local.now()
+        return all(each.stayed_idle(r, now) for each, r in zip(pending, replies, strict=True))
 
     def read_details(self, poll: Poll, in_turn: bool) -> Pipelined[None]:
         groups = [each for each in self._groups.values() if in_turn or each.counts_changed]

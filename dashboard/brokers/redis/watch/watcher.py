@@ -153,14 +153,11 @@ class Watcher:
         )
         self.queues = queues
         deferred = (each for catalog in self.catalogs.values() for each in catalog.prober.deferred)
-        with_failures = [
-            each for catalog in self.catalogs.values() for each in catalog.with_failures
-        ]
         return Reading(
             facts=facts,
             queues=queues,
             deferred=frozenset(filter(queues.__contains__, deferred)),  # a database may be denied
-            routes=_failure_routes(with_failures, queues, self._settings),
+            routes=_failure_routes(queues, self._settings),
             hazards=hazards,
             group_moves=self._activity.group_moves,
         )
@@ -211,9 +208,7 @@ def _choice_of_channels(settings: Settings, broker: str) -> object:
     return own.include, own.exclude, declared
 
 
-def _failure_routes(
-    ids: list[str], queues: dict[str, Queue], settings: Settings
-) -> tuple[Route, ...]:
+def _failure_routes(queues: dict[str, Queue], settings: Settings) -> tuple[Route, ...]:
     return tuple(
         Route(
             scope=queue.scope,
@@ -222,6 +217,6 @@ def _failure_routes(
             target=Stop(failures.id, failures.name),
             certain=bool(settings.rule_for(queue.broker, queue.scope, queue.name).failure_list),
         )
-        for queue in filter(None, map(queues.get, ids))
+        for queue in queues.values()
         if queue.failure_queue and (failures := queues.get(queue.failure_queue))
     )
