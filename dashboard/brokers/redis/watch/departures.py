@@ -24,8 +24,8 @@ class Pace:
         earlier = self._most_in_a_poll if now - self._at < self._window else 0
         self._most_in_a_poll, self._at, self._poll = max(taken, earlier), now, self._activity.polls
 
-    def most_unseen(self, waiting_since: float | None, *, is_wiped: bool) -> int | None:
-        """None if none was at work. Of a certain wipe, one that had paused gets no credit.
+    def most_unseen(self, waiting_since: float | None, *, is_wiped: bool) -> int:
+        """0 if none was at work. Of a certain wipe, one that had paused gets no credit.
 
         `waiting_since`: when the oldest message came. With nothing to take, a consumer only waits.
         """
@@ -35,7 +35,7 @@ class Pace:
         has_stopped = has_paused or activity.previous.at - self._at >= self._window
         are_all_new = waiting_since and activity.polls_before_last(waiting_since) < patience
         if not self._most_in_a_poll or (has_stopped and not are_all_new):
-            return None
+            return 0
         return math.ceil(_PACE_MARGIN * self._most_in_a_poll * activity.polls_unseen)
 
 
@@ -96,7 +96,7 @@ class Departures:
     def _most_unseen(self, count: int, there_by: float, *, is_wiped: bool) -> int:
         activity, is_list = self._activity, self._kind == "list"
         # A schedule's members wait for their time, however new they are.
-        most = self._pace.most_unseen(there_by if is_list else None, is_wiped=is_wiped) or 0
+        most = self._pace.most_unseen(there_by if is_list else None, is_wiped=is_wiped)
         # Little is known of the pace of a list that is mostly empty, as a healthy one is.
         is_new = is_list and there_by >= activity.previous.at
         if is_new and activity.previous.at - activity.popped_before < self._window:

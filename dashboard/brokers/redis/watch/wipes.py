@@ -109,8 +109,8 @@ class LossRecord:
         cause = self._activity.cause_of_loss(before.expires_at) if unfinished else None
         is_shortened = after and after.groups and after.figures.added_total is None  # by a trim?
         if cause == "restart" or (cause and not is_shortened):
-            unseen = pace.most_unseen(before.figures.oldest_at, is_wiped=True) if pace else None
-            self._add(before, cause, min(gone, max(unfinished - (unseen or 0), self._held(before))))
+            unseen = pace.most_unseen(before.figures.oldest_at, is_wiped=True) if pace else 0
+            self._add(before, cause, min(gone, max(unfinished - unseen, self._held(before))))
 
     def _held(self, queue: Queue) -> int:
         """Pending with consumers that had stopped, however fast the others were going."""
